@@ -1,0 +1,1 @@
+"""Figures derived from traces: summaries, formulas, replay and comparison."""

@@ -1,0 +1,1 @@
+"""Speculative decoding itself. Start reading at `round.py`."""

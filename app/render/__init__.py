@@ -1,0 +1,1 @@
+"""Turns results into plots, pages and terminal output."""
