@@ -1,0 +1,254 @@
+"""What a run leaves behind. `docs/trace-format.md` describes every field."""
+
+from os import PathLike
+from statistics import fmean
+from typing import Annotated, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, computed_field, model_validator
+
+from .settings import Settings
+from .writing import write_text
+
+FORMAT = 1
+
+TokenId = Annotated[int, Field(ge=0, lt=2**31)]
+Count = Annotated[int, Field(ge=0, lt=2**53)]
+Probability = Annotated[float, Field(ge=0, le=1)]
+Seconds = Annotated[float, Field(ge=0, le=1e9)]
+# A time that others are divided by.
+Elapsed = Annotated[float, Field(ge=1e-9, le=1e9)]
+
+DrafterKind = Literal["model", "argmax", "translated", "lookup", "none"]
+DraftStop = Literal["length", "confidence", "end", "budget", "context", "no_match"]
+StopReason = Literal["end_token", "max_new_tokens", "context", "stopped"]
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(allow_inf_nan=False)
+
+
+class Document(Record):
+    """A record that is a file of its own."""
+
+    format: Literal[1] = 1
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write this as JSON. The file is replaced whole or not at all."""
+        write_text(path, self.model_dump_json())
+
+
+class Candidate(Record):
+    """A token at one position, with the target's probability p and the draft's q."""
+
+    id: TokenId
+    p: Probability
+    q: Probability | None = None
+    residual: Probability | None = None
+
+
+class Position(Record):
+    """One row of the target's pass."""
+
+    candidates: list[Candidate]
+    confidence: Probability | None = None
+    overlap: Probability | None = None
+    ratio: Annotated[float, Field(ge=0)] | None = None
+    draw: Probability | None = None
+
+
+class Source(Record):
+    """Where prompt lookup copied a draft from."""
+
+    start: Count
+    in_prompt: bool
+    before_ids: list[TokenId]
+    matched_ids: list[TokenId]
+
+
+class Round(Record):
+    draft_ids: list[TokenId]
+    target_ids: list[TokenId]
+    accepted: Count
+    emitted_ids: Annotated[list[TokenId], Field(min_length=1)]
+    pieces: list[str]
+    positions: list[Position]
+    draft_stop: DraftStop
+    source: Source | None = None
+    draft_seconds: Seconds
+    draft_step_seconds: list[Seconds]
+    verify_seconds: Seconds
+    seconds: Elapsed
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if not len(self.target_ids) == len(self.positions) == len(self.draft_ids) + 1:
+            raise ValueError("the target must have one position more than the draft")
+        if self.accepted > len(self.draft_ids):
+            raise ValueError("more tokens are accepted than were drafted")
+        kept = self.draft_ids[: self.accepted]
+        if kept not in (self.emitted_ids, self.emitted_ids[:-1]):
+            raise ValueError("emitted_ids must be the accepted tokens and at most one more")
+        if len(self.pieces) != len(self.emitted_ids):
+            raise ValueError("each emitted token needs one piece of text")
+        if self.draft_seconds + self.verify_seconds > self.seconds * 1.001 + 1e-6:
+            raise ValueError("drafting and checking take longer than the whole round")
+        return self
+
+    @property
+    def rejected(self) -> bool:
+        """Whether there is a cut. An accepted end token finishes a round without one."""
+        return self.accepted < min(len(self.draft_ids), len(self.emitted_ids))
+
+    @property
+    def judged(self) -> int:
+        return self.accepted + self.rejected
+
+
+class Divergence(Record):
+    """The first token at which a greedy run left its baseline, and how close the two logits were."""
+
+    index: Count
+    baseline_id: TokenId
+    speculative_id: TokenId
+    logit_gap: float | None
+
+
+class Baseline(Record):
+    """The target generating alone."""
+
+    output_ids: Annotated[list[TokenId], Field(min_length=1)]
+    text: str
+    prefill_seconds: Seconds
+    decode_seconds: Elapsed
+    step_seconds: list[Elapsed]
+    divergence: Divergence | None = None
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if len(self.step_seconds) != len(self.output_ids):
+            raise ValueError("each token needs one step time")
+        return self
+
+    @property
+    def token_seconds(self) -> float:
+        return self.decode_seconds / len(self.output_ids)
+
+
+class ModelInfo(Record):
+    name: str
+    revision: str | None
+    parameters: Count
+    weight_bytes: Count
+    device: str
+    kernel: str
+    precision: str
+
+
+class Environment(Record):
+    hardware: str
+    versions: dict[str, str]
+    date: str
+
+
+class Summary(Record):
+    alpha: float | None
+    acceptance_rate: float | None
+    tokens_per_pass: float | None
+    speedup: float | None
+    end_to_end_speedup: float | None
+    prefill_seconds: float
+    decode_seconds: float
+    total_seconds: float
+
+
+class Trace(Document):
+    """One run, round by round."""
+
+    kind: Literal["trace"] = "trace"
+    prompt: str
+    prompt_ids: Annotated[list[TokenId], Field(min_length=1)]
+    output_ids: list[TokenId] = []
+    text: str = ""
+    stop_reason: StopReason = "stopped"
+    settings: Settings
+    drafter: DrafterKind
+    target: ModelInfo
+    draft: ModelInfo | None
+    environment: Environment
+    warnings: list[str] = []
+    start_ids: Annotated[list[TokenId], Field(min_length=1)]
+    end_ids: list[TokenId]
+    labels: dict[int, str] = {}
+    prefill_seconds: Seconds
+    rounds: list[Round] = []
+    baseline: Baseline | None = None
+    pass_seconds: list[Elapsed] = []
+    draft_choices: list[TokenId] | None = None
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if [token for round_ in self.rounds for token in round_.emitted_ids] != self.output_ids:
+            raise ValueError("output_ids differs from what the rounds emitted")
+        if "".join(piece for round_ in self.rounds for piece in round_.pieces) != self.text:
+            raise ValueError("text differs from what the rounds emitted")
+        if self.draft_choices is not None and len(self.draft_choices) != len(self.output_ids):
+            raise ValueError("draft_choices needs one token for each of output_ids")
+        if (self.draft is None) != (self.drafter in ("lookup", "none")):
+            raise ValueError("draft does not fit the kind of drafter")
+        return self
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def summary(self) -> Summary:
+        """Always derived from the rounds, so it cannot disagree with them."""
+        tokens = len(self.output_ids)
+        drafted = sum(len(round_.draft_ids) for round_ in self.rounds)
+        decode = sum(round_.seconds for round_ in self.rounds)
+        total = self.prefill_seconds + decode
+        overlaps = [
+            float(i < round_.accepted) if position.overlap is None else position.overlap
+            for round_ in self.rounds
+            for i, position in enumerate(round_.positions[: round_.judged])
+        ]
+        speedup = end_to_end = None
+        if self.baseline and tokens:
+            # Sampled runs differ in length, so the baseline is scaled to this run's tokens.
+            alone = self.baseline.token_seconds * tokens
+            speedup, end_to_end = alone / decode, (self.baseline.prefill_seconds + alone) / total
+        return Summary(
+            alpha=fmean(overlaps) if overlaps else None,
+            acceptance_rate=sum(round_.accepted for round_ in self.rounds) / drafted if drafted else None,
+            tokens_per_pass=tokens / len(self.rounds) if self.rounds else None,
+            speedup=speedup,
+            end_to_end_speedup=end_to_end,
+            prefill_seconds=self.prefill_seconds,
+            decode_seconds=decode,
+            total_seconds=total,
+        )
+
+    def __repr__(self) -> str:
+        return f"<Trace of {self.target.name}: {len(self.output_ids)} tokens in {len(self.rounds)} rounds>"
+
+
+class Column(Record):
+    """One pair of a comparison: its trace, or why it has none."""
+
+    label: str
+    trace: Trace | None = None
+    error: str | None = None
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if (self.trace is None) == (self.error is None):
+            raise ValueError("a column holds either a trace or an error")
+        return self
+
+
+MOST_COLUMNS = 4
+
+
+class Comparison(Document):
+    """Up to four runs side by side."""
+
+    kind: Literal["comparison"] = "comparison"
+    columns: Annotated[list[Column], Field(min_length=1, max_length=MOST_COLUMNS)]
