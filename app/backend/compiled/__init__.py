@@ -1,0 +1,1 @@
+"""CPU kernels, compiled by numba, that read the weights as stored and compute in float32."""

@@ -1,0 +1,195 @@
+"""What one task of each stage computes. `stage` is a row of a plan (see `plan.STAGE`).
+
+Sizes count float32 values and addresses count bytes, hence the factors of four.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from .runtime import floats, inner, reduction
+from .vectors import (
+    AHEAD,
+    CHUNK,
+    GROUP,
+    LANES,
+    PANEL,
+    SPAN,
+    STEP,
+    blend,
+    multiply_panel,
+    pack_step,
+    take_sums,
+    weight_size,
+)
+
+QUERIES = 8  # tokens whose attention shares one read of the cache
+f32 = np.float32
+
+
+@inner
+def _exp(x: Any) -> Any:
+    """exp to float32 accuracy, in a form that vectorises: e^x = 2^n e^r with r small."""
+    x = f32(-87) if x < f32(-87) else x
+    x = f32(87) if x > f32(87) else x
+    n = np.floor(x * f32(1.442695041) + f32(0.5))
+    r = x - n * f32(0.693359375) + n * f32(2.12194440e-4)  # ln 2 in two parts, the first exact
+    series = f32(1 / 24) + r * (f32(1 / 120) + r * (f32(1 / 720) + r * f32(1 / 5040)))
+    series = f32(1) + r * (f32(1) + r * (f32(1 / 2) + r * (f32(1 / 6) + r * series)))
+    return series * np.int32((np.int32(n) + 127) << 23).view(np.float32)
+
+
+@reduction
+def _sum_of_squares(x: Any, count: int) -> Any:
+    total = f32(0)
+    for i in range(count):
+        total += x[i] * x[i]
+    return total
+
+
+@reduction
+def _sum(x: Any, count: int) -> Any:
+    total = f32(0)
+    for i in range(count):
+        total += x[i]
+    return total
+
+
+@reduction
+def _largest(x: Any, count: int) -> Any:
+    best = x[0]
+    for i in range(count):
+        best = x[i] if x[i] > best else best
+    return best
+
+
+@inner
+def _rms_norm(source: int, gains: int, target: int, width: int, epsilon: Any) -> None:
+    x, gain, y = floats(source), floats(gains), floats(target)
+    scale = f32(1) / math.sqrt(_sum_of_squares(x, width) / f32(width) + epsilon)
+    for i in range(width):
+        y[i] = gain[i] * (x[i] * scale)
+
+
+@inner
+def pack(kind: Any, stage: Any, token: int, tokens: int, scratch: int) -> None:
+    """Lay out one token for `project`, as [chunk, token, CHUNK], after any normalising or gating."""
+    row = stage.source + 4 * token * stage.stride
+    if stage.gains:
+        _rms_norm(row, stage.gains, scratch, stage.width, stage.epsilon)
+        row = scratch
+    elif stage.gated:  # silu(gate) * up, which lie side by side
+        gate, up, y = floats(row), floats(row + 4 * stage.width), floats(scratch)
+        for i in range(stage.width):
+            y[i] = gate[i] / (f32(1) + _exp(-gate[i])) * up[i]
+        row = scratch
+    for step in range(stage.width // STEP):
+        chunk, within = step * STEP // CHUNK, step * STEP % CHUNK
+        pack_step(kind, row + 4 * step * STEP, stage.target + 4 * ((chunk * tokens + token) * CHUNK + within))
+
+
+@inner
+def project(kind: Any, stage: Any, part: int, parts: int, tokens: int, scratch: int) -> None:
+    """One share of the rows of a linear layer. Each weight comes from memory once, for all tokens."""
+    size, width = weight_size(kind), stage.width
+    panels, groups = -(-stage.rows // PANEL), -(-tokens // GROUP)
+    pace = -(-STEP * size // groups)
+    results, sums = floats(scratch), scratch + 4 * SPAN
+    for i in range(tokens * PANEL * LANES):
+        floats(sums)[i] = 0
+    for panel in range(panels * part // parts, panels * (part + 1) // parts):
+        first = min(panel * PANEL, stage.rows - PANEL)  # the last panel overlaps the one before
+        weights = stage.weights + first * width * size
+        # The next panel is fetched at an even pace during this one, so arithmetic hides behind memory.
+        ahead = weights + PANEL * width * size + AHEAD
+        for chunk in range(-(-width // CHUNK)):
+            steps = min(CHUNK, width - chunk * CHUNK) // STEP
+            corner, token = weights + chunk * CHUNK * size, 0
+            for group in range(groups):
+                count = (tokens - token) // (groups - group)
+                x = stage.source + 4 * (chunk * tokens + token) * CHUNK
+                own = sums + 4 * token * PANEL * LANES
+                multiply_panel(kind, count, (corner, width * size, x, steps, own, ahead, pace))
+                ahead += steps * PANEL * STEP * size // groups
+                token += count
+        for token in range(tokens):
+            take_sums(sums + 4 * token * PANEL * LANES, scratch)
+            y = floats(stage.target + 4 * token * stage.stride)
+            for row in range(panel * PANEL, first + PANEL):
+                value = results[row - first] + (floats(stage.bias)[row] if stage.bias else f32(0))
+                y[row] = y[row] + value if stage.residual else value
+
+
+@inner
+def _page(cache: int, stage: Any, page: int, head: int) -> int:
+    """The cache holds pages of SPAN positions: keys as [width, SPAN], values as [spans, SPAN, SPAN]."""
+    return cache + 4 * (page * stage.kv_heads + head) * -(-stage.width // SPAN) * SPAN * SPAN
+
+
+@inner
+def rotate(stage: Any, token: int, position: int) -> None:
+    """Give one token's queries and keys their position, and cache its keys and values."""
+    width, half = stage.width, stage.width // 2
+    row = stage.source + 4 * token * stage.stride
+    cos, sin = (
+        floats(stage.angles + 4 * position * width),
+        floats(stage.angles + 4 * (position * width + half)),
+    )
+    for head in range(stage.heads + stage.kv_heads):
+        address = row + 4 * head * width
+        if stage.gains:
+            gains = stage.gains + (4 * width if head >= stage.heads else 0)
+            _rms_norm(address, gains, address, width, stage.epsilon)
+        a, b = floats(address), floats(address + 4 * half)
+        for i in range(half):
+            a[i], b[i] = a[i] * cos[i] - b[i] * sin[i], b[i] * cos[i] + a[i] * sin[i]
+    page, slot = position // SPAN, position % SPAN
+    for head in range(stage.kv_heads):
+        key = floats(row + 4 * (stage.heads + head) * width)
+        value = floats(row + 4 * (stage.heads + stage.kv_heads + head) * width)
+        keys, values = (
+            floats(_page(stage.keys, stage, page, head)),
+            floats(_page(stage.values, stage, page, head)),
+        )
+        for i in range(width):
+            keys[i * SPAN + slot] = key[i]
+            values[(i // SPAN * SPAN + slot) * SPAN + i % SPAN] = value[i]
+
+
+@inner
+def attend(stage: Any, head: int, first: int, count: int, position: int, scratch: int) -> None:
+    """One head's attention for `count` tokens from `first`, which stands at `position`."""
+    width, spans = stage.width, -(-stage.width // SPAN)
+    kv_head = head // (stage.heads // stage.kv_heads)
+    oldest, pages = max(0, position + 1 - stage.window) // SPAN, -(-(position + count) // SPAN)
+    length = (spans + pages) * SPAN  # each token's scratch: its output, then its scores
+    scores = scratch + 4 * spans * SPAN
+    for i in range(count * length):
+        floats(scratch)[i] = 0
+    for page in range(oldest, pages):
+        keys = _page(stage.keys, stage, page, kv_head)
+        for t in range(count):
+            query = stage.source + 4 * ((first + t) * stage.stride + head * width)
+            blend(scores + 4 * (t * length + page * SPAN), query, width, keys)
+    for t in range(count):
+        seen = min(position + t + 1, stage.window)
+        p = floats(scores + 4 * (t * length + position + t + 1 - seen))
+        best, scale = _largest(p, seen), stage.scale
+        for i in range(seen):
+            p[i] = _exp(max((p[i] - best) * scale, f32(-60)))  # the floor avoids slow subnormal products
+        share = f32(1) / _sum(p, seen)
+        for i in range(seen):
+            p[i] *= share
+    for page in range(oldest, pages):
+        values = _page(stage.values, stage, page, kv_head)
+        for t in range(count):
+            low = max(page * SPAN, position + t + 1 - stage.window)
+            seen = min((page + 1) * SPAN, position + t + 1) - low
+            for span in range(spans):
+                rows = values + 4 * (span * SPAN + low - page * SPAN) * SPAN
+                blend(scratch + 4 * (t * length + span * SPAN), scores + 4 * (t * length + low), seen, rows)
+    for t in range(count):
+        y = floats(stage.target + 4 * ((first + t) * stage.heads + head) * width)
+        for i in range(width):
+            y[i] = floats(scratch)[t * length + i]

@@ -1,0 +1,82 @@
+"""How the kernels are compiled and cached, and the few primitives that numba lacks."""
+
+import hashlib
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numba
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+_SOURCES = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
+_I64 = ir.IntType(64)
+
+
+def inner(function: Callable[..., Any], fastmath: set[str] | bool = False) -> Any:
+    """Compile a function that only compiled code calls. Without wrappers or reference counts it builds faster."""
+    bare = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "_nrt": False}
+    return numba.njit(function, error_model="numpy", fastmath=fastmath, **bare)
+
+
+def reduction(function: Callable[..., Any]) -> Any:
+    """Like `inner`, but free to reorder a sum or a maximum, which lets its loop be vectorised."""
+    return inner(function, {"reassoc", "nnan", "nsz"})
+
+
+def entry(function: Callable[..., Any]) -> Any:
+    """Compile a parallel function that Python calls, and keep it on disk where that is allowed."""
+    # numba notices an edit to the function's own file only, so the cache's name covers the others.
+    function.__qualname__ += "_" + hashlib.sha256(_SOURCES).hexdigest()[:12]
+    options = {"parallel": True, "nogil": True, "no_cfunc_wrapper": True, "error_model": "numpy"}
+    try:
+        return numba.njit(function, cache=True, **options)
+    except RuntimeError:  # no writable folder
+        return numba.njit(function, **options)
+
+
+@intrinsic
+def floats(_: Any, address: Any) -> Any:
+    """An address as a float32 pointer, which can be indexed."""
+
+    def generate(_context: Any, b: ir.IRBuilder, _signature: Any, args: list[ir.Value]) -> ir.Value:
+        return b.inttoptr(args[0], ir.FloatType().as_pointer())
+
+    return types.CPointer(types.float32)(types.int64), generate
+
+
+@intrinsic
+def increment(_: Any, address: Any) -> Any:
+    """Atomically add one to a counter, publishing this thread's writes, and return its former value."""
+
+    def generate(_context: Any, b: ir.IRBuilder, _signature: Any, args: list[ir.Value]) -> ir.Value:
+        return b.atomic_rmw("add", b.inttoptr(args[0], _I64.as_pointer()), _I64(1), "acq_rel")
+
+    return types.int64(types.int64), generate
+
+
+@intrinsic
+def wait_for(_: Any, address: Any, value: Any) -> Any:
+    """Spin until a counter reaches `value`. A long wait offers the core to whoever is being waited for."""
+
+    def generate(context: Any, b: ir.IRBuilder, _signature: Any, args: list[ir.Value]) -> ir.Value:
+        name = "SwitchToThread" if os.name == "nt" else "sched_yield"
+        give_way = cgutils.get_or_insert_function(b.module, ir.FunctionType(ir.IntType(32), []), name)
+        spins = cgutils.alloca_once_value(b, _I64(0))
+        look, again, done = (b.append_basic_block() for _ in range(3))
+        b.branch(look)
+        with b.goto_block(look):
+            counter = b.load_atomic(b.inttoptr(args[0], _I64.as_pointer()), "acquire", 8, typ=_I64)
+            b.cbranch(b.icmp_signed(">=", counter, args[1]), done, again)
+        b.position_at_end(again)
+        b.store(b.add(b.load(spins), _I64(1)), spins)
+        with b.if_then(b.icmp_signed(">", b.load(spins), _I64(100_000))):
+            b.call(give_way, [])
+        b.branch(look)
+        b.position_at_end(done)
+        return context.get_dummy_value()
+
+    return types.void(types.int64, types.int64), generate

@@ -1,0 +1,190 @@
+"""The innermost loops, as portable LLVM vector code: numba's own vectoriser cannot tile registers.
+
+Arguments that are addresses are plain integers, and nothing here checks a bound.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+import os
+
+LANES = 8
+STEP = 2 * LANES  # weights that one row advances by
+CHUNK = int(os.environ.get("CHUNK", 256))  # activations a token keeps in the first-level cache
+PANEL = int(os.environ.get("PANEL", 12))  # weight rows that share those activations
+GROUP = int(os.environ.get("GROUP", 6))  # most tokens in one register tile
+LOC = int(os.environ.get("LOC", 3))
+RMAX = int(os.environ.get("RMAX", 4))
+AHEAD = int(os.environ.get("AHEAD", 0))
+SPAN = 64  # outputs of one `blend`
+
+# numba has no 16-bit floats, so the type of a `kind` argument stands for the weights' type.
+BFLOAT16, FLOAT16, FLOAT32 = types.uint16, types.int16, types.float32
+
+_I32, _I64, _F32 = ir.IntType(32), ir.IntType(64), ir.FloatType()
+_FLOATS, _WORDS = ir.VectorType(_F32, LANES), ir.VectorType(_I32, LANES)
+
+
+def _at(b: ir.IRBuilder, base: ir.Value, offset: ir.Value | int, element: ir.Type) -> ir.Value:
+    byte = b.inttoptr(base, ir.IntType(8).as_pointer())
+    return b.bitcast(b.gep(byte, [_I64(offset) if isinstance(offset, int) else offset]), element.as_pointer())
+
+
+def _load(b: ir.IRBuilder, base: ir.Value, offset: ir.Value | int, element: ir.Type = _FLOATS) -> ir.Value:
+    return b.load(_at(b, base, offset, element), align=1)
+
+
+def _call(b: ir.IRBuilder, name: str, result: ir.Type, *args: ir.Value) -> ir.Value:
+    signature = ir.FunctionType(result, [arg.type for arg in args])
+    return b.call(cgutils.get_or_insert_function(b.module, signature, name), args)
+
+
+def _accumulate(b: ir.IRBuilder, total: ir.Value, x: ir.Value, y: ir.Value) -> None:
+    b.store(_call(b, f"llvm.fmuladd.v{LANES}f32", _FLOATS, x, y, b.load(total)), total)
+
+
+def _prefetch(b: ir.IRBuilder, base: ir.Value, offset: ir.Value | int) -> None:
+    # A prefetch never faults, so it may run past the end of a buffer.
+    pointer = _at(b, base, offset, ir.IntType(8))
+    _call(b, "llvm.prefetch.p0", ir.VoidType(), pointer, _I32(0), _I32(LOC), _I32(1))
+
+
+def _widen(b: ir.IRBuilder, kind: types.Type, row: ir.Value, half: int) -> ir.Value:
+    """Half of a step's weights as float32. For bfloat16, the halves are the even and the odd ones."""
+    if kind == FLOAT32:
+        return _load(b, row, 4 * LANES * half)
+    if kind == FLOAT16:
+        return b.fpext(_load(b, row, 2 * LANES * half, ir.VectorType(ir.HalfType(), LANES)), _FLOATS)
+    pairs = _load(b, row, 0, _WORDS)
+    bits = b.and_(pairs, _WORDS([-0x10000] * LANES)) if half else b.shl(pairs, _WORDS([16] * LANES))
+    return b.bitcast(bits, _FLOATS)
+
+
+def _tile(b: ir.IRBuilder, kind: types.Type, tokens: int, args: list[ir.Value]) -> None:
+    weights, stride, x, steps, sums, ahead, pace = args
+    rows = min(RMAX, 12 // tokens)  # AVX2 has 16 registers, and the operands need four
+    size = kind.bitwidth // 8
+    lines = -(-rows * STEP * size // 64)
+    cells = [(r, t) for r in range(rows) for t in range(tokens)]
+    totals = {cell: cgutils.alloca_once(b, _FLOATS) for cell in cells}
+    cursor = cgutils.alloca_once_value(b, ahead)
+    with cgutils.for_range_slice(b, _I64(0), _I64(PANEL), _I64(rows)) as (first, _):
+        own = b.add(sums, b.mul(first, _I64(4 * LANES)))
+        homes = {(r, t): _at(b, own, 4 * LANES * (t * PANEL + r), _FLOATS) for r, t in cells}
+        for cell in cells:
+            b.store(b.load(homes[cell], align=1), totals[cell])
+        starts = [b.add(weights, b.mul(b.add(first, _I64(r)), stride)) for r in range(rows)]
+        with cgutils.for_range(b, steps) as loop:
+            for line in range(lines):
+                _prefetch(b, b.load(cursor), 64 * line)
+            b.store(b.add(b.load(cursor), b.mul(pace, _I64(rows))), cursor)
+            inputs = b.add(x, b.mul(loop.index, _I64(4 * STEP)))
+            offset = b.mul(loop.index, _I64(size * STEP))
+            for half in range(2):
+                wide = [_widen(b, kind, b.add(start, offset), half) for start in starts]
+                for t in range(tokens):
+                    value = _load(b, inputs, 4 * (t * CHUNK + half * LANES))
+                    for r in range(rows):
+                        _accumulate(b, totals[r, t], wide[r], value)
+                # Emits nothing, but stops LLVM from holding the other half in registers that the sums need.
+                b.fence("seq_cst", "singlethread")
+        for cell in cells:
+            b.store(b.load(totals[cell]), homes[cell], align=1)
+
+
+def _procedure(emit: Callable[[ir.IRBuilder, list[ir.Value]], None], *args: types.Type) -> Any:
+    def generate(context: Any, b: ir.IRBuilder, _signature: Any, values: list[ir.Value]) -> ir.Value:
+        emit(b, values)
+        return context.get_dummy_value()
+
+    return types.void(*args), generate
+
+
+@intrinsic
+def multiply_panel(_: Any, kind: Any, tokens: Any, operands: Any) -> Any:
+    """Add PANEL rows times a chunk of 1 to GROUP packed tokens to `sums`: [tokens, PANEL, LANES].
+
+    `operands` are the weights, their row stride in bytes, the activations, the number of steps, the
+    sums, where to prefetch, and how many bytes to prefetch for each step of each row. Each sum takes
+    its terms in the same order whatever the tile, so a token's result never depends on its company.
+    """
+
+    def emit(b: ir.IRBuilder, args: list[ir.Value]) -> None:
+        values = cgutils.unpack_tuple(b, args[2])
+        done = b.append_basic_block()
+        switch = b.switch(args[1], done)
+        for count in range(1, GROUP + 1):
+            case = b.append_basic_block()
+            switch.add_case(_I64(count), case)
+            b.position_at_end(case)
+            _tile(b, kind, count, values)
+            b.branch(done)
+        b.position_at_end(done)
+
+    return _procedure(emit, kind, types.int64, types.UniTuple(types.int64, 7))
+
+
+@intrinsic
+def weight_size(_: Any, kind: Any) -> Any:
+    """Bytes in one weight."""
+    return types.int64(kind), lambda *_: _I64(kind.bitwidth // 8)
+
+
+@intrinsic
+def pack_step(_: Any, kind: Any, source: Any, target: Any) -> Any:
+    """Copy STEP activations, into the order in which `_widen` yields their weights."""
+
+    def emit(b: ir.IRBuilder, args: list[ir.Value]) -> None:
+        vector = _load(b, args[1], 0, ir.VectorType(_F32, STEP))
+        if kind == BFLOAT16:
+            order = ir.VectorType(_I32, STEP)([*range(0, STEP, 2), *range(1, STEP, 2)])
+            vector = b.shuffle_vector(vector, vector, order)
+        b.store(vector, _at(b, args[2], 0, vector.type), align=1)
+
+    return _procedure(emit, kind, types.int64, types.int64)
+
+
+@intrinsic
+def take_sums(_: Any, sums: Any, target: Any) -> Any:
+    """Add up the lanes of each of PANEL vectors into PANEL floats, and clear the vectors."""
+
+    def emit(b: ir.IRBuilder, args: list[ir.Value]) -> None:
+        def fold(left: ir.Value, right: ir.Value, picks: list[int], gap: int) -> ir.Value:
+            masks = [ir.VectorType(_I32, len(picks))([i + shift for i in picks]) for shift in (0, gap)]
+            return b.fadd(*(b.shuffle_vector(left, right, mask) for mask in masks))
+
+        pairs = [0, 2, 8, 10, 4, 6, 12, 14]
+        for first in range(0, PANEL, 4):
+            homes = [_at(b, args[0], 4 * LANES * (first + i), _FLOATS) for i in range(4)]
+            v = [b.load(home, align=1) for home in homes]
+            halves = fold(fold(v[0], v[1], pairs, 1), fold(v[2], v[3], pairs, 1), pairs, 1)
+            four = fold(halves, halves, [0, 1, 2, 3], 4)
+            b.store(four, _at(b, args[1], 4 * first, four.type), align=1)
+            for home in homes:
+                b.store(_FLOATS(None), home, align=1)
+
+    return _procedure(emit, types.int64, types.int64)
+
+
+@intrinsic
+def blend(_: Any, target: Any, factors: Any, count: Any, rows: Any) -> Any:
+    """target[:SPAN] += factors[:count] @ rows[:count, :SPAN], in float32."""
+
+    def emit(b: ir.IRBuilder, args: list[ir.Value]) -> None:
+        offsets = range(0, 4 * SPAN, 4 * LANES)
+        totals = [cgutils.alloca_once_value(b, _load(b, args[0], offset)) for offset in offsets]
+        with cgutils.for_range(b, args[2]) as loop:
+            factor = _load(b, args[1], b.mul(loop.index, _I64(4)), _F32)
+            factor = b.insert_element(_FLOATS(None), factor, _I32(0))
+            factor = b.shuffle_vector(factor, factor, _WORDS(None))
+            row = b.add(args[3], b.mul(loop.index, _I64(4 * SPAN)))
+            for offset, total in zip(offsets, totals, strict=True):
+                _accumulate(b, total, factor, _load(b, row, offset))
+        for offset, total in zip(offsets, totals, strict=True):
+            b.store(b.load(total), _at(b, args[0], offset, _FLOATS), align=1)
+
+    return _procedure(emit, *[types.int64] * 4)
