@@ -6,11 +6,11 @@ from transformers import PreTrainedConfig, PreTrainedModel
 def attention_windows(config: PreTrainedConfig) -> list[int | None]:
     """How many positions each layer looks at, its own included; None for all."""
     window = getattr(config, "sliding_window", None)
-    if config.model_type == "mistral":
+    if config.model_type in ("mistral", "phi3"):
         return [window] * config.num_hidden_layers
-    if config.model_type == "llama" or not getattr(config, "layer_types", None):
-        return [None] * config.num_hidden_layers  # these ignore a stray `sliding_window`
-    return [window if kind == "sliding_attention" else None for kind in config.layer_types]
+    if config.model_type in ("gemma2", "gemma3_text", "qwen2", "qwen3"):
+        return [window if kind == "sliding_attention" else None for kind in config.layer_types]
+    return [None] * config.num_hidden_layers  # the others ignore a stray `sliding_window`
 
 
 def has_static_rope(model: PreTrainedModel) -> bool:

@@ -8,6 +8,9 @@ import torch
 from transformers import PreTrainedModel
 
 from ..engine.decoder import Decoder
+from ..errors import first_line
+from . import static
+from .graphs import GraphDecoder
 from .stock import stock_decoder
 
 
@@ -25,18 +28,18 @@ def choose_kernel(model: PreTrainedModel, *, stock: bool = False) -> Kernel:
         return _stock(model, "")
     if obstacle := _obstacle(model):
         return _stock(model, obstacle)
+    if model.device.type == "cuda":
+        if not static.is_supported(model):
+            return _stock(model, f"CUDA graphs do not cover this {model.config.model_type} model.")
+        return Kernel("cuda-graphs", _name(model.dtype), "", partial(GraphDecoder, model))
     note = ""
     for label, path in (("The compiled step", _whole_step), ("The compiled layers", _linear_layers)):
         try:
             if kernel := path(model):
                 return replace(kernel, note=note)
         except Exception as error:  # a missing or broken compiler must only cost speed
-            note = f"{label} could not be used: {describe(error)}."
+            note = f"{label} could not be used: {first_line(error).rstrip('.')}."
     return _stock(model, note or "The compiled kernels have no layer of this model's shape and type.")
-
-
-def describe(error: Exception) -> str:
-    return (str(error).strip().splitlines() or [type(error).__name__])[0].rstrip(".")
 
 
 def _is_quantised(model: PreTrainedModel) -> bool:
@@ -52,7 +55,7 @@ def _obstacle(model: PreTrainedModel) -> str:
         return "Quantised models run on transformers' own layers."
     if len(_devices(model)) > 1 or model.device.type == "meta":
         return "A model that is offloaded or spread over several devices runs on transformers' own layers."
-    if model.device.type != "cpu":
+    if model.device.type not in ("cpu", "cuda"):
         return f"There is no faster kernel for {model.device.type} devices."
     return ""
 
@@ -65,10 +68,17 @@ def _cpu_precision(dtype: torch.dtype) -> str:
     return "float32" if dtype == torch.float32 else f"{_name(dtype)} weights, float32 arithmetic"
 
 
+def _widen(model: PreTrainedModel) -> None:
+    """Give the model the values that loading it in float32 would have."""
+    for module in model.float().modules():
+        if hasattr(module, "scalar_embed_scale"):  # Gemma rounds this constant to the type it is loaded in
+            module.embed_scale.fill_(module.scalar_embed_scale)
+
+
 def _stock(model: PreTrainedModel, note: str) -> Kernel:
     quantised = _is_quantised(model)
     if _devices(model) == {torch.device("cpu")} and not quantised:
-        model.float()  # half-precision arithmetic is slower on most CPUs, and changes tokens
+        _widen(model)  # half-precision arithmetic is slower on most CPUs, and changes tokens
     precision = f"quantised weights, {_name(model.dtype)} arithmetic" if quantised else _name(model.dtype)
     return Kernel("stock", precision, note, partial(stock_decoder, model))
 
@@ -96,7 +106,8 @@ def _linear_layers(model: PreTrainedModel) -> Kernel | None:
     try:
         for name, layer in layers.items():
             model.set_submodule(name, layer)
-        checks.check_runs(model.float())
+        _widen(model)
+        checks.check_runs(model)
     except Exception:
         for name, original in originals.items():
             model.set_submodule(name, original)

@@ -1,4 +1,4 @@
-"""Each compiled path is compared with transformers' own modules, on the model's weights, before it is used."""
+"""Compares each compiled path with transformers' own modules, on the model's weights, before use."""
 
 import copy
 

@@ -114,7 +114,7 @@ class LlamaDecoder:
     def _linear(
         self, source: Tensor, target: Tensor, *layers: nn.Linear, **prepare: Any
     ) -> list[dict[str, Any]]:
-        """Pack `source`, and write each layer's output side by side in `target`, or add it to the residual."""
+        """Pack `source`; write the layers' outputs side by side in `target`, or add to the residual."""
         width, column = layers[0].in_features, 0
         packing = {"source": source, "stride": source.shape[1], "target": self._packed, "width": width}
         stages = [{"operation": PACK, **packing, **prepare}]

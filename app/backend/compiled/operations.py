@@ -10,7 +10,6 @@ import numpy as np
 
 from .runtime import floats, inner, reduction
 from .vectors import (
-    AHEAD,
     CHUNK,
     GROUP,
     LANES,
@@ -102,7 +101,7 @@ def project(kind: Any, stage: Any, part: int, parts: int, tokens: int, scratch: 
         first = min(panel * PANEL, stage.rows - PANEL)  # the last panel overlaps the one before
         weights = stage.weights + first * width * size
         # The next panel is fetched at an even pace during this one, so arithmetic hides behind memory.
-        ahead = weights + PANEL * width * size + AHEAD
+        ahead = weights + PANEL * width * size
         for chunk in range(-(-width // CHUNK)):
             steps = min(CHUNK, width - chunk * CHUNK) // STEP
             corner, token = weights + chunk * CHUNK * size, 0

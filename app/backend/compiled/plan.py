@@ -16,14 +16,9 @@ from .threads import thread_count
 from .vectors import CHUNK, LANES, PANEL, SPAN, STEP
 
 PACK, PROJECT, ROTATE, ATTEND = range(4)
-import os
 
-BLOCK = int(
-    os.environ.get("BLOCK", 48)
-)  # most tokens in one run: longer feeds are cut up, so that activations stay in cache
-_SHARE = int(
-    os.environ.get("SHARE", 1 << 19)
-)  # weights in one task: small enough to even out a slow core, large enough to stream
+BLOCK = 48  # most tokens in one run: longer feeds are cut up, so that activations stay in cache
+_SHARE = 1 << 21  # weights in one task: small enough to even out a slow core, large enough to stream
 
 STAGE = np.dtype(
     [

@@ -17,7 +17,7 @@ _I64 = ir.IntType(64)
 
 
 def inner(function: Callable[..., Any], fastmath: set[str] | bool = False) -> Any:
-    """Compile a function that only compiled code calls. Without wrappers or reference counts it builds faster."""
+    """For functions that only compiled code calls: no wrappers and no reference counts build faster."""
     bare = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "_nrt": False}
     return numba.njit(function, error_model="numpy", fastmath=fastmath, **bare)
 

@@ -10,16 +10,12 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
-import os
 
 LANES = 8
 STEP = 2 * LANES  # weights that one row advances by
-CHUNK = int(os.environ.get("CHUNK", 256))  # activations a token keeps in the first-level cache
-PANEL = int(os.environ.get("PANEL", 12))  # weight rows that share those activations
-GROUP = int(os.environ.get("GROUP", 6))  # most tokens in one register tile
-LOC = int(os.environ.get("LOC", 3))
-RMAX = int(os.environ.get("RMAX", 4))
-AHEAD = int(os.environ.get("AHEAD", 0))
+CHUNK = 512  # activations a token keeps in the first-level cache
+PANEL = 12  # weight rows that share those activations
+GROUP = 4  # most tokens in one register tile
 SPAN = 64  # outputs of one `blend`
 
 # numba has no 16-bit floats, so the type of a `kind` argument stands for the weights' type.
@@ -50,7 +46,7 @@ def _accumulate(b: ir.IRBuilder, total: ir.Value, x: ir.Value, y: ir.Value) -> N
 def _prefetch(b: ir.IRBuilder, base: ir.Value, offset: ir.Value | int) -> None:
     # A prefetch never faults, so it may run past the end of a buffer.
     pointer = _at(b, base, offset, ir.IntType(8))
-    _call(b, "llvm.prefetch.p0", ir.VoidType(), pointer, _I32(0), _I32(LOC), _I32(1))
+    _call(b, "llvm.prefetch.p0", ir.VoidType(), pointer, _I32(0), _I32(3), _I32(1))
 
 
 def _widen(b: ir.IRBuilder, kind: types.Type, row: ir.Value, half: int) -> ir.Value:
@@ -66,7 +62,7 @@ def _widen(b: ir.IRBuilder, kind: types.Type, row: ir.Value, half: int) -> ir.Va
 
 def _tile(b: ir.IRBuilder, kind: types.Type, tokens: int, args: list[ir.Value]) -> None:
     weights, stride, x, steps, sums, ahead, pace = args
-    rows = min(RMAX, 12 // tokens)  # AVX2 has 16 registers, and the operands need four
+    rows = 4 if tokens < 3 else 3  # sums, weights and one activation must fit in AVX2's 16 registers
     size = kind.bitwidth // 8
     lines = -(-rows * STEP * size // 64)
     cells = [(r, t) for r in range(rows) for t in range(tokens)]
