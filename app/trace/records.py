@@ -161,7 +161,15 @@ class Summary(Record):
     total_seconds: float
 
 
-class Trace(Document):
+class Viewable(Document):
+    def _repr_html_(self) -> str:
+        """The interactive viewer, for notebooks."""
+        from ..render.page import notebook_frame
+
+        return notebook_frame(self)  # type: ignore[arg-type]
+
+
+class Trace(Viewable):
     """One run, round by round."""
 
     kind: Literal["trace"] = "trace"
@@ -247,7 +255,7 @@ class Column(Record):
 MOST_COLUMNS = 4
 
 
-class Comparison(Document):
+class Comparison(Viewable):
     """Up to four runs side by side."""
 
     kind: Literal["comparison"] = "comparison"

@@ -17,7 +17,7 @@ LONGEST_DRAFT = 64
 _Checked = TypeVar("_Checked", bound=BaseModel)
 
 
-def checked(kind: type[_Checked], **fields: Any) -> _Checked:
+def checked(kind: type[_Checked], /, **fields: Any) -> _Checked:
     """Build a pydantic model from user input. A field given as None takes its default."""
     try:
         return kind(**{name: value for name, value in fields.items() if value is not None})

@@ -1,0 +1,16 @@
+"""The arithmetic of Leviathan, Kalman and Matias (2023). It assumes that acceptances are independent."""
+
+
+def expected_tokens(alpha: float, gamma: int) -> float:
+    """Tokens a round: 1 + α + ... + α^γ. Summed, because the closed form is 0/0 at α = 1."""
+    return sum(alpha**i for i in range(gamma + 1))
+
+
+def expected_speedup(alpha: float, gamma: int, c: float = 0.0, v: float = 1.0) -> float:
+    """E / (γc + v), with a draft step's cost c and the check's cost v in target steps. The paper has v = 1."""
+    return expected_tokens(alpha, gamma) / (gamma * c + v)
+
+
+def expected_operations(alpha: float, gamma: int) -> float:
+    """Positions that the target computes for each token that is kept."""
+    return (gamma + 1) / expected_tokens(alpha, gamma)

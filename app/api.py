@@ -1,0 +1,62 @@
+"""The Python calls. `docs/reference.md` lists their arguments."""
+
+from collections import deque
+from collections.abc import Mapping, Sequence
+from os import PathLike
+from typing import Any, TypeVar
+
+from .jobs.asking import ModelName, compare_entries, named_pairs, run_request
+from .jobs.compare import compare_job
+from .jobs.models import Asked, Job, running
+from .jobs.run import run_job
+from .trace.reading import read_document
+from .trace.records import Comparison, Trace
+
+_Result = TypeVar("_Result")
+
+
+def run(
+    prompt: str,
+    *,
+    target: ModelName | None = None,
+    draft: ModelName | None = None,
+    pair: str | None = None,
+    baseline: bool = True,
+    **settings: Any,
+) -> Trace:
+    """Decode `prompt` speculatively and return the record of every round.
+
+    `draft` is a model, "lookup" or "none"; `pair` names a catalogue entry instead. `settings` are the
+    command line's: max_new_tokens, draft_length, temperature and so on. Models stay loaded between calls.
+    """
+    return _result(Trace, run_job, run_request(prompt, target, draft, pair, baseline, settings))
+
+
+def compare(
+    prompt: str | None = None,
+    *,
+    target: ModelName | None = None,
+    drafts: Sequence[ModelName] = (),
+    pairs: Sequence[str] = (),
+    vary: Mapping[str, Sequence[Any]] | None = None,
+    traces: Sequence[Trace | str | PathLike[str]] = (),
+    **settings: Any,
+) -> Comparison:
+    """Run two to four columns on one prompt. `vary={"draft_length": [2, 6]}` gives each pair one for each."""
+    named = named_pairs(target, _listed(drafts), _listed(pairs))
+    return _result(Comparison, compare_job, compare_entries(prompt, named, vary or {}, _listed(traces), settings))
+
+
+def load(path: str | PathLike[str]) -> Any:
+    """Open a saved `Trace` or `Comparison`. Needs no model and no torch."""
+    return read_document(path, Trace, Comparison)
+
+
+def _result(kind: type[_Result], job: Job[Asked, Any], asked: Asked) -> _Result:
+    with running(job, asked) as events:
+        return deque((event for event in events if isinstance(event, kind)), maxlen=1).pop()
+
+
+def _listed(items: Any) -> list[Any]:
+    """A lone string is one item, not a list of letters."""
+    return [items] if isinstance(items, str | PathLike | Trace) else list(items)

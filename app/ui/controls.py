@@ -1,0 +1,158 @@
+"""The inputs that several tabs have: a pair, and settings."""
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+import gradio as gr
+from gradio.components import Component
+
+from ..backend import catalogue
+from ..backend.hub import is_on_disk
+from ..errors import DraftscopeError
+from ..jobs.policy import Policy
+from ..trace.settings import AUTO_CONFIDENCE, AUTO_LENGTH, LOOKUP, NO_DRAFT, Settings
+from .site import QUIET, Values
+
+OWN_MODELS = "own"
+UNUSED = "unused"
+
+_MACHINE = ("device", "dtype", "kernel")  # a host decides these
+_DEFAULTS = Settings()
+
+
+def _number(label: str, info: str, step: float = 1) -> Callable[[Any], Component]:
+    return lambda value: gr.Number(value, label=label, info=info, step=step, min_width=150)
+
+
+def _optional(label: str, info: str) -> Callable[[Any], Component]:
+    """A text box, because Gradio's number box cannot start empty."""
+    return lambda value: gr.Textbox(value, label=label, info=info, max_lines=1, min_width=150)
+
+
+def _choice(label: str, info: str, *choices: str) -> Callable[[Any], Component]:
+    return lambda value: gr.Dropdown(list(choices), value=value, label=label, info=info, min_width=150)
+
+
+def _switch(label: str, info: str) -> Callable[[Any], Component]:
+    return lambda value: gr.Checkbox(value, label=label, info=info, min_width=150)
+
+
+_CONTROLS: dict[str, Callable[[Any], Component]] = {
+    "draft_length": lambda value: gr.Dropdown(
+        ["auto", *map(str, range(1, 13))],
+        value=value,
+        label="Draft length",
+        allow_custom_value=True,
+        scale=0,
+        min_width=120,
+    ),
+    "max_new_tokens": _number("New tokens", "The most to generate"),
+    "temperature": _number("Temperature", "0 is greedy", 0.1),
+    "top_k": _number("Top-k", "0 keeps all"),
+    "top_p": _number("Top-p", "1 keeps all", 0.05),
+    "repetition_penalty": _number("Repetition penalty", "1 is none", 0.05),
+    "seed": _optional("Seed", "Empty picks one"),
+    "min_confidence": _optional("Stop drafting below", f"auto: {AUTO_CONFIDENCE:g}, up to {AUTO_LENGTH} tokens"),
+    "system": _optional("System message", "Empty uses the model's own"),
+    "raw": _switch("Raw prompt", "Skips the chat template"),
+    "draft_argmax": _switch("Draft by argmax", "While the target samples, as in vLLM"),
+    "device": _choice("Device", "auto takes the fastest", "auto", "cpu", "cuda", "mps"),
+    "dtype": _choice("Precision", "auto keeps the stored weights", "auto", "float32", "bfloat16", "float16"),
+    "kernel": _choice("Kernel", "stock is PyTorch's own layers", "auto", "stock"),
+}
+ALL_SETTINGS = tuple(_CONTROLS)
+
+
+class SettingsControls:
+    """Inputs named after fields of `Settings`, added wherever the layout wants them."""
+
+    def __init__(self, policy: Policy) -> None:
+        self._policy = policy
+        self.inputs: dict[str, Component] = {}
+
+    def add(self, names: Iterable[str]) -> None:
+        for name in names:
+            if name not in self.inputs and not (self._policy.hosted and name in _MACHINE):
+                self.inputs[name] = _CONTROLS[name](self._shown(name, _DEFAULTS))
+
+    def read(self, values: Values) -> dict[str, Any]:
+        """Unchecked. An empty box is None, which takes the default."""
+        return {name: None if values[box] == "" else values[box] for name, box in self.inputs.items()}
+
+    def showing(self, settings: Settings) -> dict[Component, Any]:
+        return {box: self._shown(name, settings) for name, box in self.inputs.items()}
+
+    def _shown(self, name: str, settings: Settings) -> Any:
+        value = getattr(settings, name)
+        if name == "max_new_tokens":
+            return min(value, self._policy.new_tokens)
+        if name == "device":
+            return value.partition(":")[0]
+        return "" if value is None else str(value) if name in ("draft_length", "seed", "min_confidence") else value
+
+
+class PairPicker:
+    """A catalogue pair, or, on one's own machine, any two models."""
+
+    def __init__(self, policy: Policy, value: str, *, label: str = "Draft → target", optional: bool = False) -> None:
+        self._policy = policy
+        choices = [(pair.title + ("" if pair.tested else " (untested)"), name) for name, pair in policy.pairs.items()]
+        choices += [] if policy.hosted else [("Your own models…", OWN_MODELS)]
+        choices += [("Not used", UNUSED)] if optional else []
+        self.pair = gr.Dropdown(choices, value=value, label=label, filterable=False, scale=2, min_width=200)
+
+    def add_own_models(self) -> None:
+        """The two boxes that appear when the user chooses their own."""
+        local, hint = list(catalogue.local_checkpoints()) if not self._policy.hosted else [], "A Hub id, URL or folder"
+        self.target, self.draft = (
+            gr.Dropdown(names, value=None, label=label, info=hint, allow_custom_value=True, visible=False)
+            for label, names in (("Target", local), ("Draft", [LOOKUP, NO_DRAFT, *local]))
+        )
+        self.inputs: list[Component] = [self.pair, self.target, self.draft]
+        self.pair.change(lambda name: [gr.update(visible=name == OWN_MODELS)] * 2, self.pair, self.inputs[1:], **QUIET)
+
+    def read(self, values: Values) -> tuple[str, str]:
+        """(target, draft)."""
+        if values[self.pair] != OWN_MODELS:
+            pair = self._policy.pair(str(values[self.pair]))
+            return pair.target, pair.draft
+        if not (values[self.target] and values[self.draft]):
+            raise DraftscopeError("Name both a target and a draft. The draft may also be lookup or none.")
+        return values[self.target], values[self.draft]
+
+    def showing(self, target: str, draft: str) -> dict[Component, Any]:
+        """Select these models, if this server offers them."""
+        for name, pair in self._policy.pairs.items():
+            if (pair.target, pair.draft) == (target, draft):
+                return {self.pair: name}
+        return {} if self._policy.hosted else {self.pair: OWN_MODELS, self.target: target, self.draft: draft}
+
+
+def follow_downloads(policy: Policy, pickers: list[PairPicker], note: gr.HTML) -> None:
+    """Keep `note` true of the chosen pairs. With no triggers given, Gradio runs this on load and on change."""
+    gr.on(None, lambda *names: _download_note(policy, names), [picker.pair for picker in pickers], note, **QUIET)
+
+
+def _download_note(policy: Policy, names: Iterable[str]) -> str:
+    """What running these catalogue pairs would fetch, said before anything is."""
+    pairs = [policy.pairs[name] for name in dict.fromkeys(names) if name in policy.pairs]
+    notes = [pairs[0].note] if len(pairs) == 1 else []
+    for pair in pairs:
+        if not all(is_on_disk(name) for name in {pair.target, pair.draft} - {LOOKUP, NO_DRAFT}):
+            size = f"up to {pair.download_gb:g} GB" if pair.download_gb else "its weights"
+            gate = " It is gated: accept its terms on the Hub and log in first." if pair.gated else ""
+            notes.append(f"The first run of {pair.title} downloads {size}.{gate}")
+    return " ".join(filter(None, notes))
+
+
+def plain_text(value: str, *, elem_id: str | None = None) -> gr.HTML:
+    """A line of small print, shown as text whatever it holds."""
+    on_load = 'const show = () => { element.querySelector("p").textContent = props.value; }; show(); watch("value", show);'
+    return gr.HTML(value, html_template='<p class="ds-hint"></p>', js_on_load=on_load, elem_id=elem_id)
+
+
+def example_buttons(titles: Mapping[str, str]) -> dict[str, gr.Button]:
+    return {
+        name: gr.Button(title, size="sm", scale=0, min_width=0, elem_classes="ds-example")
+        for name, title in titles.items()
+    }

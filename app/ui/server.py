@@ -1,0 +1,127 @@
+"""Builds the page and serves it."""
+
+import html
+import mimetypes
+import os
+from pathlib import Path
+from typing import Any
+
+import gradio as gr
+from starlette.responses import FileResponse, PlainTextResponse
+from starlette.routing import BaseRoute, Mount, Route
+from starlette.staticfiles import StaticFiles
+
+from ..api import load
+from ..backend.catalogue import on_zero_gpu
+from ..errors import DraftscopeError
+from ..jobs.policy import Policy, policy_for
+from ..jobs.waiting import WaitingLine
+from ..paths import ASSETS
+from ..render.page import PLOTLY, page_shell
+from .compare import CompareTab
+from .explore import ExploreTab
+from .routes import add_routes
+from .site import QUIET, Site
+from .theme import THEME
+from .viewer import STATIC
+
+# id: (title, what builds it, the kind of saved file that it opens)
+_TABS: dict[str, tuple[str, Any, str | None]] = {
+    "explore": ("Explore", ExploreTab, "trace"),
+    "compare": ("Compare", CompareTab, "comparison"),
+}
+_NOTE_TAB = "() => { import(new URL('%s/viewer/address.js', document.baseURI)).then((m) => m.enterTab('%s')); }"
+
+
+class Page(gr.Blocks):
+    """Blocks that remember the address that their policy was made for."""
+
+    host: str
+    policy: Policy
+
+
+def build(*, host: str | None = None, opened: Path | None = None) -> Page:
+    host = host or os.environ.get("GRADIO_SERVER_NAME") or ("0.0.0.0" if "SPACE_ID" in os.environ else "127.0.0.1")
+    policy = policy_for(host)
+    site = Site(policy, _waiting_line(policy), load(opened) if opened else None)
+    kind = getattr(site.opened, "kind", None)
+    first = next((name for name, tab in _TABS.items() if kind and tab[2] == kind), next(iter(_TABS)))
+
+    page = Page(title="Draftscope", analytics_enabled=False, fill_width=True, delete_cache=(3600, 3600))
+    page.host, page.policy = host, policy
+    with page:
+        gr.HTML('<h1 class="ds-brand">Draftscope</h1>', elem_id="brand", js_on_load=None)
+        with gr.Tabs(selected=first, elem_id="tabs") as tabs:
+            for name, (title, make, _) in _TABS.items():
+                with gr.Tab(title, id=name) as tab:
+                    make(site)
+                tab.select(None, js=_NOTE_TAB % (STATIC, name))
+        add_routes(site)
+        _follow_links(page, tabs, site)
+
+        def leave(request: gr.Request) -> None:
+            site.line.stop(request.session_hash or "")
+
+        page.unload(leave)
+    # The waiting line is the bound that visitors meet. This one only has to be larger (ZeroGPU's is 1).
+    page.queue(max_size=1000, api_open=False)
+    return page
+
+
+def launch(page: Page, *, port: int | None = None, block: bool = True) -> str:
+    """Serve until interrupted, or return the page's URL at once if not `block`."""
+    styles = sorted(file.name for file in (ASSETS / "styles").glob("*.css"))
+    try:
+        _, url, _ = page.launch(
+            server_name=page.host,
+            server_port=port,
+            share=False,
+            prevent_thread_lock=not block,
+            theme=THEME,
+            head="".join(f'<link rel="stylesheet" href="{STATIC}/styles/{name}">' for name in styles),
+            app_kwargs={"routes": _static_routes()},
+            max_file_size=f"{page.policy.upload_megabytes}mb",
+            max_threads=page.policy.queue + 40,  # each visitor in the line holds a thread
+            footer_links=["api"],
+            run_history=False,
+            ssr_mode=False,
+            enable_monitoring=False,
+        )
+    except OSError:
+        place = f"{page.host}, port {port}" if port else page.host
+        raise DraftscopeError(f"Cannot listen on {place}. Choose another --port or --host.") from None
+    return url
+
+
+def _waiting_line(policy: Policy) -> WaitingLine:
+    if not on_zero_gpu():
+        return WaitingLine(policy.queue)
+    from .zero_gpu import place_models, run_on_gpu
+
+    place_models(policy)
+    return WaitingLine(policy.queue, run_on_gpu)
+
+
+def _follow_links(page: Page, tabs: gr.Tabs, site: Site) -> None:
+    def restore(request: gr.Request) -> Any:
+        query = dict(request.query_params)
+        if query.get("tab") not in _TABS:
+            return gr.skip()
+        shown: dict[Any, Any] = {tabs: gr.Tabs(selected=query["tab"])}
+        if query["tab"] in site.restorers:
+            try:
+                shown |= site.restorers[query["tab"]][0](query)
+            except DraftscopeError as error:
+                gr.Warning(html.escape(f"The link was not followed. {error}"))
+        return shown
+
+    page.load(restore, None, [tabs, *(box for _, boxes in site.restorers.values() for box in boxes)], **QUIET)
+
+
+def _static_routes() -> list[BaseRoute]:
+    mimetypes.add_type("text/javascript", ".js")  # Windows may say text/plain, and modules refuse that
+    return [
+        Route(f"/{STATIC}/plotly.js", lambda _: FileResponse(PLOTLY, media_type="text/javascript")),
+        Route(f"/{STATIC}/shell.txt", lambda _: PlainTextResponse(page_shell())),
+        Mount(f"/{STATIC}", StaticFiles(directory=ASSETS)),
+    ]

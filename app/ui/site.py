@@ -1,0 +1,86 @@
+"""What the tabs share: the host's policy, the waiting line, and the wiring of a long job."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import gradio as gr
+from gradio.components import Component
+
+from ..errors import DraftscopeError
+from ..jobs.models import Job
+from ..jobs.policy import Policy
+from ..jobs.waiting import WaitingLine
+from ..trace.records import Document
+from .viewer import Feed
+
+Values = Mapping[Component, Any]
+Restorer = Callable[[Mapping[str, str]], dict[Component, Any]]
+
+# For handlers that only the page uses. None of them waits for another: the line does the queueing.
+QUIET: dict[str, Any] = {"api_visibility": "private", "show_progress": "hidden", "concurrency_limit": None}
+
+
+@dataclass
+class Site:
+    policy: Policy
+    line: WaitingLine
+    opened: Document | None = None  # from `draftscope serve --open`
+    # By tab: what a link's query sets, and the components that it may set.
+    restorers: dict[str, tuple[Restorer, list[Component]]] = field(default_factory=dict)
+
+    def follow(
+        self, request: gr.Request, task: str, feed: Feed, job: Job[Any, Any], asked: Any
+    ) -> Iterator[list[Any]]:
+        """A job's events in batches. Its statuses, and its error if it fails, go into `feed`."""
+        try:
+            for batch in self.line.follow(request.session_hash or "", task, job, asked):
+                feed.add_statuses(batch)
+                yield batch
+        except DraftscopeError as error:
+            feed.add("error", text=str(error))
+
+    def wire(
+        self,
+        task: str,
+        work: Callable[[Values, gr.Request, Feed], Iterator[object]],
+        *,
+        triggers: list[Any],
+        inputs: set[Any],
+        view: gr.HTML,
+        buttons: tuple[gr.Button, gr.Button] | None = None,
+    ) -> None:
+        """Run `work` on each trigger, sending the feed whenever it yields. `buttons` are Run and Stop."""
+
+        def stream(values: Values, request: gr.Request) -> Iterator[Any]:
+            feed = Feed().add("status", text="Starting", fraction=None)
+            yield feed.text
+            try:
+                for _ in work(values, request, feed):
+                    yield feed.text
+            except DraftscopeError as error:
+                feed.add("error", text=str(error))
+            yield feed.add("done").text
+
+        running = gr.on(triggers, stream, inputs, view, **QUIET)
+        if buttons:
+            gr.on(triggers, None, None, list(buttons), js=_showing(stop=True))
+            running.then(None, None, list(buttons), js=_showing(stop=False))
+            self.interrupting(task, buttons[1].click)
+
+    def interrupting(self, task: str, trigger: Any) -> Any:
+        """Have `trigger` stop the visitor's `task`. Chain what should follow with `.then`."""
+
+        def stop(request: gr.Request) -> None:
+            self.line.stop(request.session_hash or "", task)
+
+        return trigger(stop, **QUIET)
+
+
+def run_buttons(label: str = "Run") -> tuple[gr.Button, gr.Button]:
+    run = gr.Button(label, variant="primary", scale=0, min_width=96, elem_classes="ds-action")
+    return run, gr.Button("Stop", variant="stop", scale=0, min_width=96, visible=False, elem_classes="ds-action")
+
+
+def _showing(*, stop: bool) -> str:
+    return f"() => [{int(not stop)}, {int(stop)}].map((on) => ({{__type__: 'update', visible: Boolean(on)}}))"

@@ -1,0 +1,28 @@
+"""Remakes the shipped recordings: python -m scripts.record [PART ...]. Run nothing else meanwhile."""
+
+import sys
+from collections.abc import Callable
+from functools import partial
+
+import app
+from app.jobs.recordings import RECORDINGS, examples
+from app.trace.records import Document
+
+
+def record_examples(tab: str, make: Callable[..., Document]) -> None:
+    for name, example in examples(tab).items():
+        arguments = {key: value for key, value in example.items() if key != "title"}
+        make(**arguments).save(RECORDINGS / tab / f"{name}.json")
+        print(f"{tab}/{name}.json")
+
+
+PARTS: dict[str, Callable[[], None]] = {
+    "explore": partial(record_examples, "explore", app.run),
+    "compare": partial(record_examples, "compare", app.compare),
+}
+
+if __name__ == "__main__":
+    if unknown := set(sys.argv[1:]) - PARTS.keys():
+        sys.exit(f"Unknown part {unknown.pop()!r}. Choose from: {', '.join(PARTS)}.")
+    for part in sys.argv[1:] or PARTS:
+        PARTS[part]()
