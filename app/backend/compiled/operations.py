@@ -92,31 +92,35 @@ def pack(kind: Any, stage: Any, token: int, tokens: int, scratch: int) -> None:
 def project(kind: Any, stage: Any, part: int, parts: int, tokens: int, scratch: int) -> None:
     """One share of the rows of a linear layer. Each weight comes from memory once, for all tokens."""
     size, width = weight_size(kind), stage.width
-    panels, groups = -(-stage.rows // PANEL), -(-tokens // GROUP)
-    pace = -(-STEP * size // groups)
+    panels, groups = stage.rows // PANEL, -(-tokens // GROUP)
+    low, high = panels * part // parts, panels * (part + 1) // parts
+    leftover = stage.rows % PANEL if part == parts - 1 else 0
     results, sums = floats(scratch), scratch + 4 * SPAN
     for i in range(tokens * PANEL * LANES):
         floats(sums)[i] = 0
-    for panel in range(panels * part // parts, panels * (part + 1) // parts):
-        first = min(panel * PANEL, stage.rows - PANEL)  # the last panel overlaps the one before
-        weights = stage.weights + first * width * size
-        # The next panel is fetched at an even pace during this one, so arithmetic hides behind memory.
-        ahead = weights + PANEL * width * size
+    for panel in range(low, high + min(leftover, 1)):
+        # A panel's rows lie far apart, so the share is read as PANEL long streams: memory serves that best.
+        first, gap, done = low * PANEL + panel - low, high - low, 0
+        if panel == high:  # the leftover rows, in a panel that overlaps finished ones
+            first, gap, done = stage.rows - PANEL, 1, PANEL - leftover
         for chunk in range(-(-width // CHUNK)):
             steps = min(CHUNK, width - chunk * CHUNK) // STEP
-            corner, token = weights + chunk * CHUNK * size, 0
+            corner, token = stage.weights + (first * width + chunk * CHUNK) * size, 0
+            # The next chunk is fetched at an even pace during this one, so arithmetic hides behind memory.
+            ahead, pace = CHUNK * size, -(-STEP * size // groups)
             for group in range(groups):
                 count = (tokens - token) // (groups - group)
                 x = stage.source + 4 * (chunk * tokens + token) * CHUNK
                 own = sums + 4 * token * PANEL * LANES
-                multiply_panel(kind, count, (corner, width * size, x, steps, own, ahead, pace))
-                ahead += steps * PANEL * STEP * size // groups
+                multiply_panel(kind, count, (corner, gap * width * size, x, steps, own, ahead, pace))
+                ahead += steps * STEP * size // groups
                 token += count
         for token in range(tokens):
             take_sums(sums + 4 * token * PANEL * LANES, scratch)
             y = floats(stage.target + 4 * token * stage.stride)
-            for row in range(panel * PANEL, first + PANEL):
-                value = results[row - first] + (floats(stage.bias)[row] if stage.bias else f32(0))
+            for i in range(done, PANEL):
+                row = first + i * gap
+                value = results[i] + (floats(stage.bias)[row] if stage.bias else f32(0))
                 y[row] = y[row] + value if stage.residual else value
 
 

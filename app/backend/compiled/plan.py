@@ -18,7 +18,7 @@ from .vectors import CHUNK, LANES, PANEL, SPAN, STEP
 PACK, PROJECT, ROTATE, ATTEND = range(4)
 
 BLOCK = 48  # most tokens in one run: longer feeds are cut up, so that activations stay in cache
-_SHARE = 1 << 21  # weights in one task: small enough to even out a slow core, large enough to stream
+_SHARE = 1 << 22  # weights in one task: small enough to even out a slow core, large enough to stream
 
 STAGE = np.dtype(
     [

@@ -15,7 +15,7 @@ LANES = 8
 STEP = 2 * LANES  # weights that one row advances by
 CHUNK = 512  # activations a token keeps in the first-level cache
 PANEL = 12  # weight rows that share those activations
-GROUP = 4  # most tokens in one register tile
+GROUP = 6  # most tokens in one register tile
 SPAN = 64  # outputs of one `blend`
 
 # numba has no 16-bit floats, so the type of a `kind` argument stands for the weights' type.
@@ -62,12 +62,10 @@ def _widen(b: ir.IRBuilder, kind: types.Type, row: ir.Value, half: int) -> ir.Va
 
 def _tile(b: ir.IRBuilder, kind: types.Type, tokens: int, args: list[ir.Value]) -> None:
     weights, stride, x, steps, sums, ahead, pace = args
-    rows = 4 if tokens < 3 else 3  # sums, weights and one activation must fit in AVX2's 16 registers
+    rows = (4, 4, 3, 3, 2, 2)[tokens - 1]  # sums, weights and an activation must fit AVX2's 16 registers
     size = kind.bitwidth // 8
-    lines = -(-rows * STEP * size // 64)
     cells = [(r, t) for r in range(rows) for t in range(tokens)]
     totals = {cell: cgutils.alloca_once(b, _FLOATS) for cell in cells}
-    cursor = cgutils.alloca_once_value(b, ahead)
     with cgutils.for_range_slice(b, _I64(0), _I64(PANEL), _I64(rows)) as (first, _):
         own = b.add(sums, b.mul(first, _I64(4 * LANES)))
         homes = {(r, t): _at(b, own, 4 * LANES * (t * PANEL + r), _FLOATS) for r, t in cells}
@@ -75,9 +73,8 @@ def _tile(b: ir.IRBuilder, kind: types.Type, tokens: int, args: list[ir.Value]) 
             b.store(b.load(homes[cell], align=1), totals[cell])
         starts = [b.add(weights, b.mul(b.add(first, _I64(r)), stride)) for r in range(rows)]
         with cgutils.for_range(b, steps) as loop:
-            for line in range(lines):
-                _prefetch(b, b.load(cursor), 64 * line)
-            b.store(b.add(b.load(cursor), b.mul(pace, _I64(rows))), cursor)
+            for start in starts:
+                _prefetch(b, start, b.add(ahead, b.mul(loop.index, pace)))
             inputs = b.add(x, b.mul(loop.index, _I64(4 * STEP)))
             offset = b.mul(loop.index, _I64(size * STEP))
             for half in range(2):
@@ -105,7 +102,7 @@ def multiply_panel(_: Any, kind: Any, tokens: Any, operands: Any) -> Any:
     """Add PANEL rows times a chunk of 1 to GROUP packed tokens to `sums`: [tokens, PANEL, LANES].
 
     `operands` are the weights, their row stride in bytes, the activations, the number of steps, the
-    sums, where to prefetch, and how many bytes to prefetch for each step of each row. Each sum takes
+    sums, how far ahead in each row to prefetch, and how far that point moves in a step. Each sum takes
     its terms in the same order whatever the tile, so a token's result never depends on its company.
     """
 
