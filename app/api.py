@@ -44,7 +44,9 @@ def compare(
 ) -> Comparison:
     """Run two to four columns on one prompt. `vary={"draft_length": [2, 6]}` gives each pair one for each."""
     named = named_pairs(target, _listed(drafts), _listed(pairs))
-    return _result(Comparison, compare_job, compare_entries(prompt, named, vary or {}, _listed(traces), settings))
+    return _result(
+        Comparison, compare_job, compare_entries(prompt, named, vary or {}, _listed(traces), settings)
+    )
 
 
 def load(path: str | PathLike[str]) -> Any:

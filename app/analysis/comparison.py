@@ -49,7 +49,9 @@ def outcome(comparison: Comparison) -> Outcome:
     # Speed-ups are fair across targets and machines; without baselines only the speed is known.
     relative = all(trace.baseline for trace in traces)
     scores = [(trace.summary.speedup if relative else tokens_per_second(trace)) or 0.0 for trace in traces]
-    entries = sorted((_Entry(*run, score) for run, score in zip(ran, scores, strict=True)), key=lambda e: -e.score)
+    entries = sorted(
+        (_Entry(*run, score) for run, score in zip(ran, scores, strict=True)), key=lambda e: -e.score
+    )
     best, noise = entries[0], timing_noise(traces)
     tied = [entry for entry in entries if best.score <= entry.score * (1 + noise)]
     figure = f"{best.score:.2f}×" if relative else f"{best.score:.1f} tokens/s"
@@ -60,7 +62,9 @@ def outcome(comparison: Comparison) -> Outcome:
     if len(tied) > 1:
         names = " and ".join(entry.label for entry in tied)
         reason = f"They differ by less than the timing noise, which is about {noise:.0%} here."
-        return Outcome(winners, f"A tie at about {figure}: {names}.", f"{reason} {_reason(*tied[:2])}", warnings)
+        return Outcome(
+            winners, f"A tie at about {figure}: {names}.", f"{reason} {_reason(*tied[:2])}", warnings
+        )
     return Outcome(winners, f"{best.label} wins at {figure}.", _reason(best, entries[1]), warnings)
 
 
@@ -74,9 +78,13 @@ def _reason(first: _Entry, second: _Entry) -> str:
     costs = f"{sum(ours):.2f} target steps against {sum(theirs):.2f}"
     if tokens[0] <= tokens[1]:
         how = "fewer tokens" if tokens[0] < tokens[1] else "the same tokens"
-        return f"Beside {second.label}, {first.label} gets {how} a round ({yields}) at a lower cost ({costs})."
+        return (
+            f"Beside {second.label}, {first.label} gets {how} a round ({yields}) at a lower cost ({costs})."
+        )
     if sum(ours) > sum(theirs):
-        return f"Beside {second.label}, {first.label} pays more a round ({costs}) and gets more back ({yields})."
+        return (
+            f"Beside {second.label}, {first.label} pays more a round ({costs}) and gets more back ({yields})."
+        )
     return f"Beside {second.label}, {first.label} gets more a round ({yields}) and pays less ({costs})."
 
 
@@ -98,7 +106,15 @@ def _warnings(traces: list[Trace]) -> list[str]:
     return warnings + list(dict.fromkeys(warning for trace in traces for warning in trace.warnings))
 
 
-HEADINGS = ["α", "acceptance rate", "tokens per pass", "draft cost c", "tokens/s", "speed-up", "memory (weights)"]
+HEADINGS = [
+    "α",
+    "acceptance rate",
+    "tokens per pass",
+    "draft cost c",
+    "tokens/s",
+    "speed-up",
+    "memory (weights)",
+]
 
 
 def table_row(column: Column) -> list[str]:

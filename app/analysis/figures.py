@@ -17,7 +17,9 @@ class Split(NamedTuple):
 def time_split(trace: Trace) -> Split:
     drafting = sum(round_.draft_seconds for round_ in trace.rounds)
     checking = sum(round_.verify_seconds for round_ in trace.rounds)
-    return Split(drafting, checking, max(0.0, sum(round_.seconds for round_ in trace.rounds) - drafting - checking))
+    return Split(
+        drafting, checking, max(0.0, sum(round_.seconds for round_ in trace.rounds) - drafting - checking)
+    )
 
 
 def round_cost(trace: Trace) -> Split | None:
@@ -53,6 +55,9 @@ def acceptance_by_position(trace: Trace) -> list[tuple[int, int]]:
     """(accepted, judged) for the first draft token of a round, the second, and so on."""
     deepest = max((round_.judged for round_ in trace.rounds), default=0)
     return [
-        (sum(round_.accepted > i for round_ in trace.rounds), sum(round_.judged > i for round_ in trace.rounds))
+        (
+            sum(round_.accepted > i for round_ in trace.rounds),
+            sum(round_.judged > i for round_ in trace.rounds),
+        )
         for i in range(deepest)
     ]

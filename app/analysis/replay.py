@@ -48,7 +48,9 @@ def replay(
         truth = output_ids[done : done + len(guesses)]
         accepted = next((i for i, token in enumerate(truth) if token != guesses[i]), len(truth))
         # A draft stops at its own end token, be that right or wrong.
-        drafted = next((i + 1 for i, token in enumerate(guesses[: accepted + 1]) if token in end_ids), len(guesses))
+        drafted = next(
+            (i + 1 for i, token in enumerate(guesses[: accepted + 1]) if token in end_ids), len(guesses)
+        )
         emitted = min(accepted + 1, len(output_ids) - done)
         rounds.append(Replayed(drafted, accepted, emitted))
         done += emitted
@@ -87,7 +89,9 @@ def what_if(trace: Trace) -> list[WhatIf]:
     else:
         return []
     tokens, drafted = len(trace.output_ids), sum(len(round_.draft_ids) for round_ in trace.rounds)
-    rest = sum(max(0, round_.seconds - round_.draft_seconds - round_.verify_seconds) for round_ in trace.rounds)
+    rest = sum(
+        max(0, round_.seconds - round_.draft_seconds - round_.verify_seconds) for round_ in trace.rounds
+    )
     prices = Prices(
         passes=trace.pass_seconds,
         draft_step=sum(round_.draft_seconds for round_ in trace.rounds) / max(drafted, 1),

@@ -67,7 +67,9 @@ def verdict(trace: Trace) -> Verdict:
         return Verdict("unknown", headline, f"{took} The target was not timed alone.", notes)
     same = _sameness(trace)
     if round(speedup, 2) < 1:
-        return Verdict("slower", f"Slower: {speedup:.2f}× the target's own speed{same}.", _why(trace, cost), notes)
+        return Verdict(
+            "slower", f"Slower: {speedup:.2f}× the target's own speed{same}.", _why(trace, cost), notes
+        )
     if speedup < EVEN_UP_TO:
         return Verdict("even", f"About even: {speedup:.2f}×{same}.", _why(trace, cost), notes)
     return Verdict("faster", f"{speedup:.2f}× faster{same}.", took, notes)
@@ -99,7 +101,9 @@ def _why(trace: Trace, cost: Split) -> str:
         return f"{gave}: nothing was drafted."
     if cost.checking - 1 > cost.drafting and cost.checking > 1.25:
         positions = mean_draft_length(trace) + 1
-        return f"{gave}: checking {positions:.1f} positions cost {cost.checking:.1f} times as much as one here."
+        return (
+            f"{gave}: checking {positions:.1f} positions cost {cost.checking:.1f} times as much as one here."
+        )
     kept = f"{summary.acceptance_rate:.0%} of the guesses were kept"
     if summary.acceptance_rate < 0.5:
         return f"{gave}: only {kept}, too few to pay for making them."
@@ -109,14 +113,20 @@ def _why(trace: Trace, cost: Split) -> str:
 def _sameness(trace: Trace) -> str:
     if not trace.settings.greedy:
         return ", same distribution"
-    return ", same text" if trace.baseline and trace.baseline.output_ids == trace.output_ids else ", different text"
+    return (
+        ", same text"
+        if trace.baseline and trace.baseline.output_ids == trace.output_ids
+        else ", different text"
+    )
 
 
 def _sameness_notes(trace: Trace) -> list[str]:
     apart = trace.baseline.divergence if trace.baseline else None
     if apart is None:
         return []
-    own, other = (trace.labels.get(token, f"<id {token}>") for token in (apart.baseline_id, apart.speculative_id))
+    own, other = (
+        trace.labels.get(token, f"<id {token}>") for token in (apart.baseline_id, apart.speculative_id)
+    )
     note = f"The texts part at token {apart.index + 1}: alone the target chose {own!r}, and here {other!r}."
     if apart.logit_gap is not None:
         note += f" Their logits were {apart.logit_gap:.2g} apart."

@@ -124,7 +124,9 @@ def _read_tokenizer(source: Source) -> Tokenizer:
     try:
         inner = AutoTokenizer.from_pretrained(source.folder, trust_remote_code=False)
     except Exception as error:  # likewise: a missing file, a missing package, remote code
-        raise DraftscopeError(f"{source.name} has no usable tokenizer ({first_line(error)}). {mend}.") from None
+        raise DraftscopeError(
+            f"{source.name} has no usable tokenizer ({first_line(error)}). {mend}."
+        ) from None
     if len(inner) <= len(inner.all_special_ids) + 1:  # what transformers builds when the files are absent
         raise DraftscopeError(f"{source.name} has no tokenizer. {mend}.")
     return Tokenizer(inner)

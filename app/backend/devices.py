@@ -12,7 +12,6 @@ from time import perf_counter
 import psutil
 import torch
 
-
 from ..engine.timing import Clock
 from ..errors import DraftscopeError
 from ..trace.records import Environment

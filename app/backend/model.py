@@ -27,7 +27,9 @@ _GPU_SHARE = 0.9  # the rest is for the KV cache and activations
 
 
 class Model:
-    def __init__(self, checkpoint: Checkpoint, settings: Settings, device: torch.device, spare: int = 0) -> None:
+    def __init__(
+        self, checkpoint: Checkpoint, settings: Settings, device: torch.device, spare: int = 0
+    ) -> None:
         """Load the weights, leaving `spare` bytes of a GPU for another model."""
         module = _load(checkpoint, settings, device, spare)
         self.checkpoint, self.device = checkpoint, device
@@ -43,7 +45,9 @@ class Model:
         counted = {name: weight.numel() * weight.element_size() for name, weight in module.named_parameters()}
         self._kernel = _kernel(module, settings, device)
         # The stock CPU path widens the weights; the others keep what was loaded.
-        self.weight_bytes = module.get_memory_footprint() if self._kernel.name == "stock" else sum(counted.values())
+        self.weight_bytes = (
+            module.get_memory_footprint() if self._kernel.name == "stock" else sum(counted.values())
+        )
         self._decoders: dict[Role, Decoder] = {}
         self._warm: set[tuple[Role, int]] = set()
 
@@ -81,7 +85,9 @@ class Model:
     def warnings(self, role: Role) -> list[str]:
         notes = [self._kernel.note, self._fallback(role)]
         if self._offloaded:
-            notes.append("Part of it is offloaded from the GPU, so the timings measure copying, not decoding.")
+            notes.append(
+                "Part of it is offloaded from the GPU, so the timings measure copying, not decoding."
+            )
         return [f"{self.checkpoint.name}: {note}" for note in notes if note]
 
     def _fallback(self, role: Role) -> str | None:

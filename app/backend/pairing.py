@@ -72,7 +72,9 @@ class Pairing:
                     "for like.".format(*kernels)
                 )
         if self.settings.system and (self.settings.raw or not self.target.tokenizer.has_chat_template):
-            notes.append("No chat template is in use, so the system message stands before the prompt as text.")
+            notes.append(
+                "No chat template is in use, so the system message stands before the prompt as text."
+            )
         return list(dict.fromkeys(notes))
 
     def warm_up(self) -> None:
@@ -127,7 +129,9 @@ class Pairing:
         return "argmax" if self.settings.draft_argmax and not self.settings.greedy else "model"
 
     def _encode(self, model: Model) -> list[int]:
-        return model.tokenizer.encode_prompt(self.messages, raw=self.settings.raw, options=self.template_options)
+        return model.tokenizer.encode_prompt(
+            self.messages, raw=self.settings.raw, options=self.template_options
+        )
 
     def _drafter(self, draft: Model, decoder: Decoder, sampler: Sampler) -> Drafter:
         if self.kind != "translated":

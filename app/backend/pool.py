@@ -123,5 +123,7 @@ def _download(checkpoints: list[Checkpoint]) -> Generator[Status, None, None]:
     for checkpoint in checkpoints:
         for done in download(checkpoint.source):
             progress = f"{(before + done) / _GB:.2f} of {total / _GB:.2f} GB"
-            yield Status(f"Downloading {checkpoint.name}: {progress}", min(1, (before + done) / max(total, 1)))
+            yield Status(
+                f"Downloading {checkpoint.name}: {progress}", min(1, (before + done) / max(total, 1))
+            )
         before += sum(checkpoint.source.missing.values())

@@ -18,9 +18,12 @@ from .watching import INTERRUPTED, watch
 def compare(
     target: Target = None,
     draft: Annotated[list[str] | None, typer.Option(metavar="MODEL", help="A draft; repeat it.")] = None,
-    pair: Annotated[list[str] | None, typer.Option(metavar="NAME", help="A catalogue pair; repeat it.")] = None,
+    pair: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="A catalogue pair; repeat it.")
+    ] = None,
     vary: Annotated[
-        list[str] | None, typer.Option(metavar="SETTING=A,B", help="A column for each value: draft-length=2,6.")
+        list[str] | None,
+        typer.Option(metavar="SETTING=A,B", help="A column for each value: draft-length=2,6."),
     ] = None,
     trace: Annotated[list[Path] | None, typer.Option(help="A saved trace as a column; repeat it.")] = None,
     prompt: Prompt = None,

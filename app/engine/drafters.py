@@ -104,7 +104,9 @@ class ModelDrafter:
             # Its start differs from the target's when only one of them is an encoder-decoder.
             longest = max_length + max(0, len(prompt_ids) - len(sequence))
             self._own_start = self._reader.start(
-                self._readable(prompt_ids), max_length=min(longest, self.context or longest), max_draft=max_draft
+                self._readable(prompt_ids),
+                max_length=min(longest, self.context or longest),
+                max_draft=max_draft,
             )
 
     def propose(self, sequence: list[int], limit: int) -> Draft:

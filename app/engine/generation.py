@@ -39,7 +39,10 @@ class Generation:
         self.start_ids = self._reader.start(prompt_ids, max_length=longest, max_draft=self.draft_length)
         self._room = min(self.max_new_tokens, longest - len(self.start_ids))
         self._drafter.start(
-            prompt_ids, self.start_ids, max_length=len(self.start_ids) + self._room, max_draft=self.draft_length
+            prompt_ids,
+            self.start_ids,
+            max_length=len(self.start_ids) + self._room,
+            max_draft=self.draft_length,
         )
         return self.clock() - began
 

@@ -26,16 +26,23 @@ def check_pair(target: str, draft: str, settings: Settings, pool: "ModelPool") -
     device = choose_device(settings.device)
     checkpoints = pool.checkpoints([target] if draft in (LOOKUP, NO_DRAFT) else [target, draft])
     distinct = {checkpoint.name: checkpoint for checkpoint in checkpoints}.values()
-    needed, room = sum(checkpoint.bytes_needed(settings, device) for checkpoint in distinct), memory_of(device)
+    needed, room = (
+        sum(checkpoint.bytes_needed(settings, device) for checkpoint in distinct),
+        memory_of(device),
+    )
     check_fit(needed, device)
     findings = []
     if len(checkpoints) == 2:
         same = checkpoints[0].tokenizer.matches(checkpoints[1].tokenizer)
-        findings.append("The tokenizers match." if same else "The tokenizers differ: drafts pass through text.")
+        findings.append(
+            "The tokenizers match." if same else "The tokenizers differ: drafts pass through text."
+        )
     findings.append("The cache can rewind.")
     findings.append(f"The weights take {needed / 1e9:.1f} of {room / 1e9:.0f} GB on {device}.")
     if needed > 0.9 * room:
-        findings.append("They will be split over devices; any part left on the CPU makes timings meaningless.")
+        findings.append(
+            "They will be split over devices; any part left on the CPU makes timings meaningless."
+        )
     missing = sum(sum(checkpoint.source.missing.values()) for checkpoint in distinct)
     findings.append(f"{missing / 1e9:.2f} GB to download." if missing else "Nothing to download.")
     return findings

@@ -40,7 +40,9 @@ class Policy:
 
     def pair(self, name: str) -> catalogue.Pair:
         if name not in self.pairs:
-            raise DraftscopeError(f"There is no pair {name[:60]!r} here. Choose from: {', '.join(self.pairs)}.")
+            raise DraftscopeError(
+                f"There is no pair {name[:60]!r} here. Choose from: {', '.join(self.pairs)}."
+            )
         return self.pairs[name]
 
     def check_models(self, target: str, draft: str) -> None:
@@ -73,17 +75,23 @@ def policy_for(host: str) -> Policy:
         known = {name: catalogue.pair(name) for name in names}
         default = known[names[0]]
     elif catalogue.on_zero_gpu():  # every allowed model is loaded before the page opens
-        known = {pair.name: pair for pair in (default, catalogue.pair("smollm2"), catalogue.pair("smollm2-360m"))}
+        known = {
+            pair.name: pair for pair in (default, catalogue.pair("smollm2"), catalogue.pair("smollm2-360m"))
+        }
     elif hosted:
         known = {name: pair for name, pair in known.items() if pair.tested or pair == default}
-    limits = {name: _number(variable, away if hosted else home) for name, (variable, away, home) in _LIMITS.items()}
+    limits = {
+        name: _number(variable, away if hosted else home) for name, (variable, away, home) in _LIMITS.items()
+    }
     live_tune = not hosted or os.environ.get("DRAFTSCOPE_LIVE_TUNE", "").lower() in ("1", "true", "yes", "on")
     return Policy(hosted, known, default, live_tune, **limits)
 
 
 def _at_most(asked: int, limit: int, what: str) -> None:
     if asked > limit:
-        raise DraftscopeError(f"This server allows {limit:,} {what}, and this asks for {asked:,}. Ask for fewer.")
+        raise DraftscopeError(
+            f"This server allows {limit:,} {what}, and this asks for {asked:,}. Ask for fewer."
+        )
 
 
 def _is_loopback(host: str) -> bool:

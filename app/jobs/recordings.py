@@ -33,7 +33,9 @@ def recordings(tab: str, kind: type[_Kind]) -> dict[str, Recording[_Kind]]:
         if isinstance(document := read_document(file, Trace, Comparison), kind)
     }
     for name, example in examples(tab).items():
-        found.setdefault(name, Recording(example["title"], read_document(RECORDINGS / tab / f"{name}.json", kind)))
+        found.setdefault(
+            name, Recording(example["title"], read_document(RECORDINGS / tab / f"{name}.json", kind))
+        )
     return found
 
 

@@ -59,7 +59,11 @@ def run_job(
 
 def seeded(settings: Settings) -> Settings:
     """Give a sampled run a seed if it has none, so that its trace says how to repeat it."""
-    return settings if settings.greedy or settings.seed is not None else settings.but(seed=secrets.randbelow(2**31))
+    return (
+        settings
+        if settings.greedy or settings.seed is not None
+        else settings.but(seed=secrets.randbelow(2**31))
+    )
 
 
 def pair_up(
@@ -122,7 +126,9 @@ def measure_baseline(pairing: "Pairing") -> Generator[Status, None, tuple[Baseli
     steps = []
     for step in generation.rounds():
         steps.append(step)
-        yield Status(f"Timing the target alone: {len(steps)} tokens", len(steps) / pairing.settings.max_new_tokens)
+        yield Status(
+            f"Timing the target alone: {len(steps)} tokens", len(steps) / pairing.settings.max_new_tokens
+        )
     baseline = Baseline(
         output_ids=[step.emitted_ids[0] for step in steps],
         text="".join(step.pieces[0] for step in steps),

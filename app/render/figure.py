@@ -19,7 +19,9 @@ def text(value: str) -> str:
     return html.escape(value, quote=False).replace("%{", "%&#123;").replace("$", "&#36;")
 
 
-def figure(traces: list[Any], *, x: dict[str, Any], y: dict[str, Any], height: int = 250, **layout: Any) -> Figure:
+def figure(
+    traces: list[Any], *, x: dict[str, Any], y: dict[str, Any], height: int = 250, **layout: Any
+) -> Figure:
     """A figure as plain JSON. `x` and `y` are axis settings, where `title` is a string."""
     axes = {
         name: {

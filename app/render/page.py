@@ -18,7 +18,9 @@ DATA_SLOT = '"@view@"'  # assets/viewer/saving.js fills the same slot in the bro
 
 _STYLES = ("base", "tokens", "run", "compare")
 _IMPORT = re.compile(r'from "\./([\w-]+)\.js"')
-_POLICY = "default-src 'none'; script-src 'unsafe-inline' data:; style-src 'unsafe-inline'; img-src data: blob:"
+_POLICY = (
+    "default-src 'none'; script-src 'unsafe-inline' data:; style-src 'unsafe-inline'; img-src data: blob:"
+)
 
 
 def standalone_page(document: Trace | Comparison) -> str:

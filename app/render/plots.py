@@ -50,7 +50,9 @@ def timeline(trace: Trace) -> Figure:
     )
 
 
-def _blocks(blocks: list[tuple[float, float, int]], lane: str, name: str, colour: str, **extra: Any) -> go.Bar:
+def _blocks(
+    blocks: list[tuple[float, float, int]], lane: str, name: str, colour: str, **extra: Any
+) -> go.Bar:
     return go.Bar(
         base=[round(start, 6) for start, _, _ in blocks],
         x=[round(seconds, 6) for _, seconds, _ in blocks],
@@ -82,8 +84,12 @@ def progress(trace: Trace) -> Figure:
         times = _running(trace.baseline.step_seconds)
         line = {"color": TARGET, "shape": "hv"}
         counts = list(range(len(times)))
-        lines.append(go.Scatter(x=times, y=counts, name="target alone", mode="lines", line=line, hovertemplate=hover))
-    return figure(lines, x={"title": "seconds", "rangemode": "tozero"}, y={"title": "tokens", "rangemode": "tozero"})
+        lines.append(
+            go.Scatter(x=times, y=counts, name="target alone", mode="lines", line=line, hovertemplate=hover)
+        )
+    return figure(
+        lines, x={"title": "seconds", "rangemode": "tozero"}, y={"title": "tokens", "rangemode": "tozero"}
+    )
 
 
 def pass_cost(seconds: list[float]) -> Figure:
@@ -129,7 +135,9 @@ def acceptance(trace: Trace) -> Figure:
 
 def time_splits(comparison: Comparison) -> Figure:
     """Milliseconds a token, so that columns of different lengths can stand together."""
-    ran = [(column.label, column.trace) for column in comparison.columns if column.trace and column.trace.rounds]
+    ran = [
+        (column.label, column.trace) for column in comparison.columns if column.trace and column.trace.rounds
+    ]
     shares = [[1000 * part / len(trace.output_ids) for part in time_split(trace)] for _, trace in ran]
     rows = list(range(len(ran)))
     bars = [

@@ -31,7 +31,9 @@ def plain(text: str, style: str = "") -> Text:
 
 def heading(trace: Trace) -> RenderableType:
     where = f"{trace.environment.hardware}; {trace.target.kernel} kernel, {trace.target.precision}"
-    return Group(plain(pair_name(trace), "bold"), plain(where, "dim"), plain(rule(trace.settings)), Text(LEGEND))
+    return Group(
+        plain(pair_name(trace), "bold"), plain(where, "dim"), plain(rule(trace.settings)), Text(LEGEND)
+    )
 
 
 def track(number: int, round_: Round, labels: Mapping[int, str], width: int) -> RenderableType:

@@ -25,7 +25,10 @@ def run_view(trace: Trace) -> View:
         "facts": [
             *([role, _described(info)] for role, info in models.items() if info),
             ["Hardware", trace.environment.hardware],
-            ["Software", ", ".join(f"{name} {number}" for name, number in trace.environment.versions.items())],
+            [
+                "Software",
+                ", ".join(f"{name} {number}" for name, number in trace.environment.versions.items()),
+            ],
             ["Date", trace.environment.date],
         ],
         "whatIf": [option._asdict() for option in what_if(trace)],

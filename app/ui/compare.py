@@ -14,7 +14,15 @@ from ..render.views import comparison_view
 from ..trace.reading import read_document
 from ..trace.records import MOST_COLUMNS, Column, Comparison, Trace
 from ..trace.settings import Request, Settings, checked
-from .controls import ALL_SETTINGS, UNUSED, PairPicker, SettingsControls, example_buttons, follow_downloads, plain_text
+from .controls import (
+    ALL_SETTINGS,
+    UNUSED,
+    PairPicker,
+    SettingsControls,
+    example_buttons,
+    follow_downloads,
+    plain_text,
+)
 from .links import known_recording, query_of, request_in, request_of
 from .site import QUIET, Site, Values, run_buttons
 from .viewer import Feed, viewer
@@ -36,7 +44,9 @@ class CompareTab:
         self._columns: list[tuple[PairPicker, SettingsControls]] = []
         with gr.Column(elem_classes="ds-form"):
             with gr.Row(elem_classes="ds-bar"):
-                self._prompt = gr.Textbox(start[0].prompt if start else "", label="Prompt", max_lines=8, min_width=260)
+                self._prompt = gr.Textbox(
+                    start[0].prompt if start else "", label="Prompt", max_lines=8, min_width=260
+                )
                 buttons = run_buttons("Compare")
             with gr.Row(elem_classes="ds-pairs"):
                 for number, name in enumerate([*names, *[UNUSED] * MOST_COLUMNS][:MOST_COLUMNS], start=1):
@@ -45,23 +55,39 @@ class CompareTab:
             with gr.Row(elem_classes="ds-examples"):
                 examples = example_buttons({name: found.title for name, found in self._recordings.items()})
                 upload = gr.UploadButton(
-                    "Open saved files…", file_count="multiple", size="sm", scale=0, min_width=0, elem_classes="ds-open"
+                    "Open saved files…",
+                    file_count="multiple",
+                    size="sm",
+                    scale=0,
+                    min_width=0,
+                    elem_classes="ds-open",
                 )
             with gr.Accordion("Settings for all", open=False):
                 self._shared = SettingsControls(policy)
                 with gr.Row(elem_classes="ds-settings"):
                     self._shared.add(name for name in ALL_SETTINGS if name not in _PER_COLUMN)
-                self._files = gr.File(label="Saved runs to set beside the pairs", file_count="multiple", height=130)
+                self._files = gr.File(
+                    label="Saved runs to set beside the pairs", file_count="multiple", height=130
+                )
         feed = _saved(opened, "file") if opened else self._recorded(first)
         self._view = viewer("viewer/compare.js", feed, elem_id="compare")
 
         form = [self._prompt, *self._shared.inputs.values()]
         form += [box for pair, settings in self._columns for box in (*pair.inputs, *settings.inputs.values())]
         triggers = [buttons[0].click, self._prompt.submit]
-        site.wire("compare", self._run, triggers=triggers, inputs={*form, self._files}, view=self._view, buttons=buttons)
+        site.wire(
+            "compare",
+            self._run,
+            triggers=triggers,
+            inputs={*form, self._files},
+            view=self._view,
+            buttons=buttons,
+        )
         outputs = [*form, self._view]
         for name, button in examples.items():
-            site.interrupting("compare", button.click).then(partial(self._example, name), None, outputs, **QUIET)
+            site.interrupting("compare", button.click).then(
+                partial(self._example, name), None, outputs, **QUIET
+            )
         site.interrupting("compare", upload.upload).then(_open, upload, self._view, **QUIET)
         follow_downloads(policy, [pair for pair, _ in self._columns], note)
         site.restorers["compare"] = (self._restore, outputs)
@@ -81,7 +107,9 @@ class CompareTab:
             if values[pair.pair] != UNUSED:
                 target, draft = pair.read(values)
                 settings = checked(Settings, **self._shared.read(values), **own.read(values))
-                request = checked(Request, prompt=values[self._prompt] or "", target=target, draft=draft, settings=settings)
+                request = checked(
+                    Request, prompt=values[self._prompt] or "", target=target, draft=draft, settings=settings
+                )
                 entries.append(self._site.policy.check(request))
         entries += [read_document(path, Trace) for path in values[self._files] or []]
         check_entries(entries)
@@ -91,16 +119,22 @@ class CompareTab:
         latest = None
         for batch in self._site.follow(request, "compare", feed, compare_job, self._entries(values)):
             for latest in (event for event in batch if isinstance(event, Comparison)):
-                feed.add("open", view=comparison_view(latest), origin="live", link=_query(latest), running=True)
+                feed.add(
+                    "open", view=comparison_view(latest), origin="live", link=_query(latest), running=True
+                )
             yield
         if latest:
             feed.add("finish")
 
     def _recorded(self, name: str) -> Feed:
-        return Feed().add("open", view=self._recorded_view(name), origin="recording", link={"recording": name})
+        return Feed().add(
+            "open", view=self._recorded_view(name), origin="recording", link={"recording": name}
+        )
 
     def _example(self, name: str) -> dict[Component, Any]:
-        return self._showing(_requests(self._recordings[name].document)) | {self._view: self._recorded(name).text}
+        return self._showing(_requests(self._recordings[name].document)) | {
+            self._view: self._recorded(name).text
+        }
 
     def _restore(self, query: Mapping[str, str]) -> dict[Component, Any]:
         if "recording" in query:
@@ -141,7 +175,11 @@ def _open(paths: list[str]) -> str:
         documents: list[Trace | Comparison] = [read_document(path, Trace, Comparison) for path in paths]
         if len(documents) == 1 and isinstance(documents[0], Comparison):
             return _saved(documents[0], "file").text
-        traces = [trace for found in documents for trace in ([found] if isinstance(found, Trace) else _traces(found))]
+        traces = [
+            trace
+            for found in documents
+            for trace in ([found] if isinstance(found, Trace) else _traces(found))
+        ]
         check_entries(traces)
     except DraftscopeError as error:
         return Feed().add("error", text=str(error)).text

@@ -52,7 +52,9 @@ _CONTROLS: dict[str, Callable[[Any], Component]] = {
     "top_p": _number("Top-p", "1 keeps all", 0.05),
     "repetition_penalty": _number("Repetition penalty", "1 is none", 0.05),
     "seed": _optional("Seed", "Empty picks one"),
-    "min_confidence": _optional("Stop drafting below", f"auto: {AUTO_CONFIDENCE:g}, up to {AUTO_LENGTH} tokens"),
+    "min_confidence": _optional(
+        "Stop drafting below", f"auto: {AUTO_CONFIDENCE:g}, up to {AUTO_LENGTH} tokens"
+    ),
     "system": _optional("System message", "Empty uses the model's own"),
     "raw": _switch("Raw prompt", "Skips the chat template"),
     "draft_argmax": _switch("Draft by argmax", "While the target samples, as in vLLM"),
@@ -88,28 +90,43 @@ class SettingsControls:
             return min(value, self._policy.new_tokens)
         if name == "device":
             return value.partition(":")[0]
-        return "" if value is None else str(value) if name in ("draft_length", "seed", "min_confidence") else value
+        return (
+            ""
+            if value is None
+            else str(value)
+            if name in ("draft_length", "seed", "min_confidence")
+            else value
+        )
 
 
 class PairPicker:
     """A catalogue pair, or, on one's own machine, any two models."""
 
-    def __init__(self, policy: Policy, value: str, *, label: str = "Draft → target", optional: bool = False) -> None:
+    def __init__(
+        self, policy: Policy, value: str, *, label: str = "Draft → target", optional: bool = False
+    ) -> None:
         self._policy = policy
-        choices = [(pair.title + ("" if pair.tested else " (untested)"), name) for name, pair in policy.pairs.items()]
+        choices = [
+            (pair.title + ("" if pair.tested else " (untested)"), name) for name, pair in policy.pairs.items()
+        ]
         choices += [] if policy.hosted else [("Your own models…", OWN_MODELS)]
         choices += [("Not used", UNUSED)] if optional else []
         self.pair = gr.Dropdown(choices, value=value, label=label, filterable=False, scale=2, min_width=200)
 
     def add_own_models(self) -> None:
         """The two boxes that appear when the user chooses their own."""
-        local, hint = list(catalogue.local_checkpoints()) if not self._policy.hosted else [], "A Hub id, URL or folder"
+        local, hint = (
+            list(catalogue.local_checkpoints()) if not self._policy.hosted else [],
+            "A Hub id, URL or folder",
+        )
         self.target, self.draft = (
             gr.Dropdown(names, value=None, label=label, info=hint, allow_custom_value=True, visible=False)
             for label, names in (("Target", local), ("Draft", [LOOKUP, NO_DRAFT, *local]))
         )
         self.inputs: list[Component] = [self.pair, self.target, self.draft]
-        self.pair.change(lambda name: [gr.update(visible=name == OWN_MODELS)] * 2, self.pair, self.inputs[1:], **QUIET)
+        self.pair.change(
+            lambda name: [gr.update(visible=name == OWN_MODELS)] * 2, self.pair, self.inputs[1:], **QUIET
+        )
 
     def read(self, values: Values) -> tuple[str, str]:
         """(target, draft)."""
@@ -130,7 +147,9 @@ class PairPicker:
 
 def follow_downloads(policy: Policy, pickers: list[PairPicker], note: gr.HTML) -> None:
     """Keep `note` true of the chosen pairs. With no triggers given, Gradio runs this on load and on change."""
-    gr.on(None, lambda *names: _download_note(policy, names), [picker.pair for picker in pickers], note, **QUIET)
+    gr.on(
+        None, lambda *names: _download_note(policy, names), [picker.pair for picker in pickers], note, **QUIET
+    )
 
 
 def _download_note(policy: Policy, names: Iterable[str]) -> str:

@@ -17,7 +17,14 @@ from ..trace.events import RoundPlayed, TraceCollector
 from ..trace.reading import read_document
 from ..trace.records import Trace
 from ..trace.settings import Request, Settings, checked
-from .controls import ALL_SETTINGS, PairPicker, SettingsControls, example_buttons, follow_downloads, plain_text
+from .controls import (
+    ALL_SETTINGS,
+    PairPicker,
+    SettingsControls,
+    example_buttons,
+    follow_downloads,
+    plain_text,
+)
 from .links import known_recording, query_of, request_in, request_of
 from .site import QUIET, Site, Values, run_buttons
 from .viewer import Feed, viewer
@@ -44,11 +51,17 @@ class ExploreTab:
             note = plain_text("")
             with gr.Row(elem_classes="ds-examples"):
                 examples = example_buttons({name: found.title for name, found in self._recordings.items()})
-                upload = gr.UploadButton("Open a saved run…", size="sm", scale=0, min_width=0, elem_classes="ds-open")
+                upload = gr.UploadButton(
+                    "Open a saved run…", size="sm", scale=0, min_width=0, elem_classes="ds-open"
+                )
             with gr.Accordion("Settings", open=False), gr.Row(elem_classes="ds-settings"):
                 self._settings.add(ALL_SETTINGS)
-                self._baseline = gr.Checkbox(True, label="Time the target alone", info="Needed for the speed-up")
-                check = gr.Button("Check the models", size="sm", visible=not policy.hosted, elem_classes="ds-open")
+                self._baseline = gr.Checkbox(
+                    True, label="Time the target alone", info="Needed for the speed-up"
+                )
+                check = gr.Button(
+                    "Check the models", size="sm", visible=not policy.hosted, elem_classes="ds-open"
+                )
         feed = _saved(opened) if opened else self._recorded(first)
         self._view = viewer("viewer/explore.js", feed, elem_id="explore")
 
@@ -58,7 +71,9 @@ class ExploreTab:
         wire("check", self._check, triggers=[check.click])
         outputs = [*form, self._view]
         for name, button in examples.items():
-            site.interrupting("explore", button.click).then(partial(self._example, name), None, outputs, **QUIET)
+            site.interrupting("explore", button.click).then(
+                partial(self._example, name), None, outputs, **QUIET
+            )
         site.interrupting("explore", upload.upload).then(self._open, upload, outputs, **QUIET)
         follow_downloads(policy, [self._pair], note)
         site.restorers["explore"] = (self._restore, outputs)
@@ -67,7 +82,9 @@ class ExploreTab:
         target, draft = self._pair.read(values)
         settings = checked(Settings, **self._settings.read(values))
         fields = {"prompt": values[self._prompt] or "", "baseline": values[self._baseline]}
-        return self._site.policy.check(checked(Request, target=target, draft=draft, settings=settings, **fields))
+        return self._site.policy.check(
+            checked(Request, target=target, draft=draft, settings=settings, **fields)
+        )
 
     def _run(self, values: Values, request: gr.Request, feed: Feed) -> Iterator[None]:
         collector, opened = TraceCollector(), False
@@ -93,7 +110,9 @@ class ExploreTab:
         return Feed().add("open", view=view, origin="recording", link={"recording": name})
 
     def _example(self, name: str) -> dict[Component, Any]:
-        return self._showing(request_of(self._recordings[name].document)) | {self._view: self._recorded(name).text}
+        return self._showing(request_of(self._recordings[name].document)) | {
+            self._view: self._recorded(name).text
+        }
 
     def _open(self, path: str) -> dict[Component, Any]:
         try:

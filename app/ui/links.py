@@ -10,7 +10,11 @@ from ..trace.settings import Request, Settings, checked
 def query_of(trace: Trace, suffix: str = "") -> dict[str, str]:
     """The models and every setting that is not a default. A comparison gives each column a suffix."""
     request = request_of(trace)
-    fields = {"target": request.target, "draft": request.draft, **trace.settings.model_dump(exclude_defaults=True)}
+    fields = {
+        "target": request.target,
+        "draft": request.draft,
+        **trace.settings.model_dump(exclude_defaults=True),
+    }
     return {"prompt": trace.prompt} | {name + suffix: str(value) for name, value in fields.items()}
 
 
@@ -31,4 +35,6 @@ def known_recording(query: Mapping[str, str], recordings: Mapping[str, object]) 
 
 def request_of(trace: Trace) -> Request:
     draft = trace.draft.name if trace.draft else trace.drafter
-    return Request.model_construct(prompt=trace.prompt, target=trace.target.name, draft=draft, settings=trace.settings)
+    return Request.model_construct(
+        prompt=trace.prompt, target=trace.target.name, draft=draft, settings=trace.settings
+    )

@@ -50,7 +50,9 @@ def _request(site: Site, prompt: str, options: dict[str, Any]) -> Request:
     if name or fields["target"] is None:
         pair = site.policy.pair(str(name)) if name else site.policy.default_pair
         fields |= {"target": pair.target, "draft": fields["draft"] or pair.draft}
-    return site.policy.check(checked(Request, prompt=prompt, settings=checked(Settings, **settings), **fields))
+    return site.policy.check(
+        checked(Request, prompt=prompt, settings=checked(Settings, **settings), **fields)
+    )
 
 
 def _answer(site: Site, job: Job[Any, Any], asked: Any) -> Iterator[dict[str, Any]]:

@@ -30,7 +30,9 @@ _TABS: dict[str, tuple[str, Any, str | None]] = {
     "explore": ("Explore", ExploreTab, "trace"),
     "compare": ("Compare", CompareTab, "comparison"),
 }
-_NOTE_TAB = "() => { import(new URL('%s/viewer/address.js', document.baseURI)).then((m) => m.enterTab('%s')); }"
+_NOTE_TAB = (
+    "() => { import(new URL('%s/viewer/address.js', document.baseURI)).then((m) => m.enterTab('%s')); }"
+)
 
 
 class Page(gr.Blocks):
@@ -41,7 +43,11 @@ class Page(gr.Blocks):
 
 
 def build(*, host: str | None = None, opened: Path | None = None) -> Page:
-    host = host or os.environ.get("GRADIO_SERVER_NAME") or ("0.0.0.0" if "SPACE_ID" in os.environ else "127.0.0.1")
+    host = (
+        host
+        or os.environ.get("GRADIO_SERVER_NAME")
+        or ("0.0.0.0" if "SPACE_ID" in os.environ else "127.0.0.1")
+    )
     policy = policy_for(host)
     site = Site(policy, _waiting_line(policy), load(opened) if opened else None)
     kind = getattr(site.opened, "kind", None)

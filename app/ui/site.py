@@ -79,7 +79,9 @@ class Site:
 
 def run_buttons(label: str = "Run") -> tuple[gr.Button, gr.Button]:
     run = gr.Button(label, variant="primary", scale=0, min_width=96, elem_classes="ds-action")
-    return run, gr.Button("Stop", variant="stop", scale=0, min_width=96, visible=False, elem_classes="ds-action")
+    return run, gr.Button(
+        "Stop", variant="stop", scale=0, min_width=96, visible=False, elem_classes="ds-action"
+    )
 
 
 def _showing(*, stop: bool) -> str:

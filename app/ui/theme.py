@@ -5,7 +5,9 @@ import gradio as gr
 
 def _both(**colours: tuple[str, str]) -> dict[str, str]:
     """Each variable as (light, dark)."""
-    return {name + suffix: pair[i] for name, pair in colours.items() for i, suffix in enumerate(("", "_dark"))}
+    return {
+        name + suffix: pair[i] for name, pair in colours.items() for i, suffix in enumerate(("", "_dark"))
+    }
 
 
 _INK, _CARD, _LINE = ("#1a2030", "#e8ebf1"), ("#ffffff", "#191e28"), ("#dfe3ea", "#2e3645")

@@ -31,7 +31,9 @@ class Feed:
         self.add("begin", id=secrets.token_hex(8))
 
     def add(self, kind: str, /, **fields: Any) -> Self:
-        self.text += json.dumps({"type": kind, **fields}, separators=(",", ":")).replace("<", "\\u003c") + "\n"
+        self.text += (
+            json.dumps({"type": kind, **fields}, separators=(",", ":")).replace("<", "\\u003c") + "\n"
+        )
         return self
 
     def add_statuses(self, events: Iterable[object]) -> None:

@@ -21,14 +21,19 @@ _PER_TOKEN = 0.08  # a token of the speculative run and one of the baseline, on 
 
 def place_models(policy: Policy) -> None:
     """Load every allowed model now: a fork's own loading would be lost, and paid for from the quota."""
-    names = {name for pair in policy.pairs.values() for name in (pair.target, pair.draft)} - {LOOKUP, NO_DRAFT}
+    names = {name for pair in policy.pairs.values() for name in (pair.target, pair.draft)} - {
+        LOOKUP,
+        NO_DRAFT,
+    }
     for name in sorted(names):
         for _ in shared_pool().acquire([name], Settings()):
             pass
 
 
 def duration(job: Job[Any, Any], asked: Any) -> int:
-    requests = [entry for entry in (asked if isinstance(asked, list) else [asked]) if isinstance(entry, Request)]
+    requests = [
+        entry for entry in (asked if isinstance(asked, list) else [asked]) if isinstance(entry, Request)
+    ]
     tokens = sum(request.settings.max_new_tokens for request in requests)
     return min(_LONGEST, round(_SETUP + _PER_TOKEN * tokens)) if requests else _LONGEST
 

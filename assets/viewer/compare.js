@@ -1,0 +1,24 @@
+// The Compare tab's view.
+import { openTab } from "./address.js";
+import { comparisonViewer } from "./comparison.js";
+import { stage } from "./stage.js";
+
+export function mount(root) {
+  const makeViewer = (view, options) =>
+    comparisonViewer(view, {
+      ...options,
+      open: (run) => openTab("explore", { view: run, origin: options.origin }),
+    });
+  const describe = (view) =>
+    view.columns
+      .map((column) => column.label)
+      .join(", ")
+      .slice(0, 48);
+  const shown = stage(root, "compare", { makeViewer, describe });
+
+  return (message) => {
+    shown.status.receive(message);
+    if (message.type === "open") shown.show(message);
+    else if (message.type === "finish") shown.show({ ...shown.shown(), running: false });
+  };
+}

@@ -1,0 +1,57 @@
+// The answer in a sentence, and the sum that gives it.
+import { h, percent } from "./dom.js";
+
+const term = (value, words, kind = "") => h(`span.ds-term${kind}`, h("b", value), h("span", words));
+
+export function closingSum({ trace: { summary }, cost }) {
+  const sign = (text) => h("span.ds-sign", text);
+  return h(
+    "p.ds-sum",
+    term(summary.tokens_per_pass.toFixed(2), "tokens a round"),
+    sign("÷"),
+    h(
+      "span.ds-bracket",
+      sign("("),
+      term(cost.checking.toFixed(2), "checking", ".is-target"),
+      sign("+"),
+      term(cost.drafting.toFixed(2), "drafting", ".is-draft"),
+      sign("+"),
+      term(cost.rest.toFixed(2), "other"),
+      sign(")"),
+    ),
+    sign("≈"),
+    term(`${summary.speedup.toFixed(2)}×`, "speed-up"),
+    h("span.ds-hint", "Costs are measured, in steps of the target alone."),
+  );
+}
+
+export const headline = ({ tone, headline: first, detail }) =>
+  h(`h2.ds-headline.is-${tone}`, h("b", first), " ", detail);
+
+export const warnings = (notes) => notes.map((note) => h("p.ds-warning", note));
+
+export function factSheet({ trace, facts, timing }) {
+  const { alpha, acceptance_rate: rate } = trace.summary;
+  const agreement = rate !== null && [
+    ["α", `${alpha.toFixed(2)}: the chance that a judged guess is accepted`],
+    ["Acceptance rate", `${percent(rate)} of all guesses were kept, counting those discarded after a cut`],
+  ];
+  const alone = trace.baseline &&
+    trace.baseline.text !== trace.text && [["The target alone wrote", trace.baseline.text]];
+  const rows = [["Time", timing], ...(agreement || []), ...facts, ...(alone || [])];
+  return h(
+    "section.ds-card",
+    h("h3.ds-title", "About this run"),
+    h(
+      "dl.ds-facts",
+      rows.map(([name, value]) => [h("dt", name), h("dd", value)]),
+    ),
+  );
+}
+
+/** Says where a result came from, so that a recording is never taken for a live run. */
+export function provenance(origin, traces) {
+  const hardware = [...new Set(traces.map((trace) => trace.environment.hardware))].join("; ");
+  const name = { live: "Live run", recording: "Recording", file: "Saved run" }[origin];
+  return [h(`span.ds-badge.is-${origin}`, name), hardware && h("span", `measured on ${hardware}`)];
+}

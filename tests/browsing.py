@@ -1,0 +1,75 @@
+"""Starts the real server and a real browser."""
+
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+import urllib.request
+from contextlib import contextmanager
+from pathlib import Path
+
+ROOT = Path(__file__).parent.parent
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+@contextmanager
+def serving(*arguments, env=None, command=None, cwd=ROOT):
+    """Yields the server's process, with its address as `.url`."""
+    port = free_port()
+    command = command or [sys.executable, "-m", "app", "serve"]
+    environment = os.environ | {"GRADIO_SERVER_PORT": str(port)} | (env or {})
+    with tempfile.TemporaryFile("w+") as log:
+        process = subprocess.Popen(
+            [*command, *map(str, arguments)], cwd=cwd, env=environment, stdout=log, stderr=log
+        )
+        process.url = f"http://127.0.0.1:{port}/"
+        try:
+            _wait_for(process)
+            yield process
+        finally:
+            process.terminate()
+            process.wait()
+            log.seek(0)
+            print(log.read())
+
+
+def _wait_for(process):
+    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    deadline = time.monotonic() + 180
+    while process.poll() is None and time.monotonic() < deadline:
+        try:
+            direct.open(process.url + "config", timeout=10).close()
+            return
+        except OSError:
+            time.sleep(0.1)
+    raise RuntimeError("The server did not start.")
+
+
+def launch_chromium(playwright):
+    """The system's Chromium or Chrome if there is one, else Playwright's own."""
+    names = ("chromium", "chromium-browser", "google-chrome")
+    path = os.environ.get("CHROMIUM") or next(filter(None, map(shutil.which, names)), None)
+    return playwright.chromium.launch(executable_path=path, args=["--disable-gpu", "--disable-quic"])
+
+
+def watched_page(browser, **options):
+    """A page whose `.problems` collects script errors, dialogs and requests to any other host."""
+    page = browser.new_context(**{"viewport": {"width": 1320, "height": 950}, **options}).new_page()
+    page.problems = []
+    page.on("pageerror", lambda error: page.problems.append(f"error: {error}"))
+    page.on("dialog", lambda dialog: (page.problems.append(f"dialog: {dialog.message}"), dialog.dismiss()))
+
+    def refuse(route):
+        page.problems.append(f"request: {route.request.url}")
+        route.abort()
+
+    page.context.route(lambda url: url.startswith("http") and not url.startswith("http://127.0.0.1:"), refuse)
+    return page
