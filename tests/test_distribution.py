@@ -45,6 +45,7 @@ def translated(_):
 DRAFTERS = {
     "model": lambda sampler: model_drafter(Table(DRAFT), sampler),
     "confidence stop": lambda sampler: model_drafter(Table(DRAFT), sampler, min_confidence=0.55),
+    "joint confidence stop": lambda sampler: model_drafter(Table(DRAFT), sampler, min_joint_confidence=0.55),
     "argmax": lambda sampler: model_drafter(Table(DRAFT), sampler, argmax=True),
     "narrower head": lambda sampler: model_drafter(Table([[0.3, 0.7], [0.6, 0.4]]), sampler, 3),
     "wider head": lambda sampler: model_drafter(Table([[0.1, 0.2, 0.2, 0.5]] * 4), sampler, 3),

@@ -70,6 +70,11 @@ def test_a_confidence_stop_keeps_the_unsure_token():
     assert first.positions[2].confidence == pytest.approx(0.3)
 
 
+def test_doubt_builds_up_over_a_draft():
+    [first, *_], _ = generate(counting(20), counting(20), length=8, min_joint_confidence=0.75)
+    assert (first.draft_ids, first.draft_stop) == ([1, 2, 3], "confidence")  # 0.9 ** 3 is 0.729
+
+
 def test_a_token_that_the_target_never_writes_is_rejected_even_on_a_draw_of_zero():
     sampler = Sampler(greedy=False)
     sampler.uniform = lambda: 0.0

@@ -144,6 +144,7 @@ class Pairing:
             end_ids=draft.end_ids,
             context=draft.context,
             min_confidence=self.settings.confidence_floor,
+            min_joint_confidence=self.settings.joint_confidence_floor,
         )
         own_prompt = self._encode(draft)
         answers = self.target.tokenizer.has_chat_template and not self.settings.raw
@@ -160,5 +161,6 @@ class Pairing:
             end_ids=self.target.end_ids,
             context=draft.context,
             min_confidence=self.settings.confidence_floor,
+            min_joint_confidence=self.settings.joint_confidence_floor,
             argmax=self.settings.draft_argmax,
         )

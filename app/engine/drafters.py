@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
+from math import prod
 from typing import Protocol
 
 import torch
@@ -92,6 +93,7 @@ class ModelDrafter:
     end_ids: Collection[int] = ()
     context: int | None = None
     min_confidence: float = 0.0
+    min_joint_confidence: float = 0.0
     argmax: bool = False
 
     def start(
@@ -127,7 +129,7 @@ class ModelDrafter:
                 draft.stop = "end"
                 break
             # The unsure token stays in the draft: dropping it would bias the samples.
-            if draft.confidences[-1] < self.min_confidence and len(draft.ids) < limit:
+            if self._unsure(draft.confidences) and len(draft.ids) < limit:
                 draft.stop = "confidence"
                 break
         return draft
@@ -145,6 +147,9 @@ class ModelDrafter:
             logits = self._fit(self._reader.logits(self._own_start + self._readable(known), rows))
             choices += self.sampler.distributions(logits, sequence + known).argmax(-1).tolist()
         return choices
+
+    def _unsure(self, confidences: list[float]) -> bool:
+        return confidences[-1] < self.min_confidence or prod(confidences) < self.min_joint_confidence
 
     def _readable(self, ids: Sequence[int]) -> list[int]:
         """An id beyond the draft's embedding is read as 0. That can only cost acceptance."""

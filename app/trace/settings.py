@@ -10,8 +10,10 @@ from ..errors import DraftscopeError, first_problem
 LOOKUP = "lookup"
 NO_DRAFT = "none"
 
+# `auto` drafts up to AUTO_LENGTH tokens, and stops once the PRODUCT of their confidences is below
+# AUTO_CONFIDENCE: a further guess only pays if all before it pass. `min_confidence` judges each token alone.
 AUTO_LENGTH = 5
-AUTO_CONFIDENCE = 0.4
+AUTO_CONFIDENCE = 0.5
 LONGEST_DRAFT = 64
 
 _Checked = TypeVar("_Checked", bound=BaseModel)
@@ -85,9 +87,13 @@ class Settings(BaseModel):
 
     @property
     def confidence_floor(self) -> float:
-        if self.min_confidence is not None:
-            return self.min_confidence
-        return AUTO_CONFIDENCE if self.draft_length == "auto" else 0.0
+        """Drafting stops after one token that is less sure than this."""
+        return self.min_confidence or 0.0
+
+    @property
+    def joint_confidence_floor(self) -> float:
+        """Drafting stops once the product of the confidences is below this."""
+        return AUTO_CONFIDENCE if self.draft_length == "auto" and self.min_confidence is None else 0.0
 
     def but(self, **changes: Any) -> Self:
         return checked(type(self), **(self.model_dump() | changes))

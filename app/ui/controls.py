@@ -10,7 +10,7 @@ from ..backend import catalogue
 from ..backend.hub import is_on_disk
 from ..errors import DraftscopeError
 from ..jobs.policy import Policy
-from ..trace.settings import AUTO_CONFIDENCE, AUTO_LENGTH, LOOKUP, NO_DRAFT, Settings
+from ..trace.settings import LOOKUP, NO_DRAFT, Settings
 from .site import QUIET, Values
 
 OWN_MODELS = "own"
@@ -52,9 +52,7 @@ _CONTROLS: dict[str, Callable[[Any], Component]] = {
     "top_p": _number("Top-p", "1 keeps all", 0.05),
     "repetition_penalty": _number("Repetition penalty", "1 is none", 0.05),
     "seed": _optional("Seed", "Empty picks one"),
-    "min_confidence": _optional(
-        "Stop drafting below", f"auto: {AUTO_CONFIDENCE:g}, up to {AUTO_LENGTH} tokens"
-    ),
+    "min_confidence": _optional("Minimum confidence", "Stops drafting after a less sure token"),
     "system": _optional("System message", "Empty uses the model's own"),
     "raw": _switch("Raw prompt", "Skips the chat template"),
     "draft_argmax": _switch("Draft by argmax", "While the target samples, as in vLLM"),
@@ -146,7 +144,7 @@ class PairPicker:
 
 
 def follow_downloads(policy: Policy, pickers: list[PairPicker], note: gr.HTML) -> None:
-    """Keep `note` true of the chosen pairs. With no triggers given, Gradio runs this on load and on change."""
+    """Keep `note` true of the chosen pairs. With no triggers, Gradio runs this on load and on change."""
     gr.on(
         None, lambda *names: _download_note(policy, names), [picker.pair for picker in pickers], note, **QUIET
     )
@@ -156,7 +154,7 @@ def _download_note(policy: Policy, names: Iterable[str]) -> str:
     """What running these catalogue pairs would fetch, said before anything is."""
     pairs = [policy.pairs[name] for name in dict.fromkeys(names) if name in policy.pairs]
     notes = [pairs[0].note] if len(pairs) == 1 else []
-    for pair in pairs:
+    for pair in [] if catalogue.on_zero_gpu() else pairs:  # there, all were loaded before the page
         if not all(is_on_disk(name) for name in {pair.target, pair.draft} - {LOOKUP, NO_DRAFT}):
             size = f"up to {pair.download_gb:g} GB" if pair.download_gb else "its weights"
             gate = " It is gated: accept its terms on the Hub and log in first." if pair.gated else ""
@@ -166,7 +164,11 @@ def _download_note(policy: Policy, names: Iterable[str]) -> str:
 
 def plain_text(value: str, *, elem_id: str | None = None) -> gr.HTML:
     """A line of small print, shown as text whatever it holds."""
-    on_load = 'const show = () => { element.querySelector("p").textContent = props.value; }; show(); watch("value", show);'
+    on_load = """
+        const show = () => { element.querySelector("p").textContent = props.value; };
+        show();
+        watch("value", show);
+    """
     return gr.HTML(value, html_template='<p class="ds-hint"></p>', js_on_load=on_load, elem_id=elem_id)
 
 

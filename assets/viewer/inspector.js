@@ -111,9 +111,16 @@ const plain = (f) => [
 ];
 
 function whyDraftEnded({ trace, round }) {
-  const confidence = round.positions[round.draft_ids.length - 1]?.confidence;
+  const sure = round.positions.slice(0, round.draft_ids.length).map((position) => position.confidence ?? 1);
+  const unsure =
+    trace.settings.min_confidence === null
+      ? `its confidence that every guess so far is right had fallen to ${percent(sure.reduce((a, b) => a * b, 1))}`
+      : `its confidence in this guess was only ${percent(sure.at(-1) ?? 1)}`;
   return {
-    confidence: `Drafting stopped here because the draft was unsure${confidence ? ` (${percent(confidence)} at best)` : ""}.`,
+    confidence:
+      trace.drafter === "translated"
+        ? "The draft stopped here, being unsure."
+        : `The draft stopped here: ${unsure}.`,
     end: "Drafting stopped here because the draft expected the text to end.",
     budget: "The draft was cut short to stay within the limit on tokens.",
     context: "The draft's context is full.",
