@@ -14,3 +14,8 @@ def expected_speedup(alpha: float, gamma: int, c: float = 0.0, v: float = 1.0) -
 def expected_operations(alpha: float, gamma: int) -> float:
     """Positions that the target computes for each token that is kept."""
     return (gamma + 1) / expected_tokens(alpha, gamma)
+
+
+def best_length(alpha: float, c: float, v: float, longest: int) -> int:
+    """The γ from 1 to `longest` with the greatest speed-up; the shortest, if several tie."""
+    return max(range(1, longest + 1), key=lambda gamma: expected_speedup(alpha, gamma, c, v))

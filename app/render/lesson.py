@@ -1,0 +1,50 @@
+"""All that Learn draws, worked out here so that the browser only has to lay it out."""
+
+from string import ascii_uppercase
+from typing import Any
+
+from ..analysis.figures import round_cost
+from ..analysis.lesson import (
+    LONGEST,
+    Sources,
+    bonus_round,
+    cut_round,
+    knee,
+    opening_rounds,
+    point_of,
+    telling_odds,
+)
+from ..analysis.replay import what_if
+from ..trace.records import Trace
+from .lesson_plots import cost_curves, length_axes, run_map
+
+
+def lesson_data(sources: Sources) -> dict[str, Any]:
+    lesson, runs = sources.lesson, sources.runs
+    sky, loss, sampled = runs["sky"], runs["loss"], runs["sampled"]
+    letters = dict(zip(runs, ascii_uppercase, strict=False))
+    points = {name: point_of(trace) for name, trace in runs.items()}
+    return {
+        **lesson.model_dump(mode="json"),
+        "sky": _run(sky) | {"opening": opening_rounds(sky), "cut": cut_round(sky), "bonus": bonus_round(sky)},
+        "loss": _run(loss) | {"whatIf": [option._asdict() for option in what_if(loss)]},
+        "odds": telling_odds(sampled)._asdict() | {"temperature": sampled.settings.temperature},
+        "longest": LONGEST,
+        "points": {
+            name: point._asdict() | {"letter": letters[name], "title": sources.titles[name]}
+            for name, point in points.items()
+        },
+        "plots": {
+            "costs": cost_curves(lesson.costs, knee(lesson)),
+            "stock": cost_curves(lesson.stock_costs),
+            "lengths": length_axes(),
+            "map": run_map({letters[name]: point for name, point in points.items()}),
+        },
+    }
+
+
+def _run(trace: Trace) -> dict[str, Any]:
+    """Without the candidates, which are most of a trace and would be sent with every visit."""
+    cost = round_cost(trace)
+    slim = trace.model_dump(mode="json", exclude={"rounds": {"__all__": {"positions"}}})
+    return {"trace": slim, "cost": cost and cost._asdict()}

@@ -1,0 +1,97 @@
+// The table again, with the mask between its input and its output.
+import { count, fill, h } from "../viewer/dom.js";
+import { chip, visible } from "../viewer/tokens.js";
+import { cells, grid, origin, picker, shortName, timeBars } from "./parts.js";
+
+const size = (value) => value.toLocaleString("en", { maximumSignificantDigits: value < 0.01 ? 1 : 2 });
+
+/** The first row whose input differs, or -1. */
+const changedAt = ({ before, after }) =>
+  after.target.rows.findIndex((row, n) => row.token !== before.target.rows[n]?.token);
+
+function maskTable(edit) {
+  const [old, rows, changed] = [edit.before.target.rows, edit.after.target.rows, changedAt(edit)];
+  const square = (i, j) => h(`i${j > i ? "" : j === changed ? ".is-changed" : ".is-seen"}`);
+  const line = (row, i) => {
+    const moved = edit.moved[i];
+    const above = changed < 0 || i < changed;
+    const sight = { role: "img", "aria-label": `sees the first ${count(i + 1, "token")}` };
+    return h(
+      `tr${above ? "" : ".is-moved"}`,
+      cells(
+        h(`span${i === changed ? ".ln-changed" : ""}`, chip(row.token)),
+        h(
+          ".ln-mask",
+          sight,
+          rows.map((_, j) => square(i, j)),
+        ),
+        [
+          chip(row.predicted),
+          old[i] &&
+            old[i].predicted !== row.predicted &&
+            h("small.ln-was", `was ${visible(old[i].predicted)}`),
+        ],
+        h("span.ln-moved", moved === undefined ? "new row" : size(moved)),
+      ),
+    );
+  };
+  const columns = h(
+    ".ln-mask.is-labels",
+    rows.map(({ token }) => h("bdi", visible(token))),
+  );
+  return grid(
+    "The mask and the table",
+    ["Input", ["Can see", columns], "Predicts", "Logits moved by"],
+    rows.map(line),
+  );
+}
+
+export function mask({ data, live }) {
+  const box = h(".ln-stack");
+  const swap = (edit) =>
+    [edit.before, edit.after].map(({ target }) => target.rows[changedAt(edit)].token.trim()).join(" → ");
+  const recorded = picker("Change a word", data.edits.map(swap), (n) => show(data.edits[n], false));
+
+  function show(edit, isLive) {
+    const { target, environment } = edit.after;
+    const [changed, rows] = [changedAt(edit), target.rows.length];
+    const verdict =
+      changed < 0
+        ? [h("b", "No input changed"), ", so every row stayed put."]
+        : changed === 0
+          ? [h("b", "The first token changed"), ", and every row can see it. Try a later word."]
+          : [
+              h("b", `The ${changed > 1 ? `${changed} rows` : "row"} above the change stayed put.`),
+              " The rest can see the new word (◆).",
+            ];
+    fill(
+      box,
+      maskTable(edit),
+      h("p.ln-verdict", verdict),
+      h("h3.ds-title", `The same ${count(rows, "row")}, fed one by one and all at once`),
+      timeBars(rows, target.seconds, target.stepwise_seconds),
+      h(
+        "p.ds-hint",
+        target.stepwise_agrees
+          ? "Every prediction is the same. "
+          : "Rounding tipped a near tie between two tokens. ",
+        `The largest difference in any logit is ${size(target.stepwise_difference)}`,
+        target.stepwise_difference
+          ? `: rounding, on logits as large as ${Math.round(target.largest_logit)}.`
+          : ".",
+      ),
+      origin(isLive, `${shortName(target.model.name)} on ${environment.hardware}`),
+    );
+  }
+
+  recorded.select(Math.floor(data.edits.length / 2));
+  const fields = {
+    text: ["Or type a sentence", "She poured the tea into a cup"],
+    other: ["and change a word", "She poured the concrete into a cup"],
+  };
+  const form = live.form("edit", "Run both", fields, (result) => {
+    recorded.select(null);
+    show(result, true);
+  });
+  return { element: [recorded.element, box, form] };
+}

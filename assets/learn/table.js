@@ -1,0 +1,120 @@
+// One pass as a table of input against output: on its own, and as training would use it.
+import { count, duration, fill, h, percent } from "../viewer/dom.js";
+import { chip } from "../viewer/tokens.js";
+import { cells, grid, inContext, origin, picker, shortName } from "./parts.js";
+
+const prediction = (row) =>
+  h(
+    "span.ln-says",
+    chip(row.predicted, row.agrees ? "accepted" : "plain"),
+    h("span.ds-place", percent(row.p)),
+  );
+
+const textOf = (rows) => rows.map((row) => row.token).join("");
+
+const heading = (role, { model }) => [
+  h(`span.ln-role.is-${role.toLowerCase()}`, `${role} predicts`),
+  h("small", shortName(model.name)),
+];
+
+export function table({ data, live, shared }) {
+  const box = h(".ln-stack");
+  const recorded = picker(
+    "Pick a sentence",
+    data.tables.map(({ text }) => text),
+    (n) => show(data.tables[n], false),
+  );
+
+  function show(shown, isLive) {
+    const { target, draft } = shown;
+    shared.table = [shown, isLive];
+    const rows = target.rows.map((row, n) =>
+      h(
+        `tr${n === target.rows.length - 1 ? ".is-current" : ""}`,
+        cells(
+          inContext(textOf(target.rows.slice(0, n)), chip(row.token)),
+          prediction(row),
+          ...(draft ? [prediction(draft.rows[n])] : []),
+        ),
+      ),
+    );
+    const headings = [
+      inContext("Earlier text", "Input"),
+      heading("Target", target),
+      ...(draft ? [heading("Draft", draft)] : []),
+    ];
+    fill(
+      box,
+      grid("Input against output", headings, rows),
+      h(
+        "p.ln-verdict",
+        h("b", `${count(rows.length, "prediction")} from ONE pass`),
+        ` of the target, in ${duration(target.seconds)}.`,
+        draft && ` One pass of the draft took ${duration(draft.seconds)}.`,
+      ),
+      h(
+        "p.ds-hint",
+        `Each prediction is a first choice, with its probability. ✓ marks one that matches the next input: ${target.rows.filter((row) => row.agrees).length} of the target's do.`,
+      ),
+      origin(isLive, `on ${shown.environment.hardware}`),
+    );
+  }
+
+  recorded.select(0);
+  const form = live.form("table", "Run one pass", { text: ["Or type your own", ""] }, (result) => {
+    recorded.select(null);
+    show(result, true);
+  });
+  return { element: [recorded.element, box, form] };
+}
+
+const STAGES = ["One pass, with the causal mask", "A loss for each row", "A backward pass", "New weights"];
+
+/** Uses whichever sentence the reader last looked at. */
+export function training({ data, shared }) {
+  const box = h(".ln-stack");
+  let learns = false;
+  const mode = picker("Use the table for", ["Inference", "Training"], (n) => {
+    learns = n === 1;
+    show();
+  });
+
+  function show() {
+    const [{ target }, isLive] = shared.table ?? [data.tables[0], false];
+    const losses = target.rows.slice(0, -1).map((row) => row.loss);
+    const scored = (row, n) =>
+      learns && row.loss !== null
+        ? [
+            chip(target.rows[n + 1].token),
+            h(
+              "span.ln-loss",
+              h("i", { style: { "--share": row.loss / Math.max(...losses) } }),
+              row.loss.toFixed(2),
+            ),
+          ]
+        : [h("span.ds-hint", "–"), h("span.ds-hint", "–")];
+    const rows = target.rows.map((row, n) =>
+      h("tr", cells(chip(row.token), h("span.ln-says", chip(row.predicted)), ...scored(row, n))),
+    );
+    const stage = (words, n) =>
+      h(`li${learns || !n ? ".is-on" : ""}`, learns || !n ? `✓ ${words}` : ["✕ ", h("s", words)]);
+    const mean = losses.reduce((sum, loss) => sum + loss, 0) / losses.length;
+    fill(
+      box,
+      h("ol.ln-stages", STAGES.map(stage)),
+      grid("The same pass", ["Input", "Predicts", "True next token", "Loss"], rows),
+      h(
+        "p.ln-verdict",
+        h("b", learns ? "The same predictions, now scored. " : "Predictions, and nothing else. "),
+        learns
+          ? losses.length > 0 &&
+              `Training would change the weights to lower the mean loss of ${mean.toFixed(2)}.`
+          : "This is all that checking a draft uses.",
+      ),
+      origin(isLive, shortName(target.model.name)),
+    );
+  }
+
+  mode.select(0);
+  return { element: [mode.element, box], enter: show };
+}
