@@ -3,14 +3,17 @@
 from collections import deque
 from collections.abc import Mapping, Sequence
 from os import PathLike
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from .jobs.asking import ModelName, compare_entries, named_pairs, run_request
 from .jobs.compare import compare_job
 from .jobs.models import Asked, Job, running
 from .jobs.run import run_job
+from .jobs.sweeps import Keeper, PromptSource, prompts_of, sweep_of, swept_models
+from .jobs.tune import tune_job
 from .trace.reading import read_document
 from .trace.records import Comparison, Trace
+from .trace.report import Report
 
 _Result = TypeVar("_Result")
 
@@ -49,9 +52,48 @@ def compare(
     )
 
 
+def tune(
+    prompts: PromptSource = None,
+    *,
+    target: ModelName | None = None,
+    drafts: Sequence[ModelName] = (),
+    pairs: Sequence[str] = (),
+    sample: int | None = None,
+    logged: bool = True,
+    template_options: Mapping[str, Any] | None = None,
+    checks: int | None = None,
+    max_batch: int | None = None,
+    out: str | PathLike[str] | None = None,
+    prompt_text: bool = True,
+    **settings: Any,
+) -> Report:
+    """Find the best draft and draft length for `prompts`: a file's path, a list, or a built-in set.
+
+    With `out`, each finished prompt is saved there, and the same call resumes after an interrupt.
+    """
+    sweep = sweep_of(
+        *swept_models(target, _listed(drafts), _listed(pairs)),
+        prompts_of(prompts),
+        settings,
+        sample=sample,
+        logged=logged,
+        template_options=template_options,
+        checks=checks,
+        max_batch=max_batch,
+    )
+    keeper = Keeper(sweep, out, prompt_text=prompt_text)
+    try:
+        with running(tune_job, keeper.sweep) as events:
+            for event in events:
+                keeper.add(event)
+    finally:
+        report = keeper.close()
+    return cast(Report, report)
+
+
 def load(path: str | PathLike[str]) -> Any:
-    """Open a saved `Trace` or `Comparison`. Needs no model and no torch."""
-    return read_document(path, Trace, Comparison)
+    """Open a saved `Trace`, `Comparison` or `Report`. Needs no model and no torch."""
+    return read_document(path, Trace, Comparison, Report)
 
 
 def _result(kind: type[_Result], job: Job[Asked, Any], asked: Asked) -> _Result:

@@ -5,6 +5,8 @@ Greedy output does not depend on the draft, so the cuts follow from where the dr
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
+from itertools import accumulate
+from operator import mul
 from typing import NamedTuple
 
 from ..trace.records import Trace
@@ -26,6 +28,24 @@ Guesser = Callable[[int, int], Sequence[int]]
 def model_guesser(choices: Sequence[int]) -> Guesser:
     """From the draft's first choice at each output token. After a cut only the count is meaningful."""
     return lambda done, limit: [*choices[done : done + limit], *[-1] * limit][:limit]
+
+
+def within_context(guess: Guesser, reach: int) -> Guesser:
+    """For a draft whose context ends after `reach` output tokens."""
+    return lambda done, limit: guess(done, max(0, min(limit, reach - done)))
+
+
+def while_confident(guess: Guesser, confidences: Sequence[float], floor: float) -> Guesser:
+    """Stops once the product of a draft's confidences is below `floor`, as `auto` does.
+
+    Past a cut the true text's confidences stand in, so the cuts are exact and the counts drafted are not.
+    """
+
+    def stopping(done: int, limit: int) -> Sequence[int]:
+        joint = accumulate(confidences[done : done + limit], mul)
+        return guess(done, next((i + 1 for i, sure in enumerate(joint) if sure < floor), limit))
+
+    return stopping
 
 
 def lookup_guesser(prompt_ids: Sequence[int], output_ids: Sequence[int], end_ids: Collection[int]) -> Guesser:

@@ -1,0 +1,66 @@
+"""All that the Tune tab draws."""
+
+from statistics import fmean
+
+from ..analysis.advice import HEADS, concluded
+from ..analysis.names import draft_labels
+from ..analysis.pricing import pooled
+from ..analysis.verdict import count, short_name
+from ..trace.report import Report, results_csv
+from .report_plots import report_plots
+from .report_tables import batch_table, category_table, finalist_table, length_table
+from .views import View, _described
+
+
+def report_view(report: Report, *, plots: bool = True) -> View:
+    """Conclusions stored in a file are never shown as they are: they could be any text, commands too."""
+    report = concluded(report)
+    view: View = {"report": report.model_dump(mode="json"), "target": short_name(report.target.name)}
+    if not report.prompts:
+        return view
+    costs, labels = pooled(report.timings), draft_labels(report)
+    tables = {
+        "finalists": finalist_table,
+        "lengths": length_table,
+        "categories": category_table,
+        "batches": batch_table,
+    }
+    return view | {
+        "labels": [labels[draft.name] for draft in report.drafts],
+        "csv": results_csv(report),
+        "heads": HEADS,
+        "tables": {name: table(report)._asdict() for name, table in tables.items()},
+        "plots": report_plots(report) if plots else None,
+        "measured": {
+            "target": 1000 * costs.step,
+            "position": max(0, 1000 * costs.step * (costs.passes[4] - 1) / 4),  # near the lengths that win
+            "drafts": [1000 * costs.step * costs.draft_steps.get(draft.name, 0) for draft in report.drafts],
+        },
+        "facts": _facts(report),
+    }
+
+
+def _facts(report: Report) -> list[list[str]]:
+    settings, prompts = report.settings, report.prompts
+    rule = "Greedy"
+    if not settings.greedy:
+        rule = f"Temperature {settings.temperature:g}, top-k {settings.top_k}, top-p {settings.top_p:g}"
+        rule += "; drafts by argmax" if settings.draft_argmax else "; drafts are sampled"
+    return [
+        [
+            "Prompts",
+            f"{count(len(prompts), 'prompt')}, averaging {fmean(one.prompt_tokens for one in prompts):,.0f} "
+            f"tokens in and {fmean(one.output_tokens for one in prompts):,.0f} out",
+        ],
+        ["Decoding", f"{rule}; up to {count(settings.max_new_tokens, 'new token')}"],
+        [
+            "auto",
+            f"Up to {report.auto_length} guesses, stopping once their joint confidence is below "
+            f"{report.auto_confidence:g}. Its drafting cost is an estimate.",
+        ],
+        ["Target", _described(report.target)],
+        *(["Draft", _described(draft.model)] for draft in report.drafts if draft.model),
+        ["Hardware", report.environment.hardware],
+        ["Software", ", ".join(f"{name} {number}" for name, number in report.environment.versions.items())],
+        ["Date", report.environment.date],
+    ]

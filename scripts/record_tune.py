@@ -1,0 +1,11 @@
+"""Remakes the report that the Tune tab opens on."""
+
+import app
+from app.jobs.recordings import RECORDINGS
+
+
+def record() -> None:
+    pairs = ["smollm2", "smollm2-360m", "smollm2-lookup"]
+    report = app.tune(pairs=pairs, max_new_tokens=40, max_batch=16)
+    report.save(RECORDINGS / "tune" / "drafts.json")
+    print("tune/drafts.json")
