@@ -7,7 +7,7 @@ def expected_tokens(alpha: float, gamma: int) -> float:
 
 
 def expected_speedup(alpha: float, gamma: int, c: float = 0.0, v: float = 1.0) -> float:
-    """E / (γc + v), with a draft step's cost c and the check's cost v in target steps. The paper has v = 1."""
+    """E / (γc + v), where a draft step costs c target steps and the check v. The paper has v = 1."""
     return expected_tokens(alpha, gamma) / (gamma * c + v)
 
 

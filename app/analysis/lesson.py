@@ -85,15 +85,19 @@ def point_of(trace: Trace) -> Point:
 
 
 def telling_odds(trace: Trace) -> Odds:
-    """The judged position of a sampled run where redrawing from p errs most, among those that few bars show."""
+    """A judged position of a sampled run that a few bars show, and where a naive rule errs plainly."""
     found, written = [], ""
     for round_ in trace.rounds:
         for position, piece in zip(round_.positions[: round_.judged], round_.pieces, strict=False):
             found.append(_odds(trace, position, written))
             written += piece
         written += "".join(round_.pieces[round_.judged :])
-    plain = [odds for odds in found if len(odds.tokens) >= 4 and max(odds.p[-1], odds.q[-1]) < 0.02]
-    return max(plain, key=lambda odds: distance(redrawn_from_p(odds.p, odds.q), odds.p))
+    return max((odds for odds in found if len(odds.tokens) > 1), key=_clarity)
+
+
+def overdrawn(odds: Odds) -> int:
+    """The token that is most plainly kept some of the time and rejected some of the time."""
+    return max(range(len(odds.tokens) - 1), key=lambda i: min(odds.p[i], odds.q[i] - odds.p[i]))
 
 
 def redrawn_from_p(p: list[float], q: list[float]) -> list[float]:
@@ -105,6 +109,12 @@ def redrawn_from_p(p: list[float], q: list[float]) -> list[float]:
 def distance(a: list[float], b: list[float]) -> float:
     """Total variation: the share of draws that land on the wrong token."""
     return sum(abs(x - y) for x, y in zip(a, b, strict=True)) / 2
+
+
+def _clarity(odds: Odds) -> tuple[bool, bool, float]:
+    over, pooled = overdrawn(odds), max(odds.p[-1], odds.q[-1])
+    error = distance(redrawn_from_p(odds.p, odds.q), odds.p)
+    return min(odds.p[over], odds.q[over] - odds.p[over]) >= 0.05, len(odds.tokens) >= 4, error - pooled / 2
 
 
 def _odds(trace: Trace, position: Position, context: str) -> Odds:

@@ -11,6 +11,7 @@ from .lesson import (
     bonus_round,
     cut_round,
     knee,
+    overdrawn,
     point_of,
     position_seconds,
     read_seconds,
@@ -76,7 +77,9 @@ def _formula(trace: Trace) -> Facts:
 
 def _rounds(trace: Trace) -> Facts:
     cut, bonus = (trace.rounds[find(trace)] for find in (cut_round, bonus_round))
+    before = [token for round_ in trace.rounds[: cut_round(trace)] for token in round_.emitted_ids]
     return {
+        "last": trace.labels[(trace.start_ids + before)[-1]],
         "draft_ms": _ms(cut.draft_seconds),
         "check_ms": _ms(cut.verify_seconds),
         "accepted": cut.accepted,
@@ -126,7 +129,7 @@ def _costs(lesson: Lesson, rows: int) -> Facts:
 
 def _odds(trace: Trace) -> Facts:
     odds = telling_odds(trace)
-    over = max(range(len(odds.p) - 1), key=lambda i: odds.q[i] - odds.p[i])
+    over = overdrawn(odds)
     return {
         "token": odds.tokens[over],
         "p": f"{odds.p[over]:.0%}",

@@ -28,7 +28,8 @@ def lesson_data(sources: Sources) -> dict[str, Any]:
         **lesson.model_dump(mode="json"),
         "sky": _run(sky) | {"opening": opening_rounds(sky), "cut": cut_round(sky), "bonus": bonus_round(sky)},
         "loss": _run(loss) | {"whatIf": [option._asdict() for option in what_if(loss)]},
-        "odds": telling_odds(sampled)._asdict() | {"temperature": sampled.settings.temperature},
+        "odds": telling_odds(sampled)._asdict()
+        | {"temperature": sampled.settings.temperature, "prompt": sampled.prompt},
         "longest": LONGEST,
         "points": {
             name: point._asdict() | {"letter": letters[name], "title": sources.titles[name]}

@@ -33,5 +33,6 @@ def _cells(row: Row) -> list[RenderableType]:
 def _timing(reading: Reading) -> Text:
     return plain(
         f"{short_name(reading.model.name)}: one pass {reading.seconds * 1000:.0f} ms, token by token "
-        f"{reading.stepwise_seconds * 1000:.0f} ms; logits differ by at most {reading.stepwise_difference:.1g}."
+        f"{reading.stepwise_seconds * 1000:.0f} ms; "
+        f"logits differ by at most {reading.stepwise_difference:.1g}."
     )

@@ -20,7 +20,7 @@ export function decoding({ data }) {
 
   function row(n) {
     if (n === done) {
-      const waiting = [chip(labelOf(trace, read[n]), "discarded"), h("span.ds-hint", " ↙\ufe0e next")];
+      const waiting = [chip(labelOf(trace, read[n]), "discarded"), h("span.ds-hint", " next")];
       return h("tr.is-future", cells(String(n + 1), waiting, "", "", ""));
     }
     if (n > done) return h("tr.is-future", cells(String(n + 1), "", "", "", ""));

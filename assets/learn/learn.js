@@ -34,7 +34,7 @@ function lesson(root, steps, context) {
   const label = (number) => steps[number].parts.label[0].slice(1).join("");
 
   const stops = steps.map((_, number) =>
-    linkToStep("", number, h("b", number ? String(number) : "?"), h("span", label(number))),
+    linkToStep("", number, h("b", String(number)), h("span", label(number))),
   );
 
   function explore() {
@@ -49,7 +49,7 @@ function lesson(root, steps, context) {
       ".ln-footer",
       last
         ? link(".ln-next", linkTo("explore", {}), explore, "On to Explore: run your own prompt →")
-        : linkToStep(".ln-next", number + 1, `${words} →`),
+        : linkToStep(".ln-next", number + 1, `${words}\u00a0→`),
       number > 0 && linkToStep(".ln-back", number - 1, "← Back"),
     );
   }
@@ -79,7 +79,7 @@ function lesson(root, steps, context) {
       show(numberIn(address.get("step")));
       setAddress("learn", query(current));
     }
-    if (/^\w+$/.test(tab)) openTab(tab);
+    openTab(tab);
   });
 
   addEventListener("keydown", (event) => {

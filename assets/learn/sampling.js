@@ -115,8 +115,13 @@ export function sampling({ data: { odds } }) {
 
   clear();
   const element = [
-    h("p.ln-written", h("span.ds-hint", "What comes next?"), odds.context, h("span.ln-cursor")),
-    grid("The two distributions", ["Token", both, "Kept", "Residual"], rows),
+    h(
+      "p.ln-written",
+      h("span.ds-hint", `The next token of the answer to “${odds.prompt}”`),
+      odds.context,
+      h("span.ln-cursor"),
+    ),
+    grid("The two distributions", ["Token", both, "Chance kept", "Residual"], rows),
     h(
       ".ln-choices",
       primary(`Draw ${count(MANY, "sample")}`, many),

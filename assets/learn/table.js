@@ -54,7 +54,8 @@ export function table({ data, live, shared }) {
       ),
       h(
         "p.ds-hint",
-        `Each prediction is a first choice, with its probability. ✓ marks one that matches the next input: ${target.rows.filter((row) => row.agrees).length} of the target's do.`,
+        "Each prediction is a first choice, with its probability.",
+        target.rows.some((row) => row.agrees) && " ✓ marks one that matches the next input.",
       ),
       origin(isLive, `on ${shown.environment.hardware}`),
     );
