@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Callable
 from functools import partial
+from importlib import import_module
 
 import app
 from app.jobs.recordings import RECORDINGS, examples
@@ -19,6 +20,8 @@ def record_examples(tab: str, make: Callable[..., Document]) -> None:
 PARTS: dict[str, Callable[[], None]] = {
     "explore": partial(record_examples, "explore", app.run),
     "compare": partial(record_examples, "compare", app.compare),
+    "learn": lambda: import_module("scripts.record_learn").record(),
+    "tune": lambda: import_module("scripts.record_tune").record(),
 }
 
 if __name__ == "__main__":

@@ -73,3 +73,41 @@ def watched_page(browser, **options):
 
     page.context.route(lambda url: url.startswith("http") and not url.startswith("http://127.0.0.1:"), refuse)
     return page
+
+
+def open_tab(page, server, tab, query=""):
+    """Go to a tab by its link, and return its view once that is drawn."""
+    page.goto(f"{server.url}?tab={tab}{query}")
+    page.locator(f"[role=tab][data-tab-id={tab}][aria-selected=true]").wait_for()
+    page.locator(f"#{tab} .ds-card").first.wait_for()
+    return page.locator(f"#{tab}")
+
+
+def field(page, label):
+    return page.get_by_label(label).locator("visible=true").first
+
+
+def press(page, name):
+    page.get_by_role("button", name=name, exact=True).locator("visible=true").first.click()
+
+
+def unfold(page, title):
+    page.locator("button.label-wrap:visible", has_text=title).first.click()
+
+
+def choose(page, label, option):
+    page.get_by_role("combobox", name=label, exact=True).click()
+    page.get_by_role("option", name=option).click()
+
+
+def upload(page, button, *files):
+    with page.expect_file_chooser() as chooser:
+        press(page, button)
+    chooser.value.set_files(list(files))
+
+
+def downloaded(page, button, path):
+    with page.expect_download() as download:
+        press(page, button)
+    download.value.save_as(path)
+    return path

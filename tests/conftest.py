@@ -66,5 +66,7 @@ def server():
 @pytest.fixture(scope="module")
 def offline_server(tmp_path_factory):
     """A server with no model on disk and no way to get one."""
-    with browsing.serving(env={"HF_HUB_OFFLINE": "1", "HF_HOME": str(tmp_path_factory.mktemp("hub"))}) as process:
+    with browsing.serving(
+        env={"HF_HUB_OFFLINE": "1", "HF_HOME": str(tmp_path_factory.mktemp("hub"))}
+    ) as process:
         yield process

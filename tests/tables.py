@@ -44,7 +44,9 @@ def model_drafter(draft, sampler, target_width=None, **options):
     return ModelDrafter(draft, sampler, width=width, target_width=target_width or width, **options)
 
 
-def generate(target, draft, *, prompt=(0,), tokens=10, length=3, sampler=None, end_ids=(), context=None, **options):
+def generate(
+    target, draft, *, prompt=(0,), tokens=10, length=3, sampler=None, end_ids=(), context=None, **options
+):
     """`draft` is a Table, or a function from the sampler to a drafter. Returns the rounds and the run."""
     sampler = sampler or Sampler(greedy=True)
     if isinstance(draft, Table):

@@ -25,14 +25,18 @@ def run(prompt=PROMPT, **options):
 
 
 def assert_equals_generate(trace, **options):
-    expected = generated(reference(trace.target.name), trace.prompt_ids, trace.settings.max_new_tokens, **options)
+    expected = generated(
+        reference(trace.target.name), trace.prompt_ids, trace.settings.max_new_tokens, **options
+    )
     assert trace.output_ids == expected
 
 
 @pytest.mark.parametrize("kernel", ["auto", "stock"])
 @pytest.mark.parametrize("kind", ARCHITECTURES)
 @settings(max_examples=6)
-@given(length=st.integers(1, 12), tokens=st.integers(1, 30), prompt=st.text("the cas", min_size=1, max_size=20))
+@given(
+    length=st.integers(1, 12), tokens=st.integers(1, 30), prompt=st.text("the cas", min_size=1, max_size=20)
+)
 def test_greedy_equals_generate_for_any_draft_length(tiny, kind, kernel, length, tokens, prompt):
     options = {"draft_length": length, "max_new_tokens": tokens, "kernel": kernel}
     assert_equals_generate(run(prompt, target=tiny(kind), draft=tiny(kind, noise=0.1), **options))
@@ -56,7 +60,10 @@ def test_both_models_recorded_rows_equal_an_uncached_pass(tiny, kind, kernel):
     for round_ in trace.rounds:
         ids = torch.tensor([sequence + round_.draft_ids])
         with torch.no_grad():
-            p, q = (reference(m)(ids, use_cache=False).logits[0, len(sequence) - 1 :].softmax(-1) for m in (target, draft))
+            p, q = (
+                reference(m)(ids, use_cache=False).logits[0, len(sequence) - 1 :].softmax(-1)
+                for m in (target, draft)
+            )
         assert round_.target_ids == p.argmax(-1).tolist()
         for i, position in enumerate(round_.positions):
             for candidate in position.candidates:
@@ -124,7 +131,12 @@ def test_the_draft_shrinks_at_the_context_limit(tiny):
 @pytest.mark.parametrize("style", ["bytes", "pieces"])
 @pytest.mark.parametrize("prompt_tokens", [10, 16, 40])
 def test_the_target_goes_on_alone_when_the_drafts_context_ends(tiny, style, prompt_tokens):
-    trace = run("z" * prompt_tokens, target=tiny("gpt2"), draft=tiny("gpt2", style=style, n_positions=16), baseline=True)
+    trace = run(
+        "z" * prompt_tokens,
+        target=tiny("gpt2"),
+        draft=tiny("gpt2", style=style, n_positions=16),
+        baseline=True,
+    )
     assert_equals_generate(trace)
     assert "draft's context ran out" in " ".join(verdict(trace).notes)
 
@@ -137,7 +149,10 @@ def test_the_target_goes_on_alone_when_the_drafts_context_ends(tiny, style, prom
     ],
 )
 def test_recurrent_and_hybrid_models_are_refused_by_name(tiny, kind, config):
-    for roles in ({"target": tiny(kind, **config), "draft": "lookup"}, {"target": tiny(), "draft": tiny(kind, **config)}):
+    for roles in (
+        {"target": tiny(kind, **config), "draft": "lookup"},
+        {"target": tiny(), "draft": tiny(kind, **config)},
+    ):
         with pytest.raises(app.DraftscopeError, match=f"{kind} model.*cannot be rewound"):
             run(**roles)
 
@@ -150,11 +165,23 @@ def test_state_that_the_config_hides_is_found_by_trying(tiny, monkeypatch):
 
 def test_the_same_prompt_twice_starts_from_fresh_warm_caches(tiny, monkeypatch):
     calls = []
+
+    def spying(name, real):
+        def spy(self, ids, *more, **options):
+            calls.append((name, len(ids)))
+            return real(self, ids, *more, **options)
+
+        return spy
+
     for name in ("start", "feed"):
-        real = getattr(CausalDecoder, name)
-        spy = lambda self, ids, *a, real=real, name=name, **k: (calls.append((name, len(ids))), real(self, ids, *a, **k))[1]  # noqa: E731
-        monkeypatch.setattr(CausalDecoder, name, spy)
-    options = {"target": tiny(noise=0.66), "draft": "lookup", "kernel": "stock", "draft_length": 3, "baseline": True}
+        monkeypatch.setattr(CausalDecoder, name, spying(name, getattr(CausalDecoder, name)))
+    options = {
+        "target": tiny(noise=0.66),
+        "draft": "lookup",
+        "kernel": "stock",
+        "draft_length": 3,
+        "baseline": True,
+    }
     first = run(**options)
     prefill = [("start", len(first.prompt_ids)), ("feed", len(first.prompt_ids) - 1)]
     assert {("feed", n) for n in (1, 2, 3, 4)} <= set(calls[: calls.index(prefill[0])])

@@ -57,7 +57,9 @@ DRAFTERS = {
 def next_odds(rows, seen, settings):
     """The target's distribution, worked out apart from the code under test. Its logits are all negative."""
     penalty = [settings.repetition_penalty if token in seen else 1 for token in range(len(rows))]
-    weights = [p ** (factor / settings.temperature) for p, factor in zip(rows[seen[-1]], penalty, strict=True)]
+    weights = [
+        p ** (factor / settings.temperature) for p, factor in zip(rows[seen[-1]], penalty, strict=True)
+    ]
     ranked = sorted(weights, reverse=True)[: settings.top_k or None]
     kept = [weight for n, weight in enumerate(ranked) if sum(ranked[:n]) / sum(ranked) < settings.top_p]
     return [weight / sum(kept) if weight >= kept[-1] else 0 for weight in weights]
@@ -66,7 +68,9 @@ def next_odds(rows, seen, settings):
 def p_value(drafter, *, rows=TARGET, prompt=PROMPT, **options):
     settings = Settings(**{"temperature": 1, "seed": 7} | options)
     sampler, target = sampler_for(settings), Table(rows)
-    runs = [generate(target, drafter, prompt=prompt, tokens=TOKENS, sampler=sampler)[0] for _ in range(SAMPLES)]
+    runs = [
+        generate(target, drafter, prompt=prompt, tokens=TOKENS, sampler=sampler)[0] for _ in range(SAMPLES)
+    ]
     assert any(round_.accepted for rounds in runs for round_ in rounds)
 
     def chance(sequence):
@@ -81,7 +85,8 @@ def test_every_drafter_is_exact(name):
 
 
 @pytest.mark.parametrize(
-    "options", [{"temperature": 0.7}, {"top_k": 2}, {"top_p": 0.7}, {"repetition_penalty": 1.3, "prompt": (0,)}]
+    "options",
+    [{"temperature": 0.7}, {"top_k": 2}, {"top_p": 0.7}, {"repetition_penalty": 1.3, "prompt": (0,)}],
 )
 def test_processed_distributions_are_exact(options):
     assert p_value(DRAFTERS["model"], **options) > PASSES
@@ -95,7 +100,11 @@ def test_a_confidence_stop_does_not_bias_equal_models(threshold):
 
 
 BREAKAGES = {
-    "accept only when p >= q": (round_module, "judge", lambda x, p, q, _: acceptance.Verdict(bool(p[x] >= q[x]))),
+    "accept only when p >= q": (
+        round_module,
+        "judge",
+        lambda x, p, q, _: acceptance.Verdict(bool(p[x] >= q[x])),
+    ),
     "correct from p": (round_module, "correct", lambda x, p, q, sampler: sampler.choose(p)),
     "accept everything": (round_module, "judge", lambda *_: acceptance.Verdict(True)),
 }

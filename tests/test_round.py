@@ -50,7 +50,9 @@ def test_an_end_token_inside_a_draft_ends_the_run_with_no_bonus():
 
 
 def test_guesses_past_an_end_token_are_not_counted():
-    rounds, _ = generate(counting(9), lambda sampler: model_drafter(counting(9), sampler), length=5, end_ids=[3])
+    rounds, _ = generate(
+        counting(9), lambda sampler: model_drafter(counting(9), sampler), length=5, end_ids=[3]
+    )
     assert [(r.draft_ids, r.accepted, r.emitted_ids) for r in rounds] == [([1, 2, 3, 4, 5], 3, [1, 2, 3])]
 
 

@@ -34,11 +34,26 @@ def tokenizer(style="bytes", *, chat=False, adds_bos=False):
     """ "bytes" is GPT-2's kind, "shuffled" the same with other merges, and "pieces" SentencePiece's kind."""
     specials = ["<s>", "</s>"]
     if style == "pieces":
-        names = [*specials, *(f"<0x{byte:02X}>" for byte in range(256)), *"▁thecas", "th", "the", "▁the", "▁▁"]
+        names = [
+            *specials,
+            *(f"<0x{byte:02X}>" for byte in range(256)),
+            *"▁thecas",
+            "th",
+            "the",
+            "▁the",
+            "▁▁",
+        ]
         merges = [("t", "h"), ("th", "e"), ("▁", "the"), ("▁", "▁")]
-        core = tokenizers.Tokenizer(models.BPE({n: i for i, n in enumerate(names)}, merges, byte_fallback=True))
+        core = tokenizers.Tokenizer(
+            models.BPE({n: i for i, n in enumerate(names)}, merges, byte_fallback=True)
+        )
         core.pre_tokenizer = pre_tokenizers.Metaspace(prepend_scheme="first", split=False)
-        steps = [decoders.Replace("▁", " "), decoders.ByteFallback(), decoders.Fuse(), decoders.Strip(" ", 1, 0)]
+        steps = [
+            decoders.Replace("▁", " "),
+            decoders.ByteFallback(),
+            decoders.Fuse(),
+            decoders.Strip(" ", 1, 0),
+        ]
         core.decoder = decoders.Sequence(steps)
     else:
         core = tokenizers.Tokenizer(models.BPE())
@@ -46,7 +61,9 @@ def tokenizer(style="bytes", *, chat=False, adds_bos=False):
         core.decoder = decoders.ByteLevel()
         alphabet = pre_tokenizers.ByteLevel.alphabet()
         trainer = trainers.BpeTrainer(vocab_size=280, special_tokens=specials, initial_alphabet=alphabet)
-        core.train_from_iterator([text[::-1] for text in _CORPUS] if style == "shuffled" else _CORPUS, trainer)
+        core.train_from_iterator(
+            [text[::-1] for text in _CORPUS] if style == "shuffled" else _CORPUS, trainer
+        )
     if adds_bos:
         core.post_processor = processors.TemplateProcessing(single="<s> $A", special_tokens=[("<s>", 0)])
     made = transformers.PreTrainedTokenizerFast(tokenizer_object=core, bos_token="<s>", eos_token="</s>")
@@ -73,7 +90,9 @@ def save(folder, kind="llama", *, noise=0.0, words=None, dtype=torch.float32, **
 
 def reference(name):
     """transformers' own model, in float32."""
-    return _auto(transformers.AutoConfig.from_pretrained(name)).from_pretrained(name, dtype=torch.float32).eval()
+    return (
+        _auto(transformers.AutoConfig.from_pretrained(name)).from_pretrained(name, dtype=torch.float32).eval()
+    )
 
 
 def generated(model, prompt_ids, tokens, **options):
@@ -85,4 +104,6 @@ def generated(model, prompt_ids, tokens, **options):
 
 
 def _auto(config):
-    return transformers.AutoModelForSeq2SeqLM if config.is_encoder_decoder else transformers.AutoModelForCausalLM
+    return (
+        transformers.AutoModelForSeq2SeqLM if config.is_encoder_decoder else transformers.AutoModelForCausalLM
+    )

@@ -71,21 +71,25 @@ def outcome(comparison: Comparison) -> Outcome:
 def _reason(first: _Entry, second: _Entry) -> str:
     """Agreement (tokens a round) against cost (target steps a round)."""
     tokens = [entry.trace.summary.tokens_per_pass or 0.0 for entry in (first, second)]
-    yields = f"{tokens[0]:.2f} tokens against {tokens[1]:.2f}"
+    more = (
+        "more tokens"
+        if tokens[0] > tokens[1]
+        else "fewer tokens"
+        if tokens[0] < tokens[1]
+        else "as many tokens"
+    )
+    than = "as" if tokens[0] == tokens[1] else "than"
+    gives = f"A round of {first.label} gives {more} {than} one of {second.label}"
+    gives += f" ({tokens[0]:.2f} against {tokens[1]:.2f})"
     ours, theirs = round_cost(first.trace), round_cost(second.trace)
     if ours is None or theirs is None:
-        return f"A round of {first.label} gives {yields} for {second.label}."
-    costs = f"{sum(ours):.2f} target steps against {sum(theirs):.2f}"
-    if tokens[0] <= tokens[1]:
-        how = "fewer tokens" if tokens[0] < tokens[1] else "the same tokens"
-        return (
-            f"Beside {second.label}, {first.label} gets {how} a round ({yields}) at a lower cost ({costs})."
-        )
+        return f"{gives}."
+    costs = f"({sum(ours):.2f} target steps against {sum(theirs):.2f})"
     if sum(ours) > sum(theirs):
-        return (
-            f"Beside {second.label}, {first.label} pays more a round ({costs}) and gets more back ({yields})."
-        )
-    return f"Beside {second.label}, {first.label} gets more a round ({yields}) and pays less ({costs})."
+        return f"{gives}, which pays for its higher cost {costs}."
+    if sum(ours) == sum(theirs):
+        return f"{gives}, at the same cost."
+    return f"{gives}, {'but' if tokens[0] < tokens[1] else 'and'} costs less {costs}."
 
 
 def _warnings(traces: list[Trace]) -> list[str]:
@@ -107,12 +111,12 @@ def _warnings(traces: list[Trace]) -> list[str]:
 
 
 HEADINGS = [
+    "speed-up",
+    "tokens/s",
+    "tokens per pass",
     "α",
     "acceptance rate",
-    "tokens per pass",
     "draft cost c",
-    "tokens/s",
-    "speed-up",
     "memory (weights)",
 ]
 
@@ -124,12 +128,12 @@ def table_row(column: Column) -> list[str]:
         return ["–"] * len(HEADINGS)
     summary = trace.summary
     cells = [
+        (summary.speedup, "{:.2f}×"),
+        (tokens_per_second(trace), "{:.1f}"),
+        (summary.tokens_per_pass, "{:.2f}"),
         (summary.alpha, "{:.2f}"),
         (summary.acceptance_rate, "{:.0%}"),
-        (summary.tokens_per_pass, "{:.2f}"),
-        (draft_cost(trace), "{:.3f}"),
-        (tokens_per_second(trace), "{:.1f}"),
-        (summary.speedup, "{:.2f}×"),
+        (draft_cost(trace), "{:.2f}"),
         (memory_bytes(trace) / 1e9, "{:.2f} GB"),
     ]
     return ["–" if value is None else form.format(value) for value, form in cells]

@@ -87,7 +87,7 @@ def closing_sum(trace: Trace) -> str | None:
 
 def timing_line(trace: Trace) -> str:
     summary = trace.summary
-    line = f"Reading the prompt took {summary.prefill_seconds:.2f} s and decoding {summary.decode_seconds:.2f} s."
+    line = f"The prompt took {summary.prefill_seconds:.2f} s and decoding {summary.decode_seconds:.2f} s."
     if summary.end_to_end_speedup is not None and trace.drafter != "none":
         line += f" With the prompt included, the speed-up is {summary.end_to_end_speedup:.2f}×."
     return f"{line} {_STOPS[trace.stop_reason]}"

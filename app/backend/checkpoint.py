@@ -80,7 +80,7 @@ def _read_config(source: Source) -> PreTrainedConfig:
             "Choose an architecture that is built into transformers."
         )
     raise DraftscopeError(
-        f"{source.name} has model type {kind!r}, which transformers {transformers.__version__} does not know. "
+        f"{source.name} has model type {kind!r}, which this transformers does not know. "
         "Upgrade transformers, or choose another model."
     )
 

@@ -40,7 +40,7 @@ class Model:
         self.end_ids: list[int] = [] if ends is None else [ends] if isinstance(ends, int) else list(ends)
         self.devices = {parameter.device for parameter in module.parameters()}
         places = set(getattr(module, "hf_device_map", {}).values())
-        self._offloaded = device.type != "cpu" and bool(places & {"cpu", "disk"})
+        self._offloaded = "disk" in places or (device.type != "cpu" and "cpu" in places)
         self._parameters: int = module.num_parameters()
         counted = {name: weight.numel() * weight.element_size() for name, weight in module.named_parameters()}
         self._kernel = _kernel(module, settings, device)
@@ -85,9 +85,7 @@ class Model:
     def warnings(self, role: Role) -> list[str]:
         notes = [self._kernel.note, self._fallback(role)]
         if self._offloaded:
-            notes.append(
-                "Part of it is offloaded from the GPU, so the timings measure copying, not decoding."
-            )
+            notes.append("Part of it is offloaded, so the timings measure copying, not decoding.")
         return [f"{self.checkpoint.name}: {note}" for note in notes if note]
 
     def _fallback(self, role: Role) -> str | None:
@@ -98,11 +96,12 @@ class Model:
         a, b, c, d = (self.width * n // 7 for n in (1, 2, 3, 4))
         reader = Reader(decoder)
         start = reader.start([a], max_length=max_length, max_draft=positions - 1)
+        reader.logits(start)
         direct = reader.logits([*start, b, c])
-        detour = reader.logits([*start, d, a])
+        reader.logits([*start, d, a])
         again = reader.logits([*start, b, c])
-        rounding = 1e-3 if "float32" in self._kernel.precision else 0.1
-        if (again - direct).norm() > max(0.5 * (detour - direct).norm(), rounding * direct.norm()):
+        rounding = 1e-3 if "float32" in self._kernel.precision else 0.05
+        if (again - direct).std() > rounding * direct.std():
             raise cannot_rewind(self.checkpoint.name, self.checkpoint.config)
 
 

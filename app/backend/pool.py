@@ -70,7 +70,8 @@ class ModelPool:
         return [key.name for key in self._models]
 
     def clear(self) -> None:
-        self._models.clear()
+        if not on_zero_gpu():  # there, models can only be placed at start-up
+            self._models.clear()
         release_memory()
 
     def _make_room(self, needs: dict[_Key, int], device: torch.device) -> None:

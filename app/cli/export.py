@@ -16,7 +16,7 @@ def export(
     """Write one HTML file with the interactive viewer, which works offline."""
     from ..render.page import standalone_page
 
-    document: Trace | Comparison = read_document(file, Trace, Comparison)
+    document = read_document(file, Trace, Comparison)
     page = out or file.with_suffix(".html")
     if page.exists() and page.samefile(file):
         raise DraftscopeError(f"The page would overwrite {file}. Give another --out.")

@@ -69,7 +69,8 @@ class Policy:
 
 
 def policy_for(host: str) -> Policy:
-    hosted = bool(os.environ.get("SPACE_ID")) or catalogue.on_zero_gpu() or not _is_loopback(host)
+    on_a_space = "SPACE_ID" in os.environ or catalogue.on_zero_gpu()
+    hosted = on_a_space or _is_on("DRAFTSCOPE_HOSTED") or not _is_loopback(host)
     default, known = catalogue.default_pair(), catalogue.pairs()
     if names := os.environ.get("DRAFTSCOPE_PAIRS", "").replace(",", " ").split():
         known = {name: catalogue.pair(name) for name in names}
@@ -83,7 +84,7 @@ def policy_for(host: str) -> Policy:
     limits = {
         name: _number(variable, away if hosted else home) for name, (variable, away, home) in _LIMITS.items()
     }
-    live_tune = not hosted or os.environ.get("DRAFTSCOPE_LIVE_TUNE", "").lower() in ("1", "true", "yes", "on")
+    live_tune = not hosted or _is_on("DRAFTSCOPE_LIVE_TUNE")
     return Policy(hosted, known, default, live_tune, **limits)
 
 
@@ -92,6 +93,10 @@ def _at_most(asked: int, limit: int, what: str) -> None:
         raise DraftscopeError(
             f"This server allows {limit:,} {what}, and this asks for {asked:,}. Ask for fewer."
         )
+
+
+def _is_on(variable: str) -> bool:
+    return os.environ.get(variable, "").strip().lower() in ("1", "true", "yes", "on")
 
 
 def _is_loopback(host: str) -> bool:

@@ -45,7 +45,7 @@ class WaitingLine:
         self._worker: threading.Thread | None = None
 
     def follow(self, visitor: str, task: str, job: Job[Any, Any], asked: Any) -> Iterator[list[Any]]:
-        """Queue a job and yield its events in batches, which may be empty. Replaces the visitor's last such task.
+        """Queue a job in place of the visitor's last `task`, and yield its events in batches, some empty.
 
         It ends early after `stop`, and raises a DraftscopeError if the line is full or the job fails.
         """

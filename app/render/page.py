@@ -33,7 +33,8 @@ def notebook_frame(document: Trace | Comparison) -> str:
     """The page in a frame, so that neither it nor the notebook can touch the other."""
     return (
         '<iframe title="Draftscope" sandbox="allow-scripts allow-downloads" '
-        f'style="width:100%;height:860px;border:0" srcdoc="{html.escape(standalone_page(document))}"></iframe>'
+        'style="width:100%;height:860px;border:0" '
+        f'srcdoc="{html.escape(standalone_page(document))}"></iframe>'
     )
 
 

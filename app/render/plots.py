@@ -10,6 +10,7 @@ from ..trace.records import Comparison, Trace
 from .figure import ACCEPTED, DRAFT, NEUTRAL, TARGET, Figure, figure, text
 
 _LABELLED_ROUNDS = 40  # beyond this the blocks are too thin for labels, and zooming takes over
+_INSIDE = {"textposition": "inside", "insidetextanchor": "middle", "textangle": 0, "textfont_color": "white"}
 
 
 def run_plots(trace: Trace) -> dict[str, Figure]:
@@ -34,7 +35,7 @@ def timeline(trace: Trace) -> Figure:
     gains = [f"+{len(round_.emitted_ids)}" for round_ in trace.rounds] if short else None
     bars = [
         _blocks(steps, lane, "draft step", DRAFT),
-        _blocks(checks, lane, "target pass", TARGET, text=gains, insidetextanchor="middle", textangle=0),
+        _blocks(checks, lane, "target pass", TARGET, text=gains, **_INSIDE),
     ]
     if trace.baseline and trace.drafter != "none":
         laps = trace.baseline.step_seconds
@@ -47,12 +48,14 @@ def timeline(trace: Trace) -> Figure:
         y={"showgrid": False, "ticksuffix": " "},
         barmode="overlay",
         bargap=0.35,
+        uniformtext={"minsize": 8, "mode": "hide"},
     )
 
 
 def _blocks(
     blocks: list[tuple[float, float, int]], lane: str, name: str, colour: str, **extra: Any
 ) -> go.Bar:
+    gap = 0.2 if colour == DRAFT else 0.6  # a draft step is only a few pixels wide
     return go.Bar(
         base=[round(start, 6) for start, _, _ in blocks],
         x=[round(seconds, 6) for _, seconds, _ in blocks],
@@ -62,7 +65,7 @@ def _blocks(
         hoverinfo="text",
         name=name,
         orientation="h",
-        marker={"color": colour, "line": {"width": 0.7 if len(blocks) < 300 else 0}},
+        marker={"color": colour, "line": {"width": gap if len(blocks) < 300 else 0}},
         **extra,
     )
 

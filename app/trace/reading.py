@@ -4,7 +4,7 @@ import codecs
 import json
 from os import PathLike
 from pathlib import Path
-from typing import TypeVar
+from typing import TypeVar, overload
 
 from pydantic import ValidationError
 
@@ -12,6 +12,7 @@ from ..errors import DraftscopeError, first_problem
 from .records import FORMAT, Document
 
 _Kind = TypeVar("_Kind", bound=Document)
+_Other = TypeVar("_Other", bound=Document)
 
 # UTF-32 comes first because its little-endian mark begins with UTF-16's.
 _MARKS = [
@@ -51,7 +52,11 @@ def _encodings(data: bytes) -> list[str]:
     return ["utf-8", "cp1252"]
 
 
-def read_document(path: str | PathLike[str], *kinds: type[_Kind]) -> _Kind:
+@overload
+def read_document(path: str | PathLike[str], kind: type[_Kind], other: type[_Other], /) -> _Kind | _Other: ...
+@overload
+def read_document(path: str | PathLike[str], *kinds: type[_Kind]) -> _Kind: ...
+def read_document(path: str | PathLike[str], *kinds: type[Document]) -> Document:
     """Open a saved file of one of `kinds`."""
     name = Path(path).name
     fields = _parse(read_text(path), name)

@@ -172,7 +172,7 @@ def _saved(comparison: Comparison, origin: str) -> Feed:
 def _open(paths: list[str]) -> str:
     """One saved comparison, or several saved runs side by side. No model is needed for either."""
     try:
-        documents: list[Trace | Comparison] = [read_document(path, Trace, Comparison) for path in paths]
+        documents = [read_document(path, Trace, Comparison) for path in paths]
         if len(documents) == 1 and isinstance(documents[0], Comparison):
             return _saved(documents[0], "file").text
         traces = [

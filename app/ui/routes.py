@@ -18,7 +18,7 @@ from .site import Site
 
 def add_routes(site: Site) -> None:
     def run(prompt: str, pair: str = "", options: dict | None = None) -> Iterator[dict]:
-        """Run one pair and return its trace. `options` holds settings, `baseline`, or `target` and `draft`."""
+        """Run one pair and return its trace. `options` holds settings, baseline, target or draft."""
         yield from _answer(site, run_job, lambda: _request(site, prompt, {"pair": pair, **_mapping(options)}))
 
     def compare(prompt: str, columns: list, options: dict | None = None) -> Iterator[dict]:

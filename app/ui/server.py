@@ -20,19 +20,20 @@ from ..paths import ASSETS
 from ..render.page import PLOTLY, page_shell
 from .compare import CompareTab
 from .explore import ExploreTab
+from .learn import LearnTab
 from .routes import add_routes
 from .site import QUIET, Site
 from .theme import THEME
+from .tune import TuneTab
 from .viewer import STATIC
 
 # id: (title, what builds it, the kind of saved file that it opens)
 _TABS: dict[str, tuple[str, Any, str | None]] = {
+    "learn": ("Learn", LearnTab, None),
     "explore": ("Explore", ExploreTab, "trace"),
     "compare": ("Compare", CompareTab, "comparison"),
+    "tune": ("Tune", TuneTab, "report"),
 }
-_NOTE_TAB = (
-    "() => { import(new URL('%s/viewer/address.js', document.baseURI)).then((m) => m.enterTab('%s')); }"
-)
 
 
 class Page(gr.Blocks):
@@ -57,13 +58,13 @@ def build(*, host: str | None = None, opened: Path | None = None) -> Page:
     page.host, page.policy = host, policy
     with page:
         gr.HTML('<h1 class="ds-brand">Draftscope</h1>', elem_id="brand", js_on_load=None)
-        with gr.Tabs(selected=first, elem_id="tabs") as tabs:
+        with gr.Tabs(selected=first, elem_id="tabs"):
             for name, (title, make, _) in _TABS.items():
                 with gr.Tab(title, id=name) as tab:
                     make(site)
-                tab.select(None, js=_NOTE_TAB % (STATIC, name))
+                tab.select(None, js=_address(f"enterTab('{name}')"))
         add_routes(site)
-        _follow_links(page, tabs, site)
+        _follow_links(page, site)
 
         def leave(request: gr.Request) -> None:
             site.line.stop(request.session_hash or "")
@@ -108,20 +109,24 @@ def _waiting_line(policy: Policy) -> WaitingLine:
     return WaitingLine(policy.queue, run_on_gpu)
 
 
-def _follow_links(page: Page, tabs: gr.Tabs, site: Site) -> None:
+def _follow_links(page: Page, site: Site) -> None:
     def restore(request: gr.Request) -> Any:
         query = dict(request.query_params)
-        if query.get("tab") not in _TABS:
-            return gr.skip()
-        shown: dict[Any, Any] = {tabs: gr.Tabs(selected=query["tab"])}
-        if query["tab"] in site.restorers:
-            try:
-                shown |= site.restorers[query["tab"]][0](query)
-            except DraftscopeError as error:
-                gr.Warning(html.escape(f"The link was not followed. {error}"))
-        return shown
+        try:
+            shown = site.restorers[query["tab"]][0](query) if query.get("tab") in site.restorers else None
+        except DraftscopeError as error:
+            gr.Warning(html.escape(f"The link was not followed. {error}"))
+            shown = None
+        return shown or gr.skip()
 
-    page.load(restore, None, [tabs, *(box for _, boxes in site.restorers.values() for box in boxes)], **QUIET)
+    # The browser opens the tab itself, first: Gradio loses a selection that is sent while it is starting.
+    boxes = [box for _, boxes in site.restorers.values() for box in boxes]
+    page.load(restore, None, boxes, js=_address("openLinkedTab()"), **QUIET)
+
+
+def _address(call: str) -> str:
+    module = f"await import(new URL('{STATIC}/viewer/address.js', document.baseURI))"
+    return f"async () => {{ await ({module}).{call}; }}"
 
 
 def _static_routes() -> list[BaseRoute]:

@@ -52,20 +52,23 @@ class Site:
     ) -> None:
         """Run `work` on each trigger, sending the feed whenever it yields. `buttons` are Run and Stop."""
 
-        def stream(values: Values, request: gr.Request) -> Iterator[Any]:
+        def showing(*, running: bool) -> dict[Any, Any]:
+            run, stop = gr.update(visible=not running), gr.update(visible=running)
+            return {buttons[0]: run, buttons[1]: stop} if buttons else {}
+
+        def stream(values: Values, request: gr.Request) -> Iterator[dict[Any, Any]]:
             feed = Feed().add("status", text="Starting", fraction=None)
-            yield feed.text
+            yield {view: feed.text, **showing(running=True)}
             try:
                 for _ in work(values, request, feed):
-                    yield feed.text
+                    yield {view: feed.text, **showing(running=True)}
             except DraftscopeError as error:
                 feed.add("error", text=str(error))
-            yield feed.add("done").text
+            yield {view: feed.add("done").text, **showing(running=False)}
 
-        running = gr.on(triggers, stream, inputs, view, **QUIET)
+        running = gr.on(triggers, stream, inputs, [view, *(buttons or ())], **QUIET)
         if buttons:
-            gr.on(triggers, None, None, list(buttons), js=_showing(stop=True))
-            running.then(None, None, list(buttons), js=_showing(stop=False))
+            running.failure(lambda: showing(running=False), None, list(buttons), **QUIET)
             self.interrupting(task, buttons[1].click)
 
     def interrupting(self, task: str, trigger: Any) -> Any:
@@ -82,7 +85,3 @@ def run_buttons(label: str = "Run") -> tuple[gr.Button, gr.Button]:
     return run, gr.Button(
         "Stop", variant="stop", scale=0, min_width=96, visible=False, elem_classes="ds-action"
     )
-
-
-def _showing(*, stop: bool) -> str:
-    return f"() => [{int(not stop)}, {int(stop)}].map((on) => ({{__type__: 'update', visible: Boolean(on)}}))"

@@ -11,13 +11,14 @@ def _both(**colours: tuple[str, str]) -> dict[str, str]:
 
 
 _INK, _CARD, _LINE = ("#1a2030", "#e8ebf1"), ("#ffffff", "#191e28"), ("#dfe3ea", "#2e3645")
+_WEIGHTS = (400, 700)  # the bundled semi-bold lacks most letters
 _MUTED = ("#5a6475", "#a2acbd")
 
 THEME = gr.themes.Base(
     primary_hue="blue",
     neutral_hue="slate",
-    font=[gr.themes.LocalFont("IBM Plex Sans"), "system-ui", "sans-serif"],
-    font_mono=[gr.themes.LocalFont("IBM Plex Mono"), "ui-monospace", "monospace"],
+    font=[gr.themes.LocalFont("IBM Plex Sans", _WEIGHTS), "system-ui", "sans-serif"],
+    font_mono=[gr.themes.LocalFont("IBM Plex Mono", _WEIGHTS), "ui-monospace", "monospace"],
 ).set(
     block_border_width="0px",
     block_padding="0px",

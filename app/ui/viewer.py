@@ -47,7 +47,7 @@ class Feed:
 
 
 def viewer(module: str, feed: Feed, *, elem_id: str) -> gr.HTML:
-    """`module` is a path under assets/. Its `mount(root, trigger)` returns a function that takes each message."""
+    """`module` is a path under assets/. Its `mount(root, trigger)` returns a taker of messages."""
     return gr.HTML(
         feed.text,
         html_template='<div class="ds"></div>',

@@ -23,11 +23,26 @@ export function setAddress(tab, query) {
 
 export const enterTab = (tab) => setAddress(tab, queries.get(tab) ?? {});
 
+const tabButton = (tab) => document.querySelector(`[role="tab"][data-tab-id="${tab}"]`);
+
+async function until(done, tries) {
+  while (tries-- && !done()) await new Promise((resume) => setTimeout(resume, 50));
+}
+
+/** Open the tab that the address names, and wait for its view. While Gradio mounts things, it drops updates. */
+export async function openLinkedTab() {
+  const tab = opening.get("tab");
+  if (!["learn", "explore", "compare", "tune"].includes(tab)) return;
+  const isOpen = () => tabButton(tab)?.ariaSelected === "true" || void tabButton(tab)?.click();
+  await until(isOpen, 200);
+  await until(() => document.querySelector(`#${tab} .ds > *`), 200);
+}
+
 /** Switch tabs, handing the other tab `message` if there is one. A tab is only mounted once opened. */
 export function openTab(tab, message) {
   if (message && visitors.has(tab)) visitors.get(tab)(message);
   else if (message) waiting.set(tab, message);
-  document.querySelector(`[role="tab"][data-tab-id="${tab}"]`)?.click();
+  tabButton(tab)?.click();
   scrollTo(0, 0);
 }
 

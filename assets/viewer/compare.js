@@ -16,9 +16,16 @@ export function mount(root) {
       .slice(0, 48);
   const shown = stage(root, "compare", { makeViewer, describe });
 
+  let live = null; // the comparison in progress, which an example may have pushed off the stage
+
   return (message) => {
     shown.status.receive(message);
-    if (message.type === "open") shown.show(message);
-    else if (message.type === "finish") shown.show({ ...shown.shown(), running: false });
+    if (message.type === "open") {
+      if (message.running) live = message;
+      shown.show(message);
+    } else if (message.type === "finish") {
+      shown.keep(live);
+      if (shown.shown() === live) shown.show(live);
+    }
   };
 }

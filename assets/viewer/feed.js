@@ -3,14 +3,14 @@ import { fill, h } from "./dom.js";
 
 /** Returns a function that takes the feed's whole text and hands `receive` each message once. */
 export function reader(receive) {
-  let first = null;
-  let offset = 0;
+  // A stopped job's last words may arrive after the next feed has begun, so each feed keeps its own place.
+  const offsets = new Map();
   return (text) => {
     if (!text) return;
     const opening = text.slice(0, text.indexOf("\n"));
-    if (opening !== first) [first, offset] = [opening, 0];
+    const offset = offsets.get(opening) ?? 0;
     const lines = text.slice(offset).split("\n").slice(0, -1);
-    offset = Math.max(offset, text.length);
+    offsets.set(opening, Math.max(offset, text.length));
     lines.forEach((line) => receive(JSON.parse(line)));
   };
 }

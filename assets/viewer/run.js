@@ -14,7 +14,7 @@ const PLOT_TITLES = {
   acceptance: "Acceptance by draft position",
 };
 
-/** `view` is from the server. A `running` view gets its rounds through `addRound`, then `finish`. */
+/** `view` is from the server. While it is `running`, call `addRound` as it grows, and then `finish`. */
 export function runViewer(view, { origin, running = false, actions = null }) {
   const trace = view.trace;
   const output = [];
@@ -90,8 +90,8 @@ export function runViewer(view, { origin, running = false, actions = null }) {
   }
 
   function showProgress() {
-    const so_far = `${count(output.length, "token")} from ${count(spans.length, "target pass")} so far.`;
-    fill(verdict, headline({ tone: "unknown", headline: "Running.", detail: so_far }));
+    const soFar = `${count(output.length, "token")} from ${count(spans.length, "target pass")} so far.`;
+    fill(verdict, headline({ tone: "unknown", headline: "Running.", detail: soFar }));
   }
 
   function showResult() {
@@ -144,16 +144,12 @@ export function runViewer(view, { origin, running = false, actions = null }) {
     element,
     selectFirst,
     selectedRound: () => selected?.index,
-    addRound(round, labels) {
-      Object.assign(trace.labels, labels);
-      trace.rounds.push(round);
+    addRound(round) {
       draw(round);
       showProgress();
       if (following) select(spans.length - 1);
     },
-    /** `final` is the whole view, less the rounds that have arrived already. */
-    finish(final) {
-      Object.assign(view, final, { trace: Object.assign(trace, final.trace) });
+    finish() {
       showResult();
       if (following) selectFirst();
       else if (selected) select(selected.index, selected.position);

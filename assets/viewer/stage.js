@@ -17,6 +17,7 @@ export function stage(root, tab, { makeViewer, describe }) {
   fill(root, status.element, earlier, slot);
 
   function list() {
+    slot.classList.toggle("is-running", Boolean(shown.running));
     const item = (result) =>
       button(describe(result.view), () => show(result), {
         "aria-pressed": String(result === shown),
@@ -45,15 +46,13 @@ export function stage(root, tab, { makeViewer, describe }) {
     viewer = makeViewer(result.view, { origin: result.origin, running: result.running, actions });
     fill(slot, viewer.element);
     viewer.selectFirst?.(result.round);
-    if (result.running) slot.classList.add("is-running");
-    else keep();
+    if (!result.running) keep(result);
     list();
   }
 
-  function keep() {
-    shown.running = false;
-    slot.classList.remove("is-running");
-    if (shown.origin !== "recording" && !kept.includes(shown)) kept.unshift(shown);
+  function keep(result) {
+    result.running = false;
+    if (result.origin !== "recording" && !kept.includes(result)) kept.unshift(result);
     kept.splice(KEPT);
     list();
   }

@@ -28,6 +28,8 @@ export function whatIfCard({ trace, whatIf }) {
       option === best
         ? "That is the best fixed length for this text."
         : `The best fixed length is ${best.length}, at ${best.speedup.toFixed(2)}×.`,
+      option.length === trace.settings.draft_length &&
+        ` This run measured ${trace.summary.speedup.toFixed(2)}×.`,
     );
     let done = 0;
     const boxes = option.rounds.map(([drafted, accepted, emitted]) => {

@@ -1,0 +1,18 @@
+# Sourced by run.sh and test.sh. Makes .venv and installs into it, unless nothing has changed since last time.
+# Usage: set_up NAME PIP_ARGUMENTS...
+set_up() {
+  local stamp=".venv/.installed-$1" wanted
+  shift
+  if [ ! -x .venv/bin/python ]; then
+    if ! "${PYTHON:-python3}" -c 'import sys; sys.exit(sys.version_info < (3, 11))'; then
+      echo "Draftscope needs Python 3.11 or later. Set PYTHON to one." >&2
+      exit 2
+    fi
+    "${PYTHON:-python3}" -m venv .venv
+  fi
+  wanted=$(cat requirements.txt pyproject.toml | cksum)
+  if [ "$(cat "$stamp" 2>/dev/null)" != "$wanted" ]; then
+    .venv/bin/python -m pip install "$@"
+    echo "$wanted" >"$stamp"
+  fi
+}
