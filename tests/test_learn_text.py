@@ -132,6 +132,7 @@ def test_a_pass_is_mostly_waiting_then_flat_then_climbing():
 
 def test_stock_pytorch_is_steeper():
     assert (LESSON.stock_costs.model.kernel, LESSON.stock_costs.model.name) == ("stock", SKY.target.name)
+    assert LESSON.stock_costs.one_pass[1] > 1.4 * LESSON.stock_costs.one_pass[0]
     assert float(FACTS["cost.stock_ratio"]) > 1.4 * float(FACTS["cost.ratio"])
 
 

@@ -107,7 +107,7 @@ def _table(lesson: Lesson) -> Facts:
 
 
 def _feeds(lesson: Lesson) -> Facts:
-    usable = {name: check.accepted + 1 for name, check in lesson.feeds.items()}
+    usable: Facts = {name: check.accepted + 1 for name, check in lesson.feeds.items()}
     return {"rows": len(lesson.feeds["own"].rows), **usable}
 
 

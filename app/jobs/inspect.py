@@ -189,7 +189,7 @@ def _read(
         logits = decoder.feed(ids, len(ids)).clone()
         together += decoder.take_laps()
         decoder.rewind(len(ids))
-        steps = []
+        steps: list[Tensor] = []
         for token in ids:
             done = (turn + len(steps) / len(ids)) / (_REPEATS + 1)
             yield Status(f"Timing the {role}: in one pass, and token by token", done)

@@ -1,6 +1,5 @@
 """All that Learn draws, worked out here so that the browser only has to lay it out."""
 
-from string import ascii_uppercase
 from typing import Any
 
 from ..analysis.figures import round_cost
@@ -22,7 +21,7 @@ from .lesson_plots import cost_curves, length_axes, run_map
 def lesson_data(sources: Sources) -> dict[str, Any]:
     lesson, runs = sources.lesson, sources.runs
     sky, loss, sampled = runs["sky"], runs["loss"], runs["sampled"]
-    letters = dict(zip(runs, ascii_uppercase, strict=False))
+    numbers = {name: str(number) for number, name in enumerate(runs, start=1)}
     points = {name: point_of(trace) for name, trace in runs.items()}
     return {
         **lesson.model_dump(mode="json"),
@@ -32,14 +31,14 @@ def lesson_data(sources: Sources) -> dict[str, Any]:
         | {"temperature": sampled.settings.temperature, "prompt": sampled.prompt},
         "longest": LONGEST,
         "points": {
-            name: point._asdict() | {"letter": letters[name], "title": sources.titles[name]}
+            name: point._asdict() | {"number": numbers[name], "title": sources.titles[name]}
             for name, point in points.items()
         },
         "plots": {
             "costs": cost_curves(lesson.costs, knee(lesson)),
             "stock": cost_curves(lesson.stock_costs),
             "lengths": length_axes(),
-            "map": run_map({letters[name]: point for name, point in points.items()}),
+            "map": run_map({numbers[name]: point for name, point in points.items()}),
         },
     }
 

@@ -32,7 +32,7 @@ export function arithmetic({ data: { points, plots, longest } }) {
   ];
   const recorded = picker(
     "Load a run",
-    runs.map(({ letter, title }) => [h("span.ln-letter", letter), title]),
+    runs.map(({ number, title }) => [h("span.ln-number", number), title]),
     (n) => {
       const { alpha, gamma, c, v } = runs[n];
       [alpha, gamma, c, v].forEach((value, i) => sliders[i].set(value));
@@ -109,7 +109,7 @@ export function arithmetic({ data: { points, plots, longest } }) {
         "div",
         h("h3.ds-title", "The map: yield against cost"),
         map.element,
-        h("p.ds-hint", "Above the break-even line, speculation wins. The letters are measured runs."),
+        h("p.ds-hint", "Above the break-even line, speculation wins. The numbered dots are measured runs."),
       ),
     ),
     recorded.element,

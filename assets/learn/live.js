@@ -50,6 +50,8 @@ export function liveRuns(trigger, { target, download }) {
     if (message.type === "result") {
       running.show(message.result);
       running.ran = true;
+      // On a phone, the form and its table do not fit one screen.
+      running.run.closest(".ln-figure").querySelector("table").scrollIntoView({ block: "nearest" });
     } else if (message.type === "done") {
       running = null;
       refresh();
