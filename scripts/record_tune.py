@@ -6,6 +6,6 @@ from app.jobs.recordings import RECORDINGS
 
 def record() -> None:
     pairs = ["smollm2", "smollm2-360m", "smollm2-lookup"]
-    report = app.tune(pairs=pairs, max_new_tokens=40, max_batch=16)
+    report = app.tune(pairs=pairs, max_new_tokens=32, checks=6, max_batch=16)
     report.save(RECORDINGS / "tune" / "drafts.json")
     print("tune/drafts.json")

@@ -59,7 +59,9 @@ def test_replay_gives_the_real_rounds_for_any_pair_of_tables(p, noise, tokens, e
 
     def same(guess, length, rounds):
         replayed = replay(output, guess, length, budget=tokens, end_ids=end_ids)
-        return [(r.accepted, r.emitted) for r in replayed] == [(r.accepted, len(r.emitted_ids)) for r in rounds]
+        return [(r.accepted, r.emitted) for r in replayed] == [
+            (r.accepted, len(r.emitted_ids)) for r in rounds
+        ]
 
     output = tables.output(real(tables.Table(q), 1))
     rows = [q[token] for token in [prompt[-1], *output[:-1]]]
@@ -81,10 +83,20 @@ def test_replay_gives_the_real_rounds_for_any_pair_of_tables(p, noise, tokens, e
         ({"eos_token_id": list(range(20, 50))}, {"noise": 0.05}, {}),
         ({}, {"noise": 0.05, "max_position_embeddings": 20}, {}),
         ({"max_position_embeddings": 24}, {"noise": 0.05}, {}),
+        ({"hidden_size": 128, "intermediate_size": 320}, {}, {}),
         ({}, {"style": "shuffled"}, {}),
         ({"kind": "t5"}, {"kind": "t5", "noise": 0.05}, {}),
     ],
-    ids=["penalty", "confident", "end tokens", "short draft", "short target", "other tokenizer", "t5"],
+    ids=[
+        "penalty",
+        "confident",
+        "end tokens",
+        "short draft",
+        "short target",
+        "small draft",
+        "other tokenizer",
+        "t5",
+    ],
 )
 def test_a_sweep_has_the_rounds_of_real_runs(tiny, target, draft, settings):
     settings = {"max_new_tokens": 18, **settings}
@@ -108,7 +120,9 @@ def test_sampled_replay_is_right_on_average_and_labelled(tiny, argmax):
     models = {"target": tiny(), "draft": tiny(noise=0.15)}
     settings = {"temperature": 0.7, "top_k": 8, "max_new_tokens": 40, "draft_argmax": argmax}
     report = app.tune(["the cat"] * 25, target=tiny(), drafts=models["draft"], checks=0, **settings)
-    real = [app.run("the cat", **models, **settings, draft_length=3, seed=n, baseline=False) for n in range(25)]
+    real = [
+        app.run("the cat", **models, **settings, draft_length=3, seed=n, baseline=False) for n in range(25)
+    ]
     row = report.results[2]
     assert row.rounds / 25 == pytest.approx(fmean(len(trace.rounds) for trace in real), rel=0.08)
     assert not row.rounds_exact
@@ -147,7 +161,9 @@ def test_history_system_message_and_template_options_reach_the_template(tiny, tm
     turns = [("system", "be a cat"), ("user", "sit"), ("assistant", "no"), ("user", "there")]
     messages = [{"role": role, "content": content} for role, content in turns]
     for options in ({}, {"enable_thinking": False}):
-        report = app.tune([messages], target=target, drafts="lookup", template_options=options, max_new_tokens=2)
+        report = app.tune(
+            [messages], target=target, drafts="lookup", template_options=options, max_new_tokens=2
+        )
         text = words.apply_chat_template(messages, tokenize=False, **options)
         assert report.prompts[0].prompt_tokens == len(words.encode(text))
         assert report.prompts[0].text == "there"
@@ -164,7 +180,9 @@ def test_a_prompt_that_is_too_long_is_reported_and_skipped(pair):
 
 def test_a_sample_is_random_but_repeatable(pair):
     def chosen(**seed):
-        report = app.tune([f"cat {n}" for n in range(99)], **pair, sample=3, max_new_tokens=1, checks=0, **seed)
+        report = app.tune(
+            [f"cat {n}" for n in range(99)], **pair, sample=3, max_new_tokens=1, checks=0, **seed
+        )
         return [prompt.text for prompt in report.prompts]
 
     assert chosen() == chosen() != chosen(seed=1)
@@ -178,7 +196,8 @@ def interrupted(pair, out, after, **settings):
         for event in events:
             keeper.add(event)
             if isinstance(event, Swept) and len(event.report.prompts) == after:
-                return event
+                break
+    return event
 
 
 def test_an_interrupted_sweep_resumes_where_it_stopped(pair, tmp_path):
@@ -211,7 +230,9 @@ def test_the_command_saves_json_and_csv_and_reopens_them(pair, cli, tmp_path):
     assert "vllm serve" in printed
     assert [prompt["text"] for prompt in saved["prompts"]] == [None] * 5
     assert "secret" not in out.read_text() + table.read_text()
-    assert {"draft", "draft_length", "rounds", "predicted_speedup", "measured_speedup"} <= set(saved["results"][0])
+    assert {"draft", "draft_length", "rounds", "predicted_speedup", "measured_speedup"} <= set(
+        saved["results"][0]
+    )
     assert len(table.read_text().splitlines()) == 1 + len(saved["results"])
     status, printed, _ = cli("tune", "--open", out, "--what-if", "20,0")
     assert status == 0
@@ -228,6 +249,7 @@ def test_the_command_saves_json_and_csv_and_reopens_them(pair, cli, tmp_path):
         (["--what-if", "fast"], "--what-if 25,3"),
         (["--template-option", "thinking"], "NAME=VALUE"),
         (["--template-option", "chat_template={{ 1 }}"], "cannot be a template option"),
+        (["--template-option", "budget=NaN"], "finite"),
         (["--out", "prompts.txt"], "would overwrite"),
         (["--out", "results.csv"], "--csv"),
         (["--pair", "gpt2"], "one target"),

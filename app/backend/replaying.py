@@ -32,6 +32,7 @@ from .tokenizer import Message
 AUTO = Settings(draft_length="auto")
 LONGEST_PASS = max(LONGEST_SWEPT, AUTO.longest_draft) + 1
 
+_SMALL = 1 / 8  # of the target's weights: a draft this small seldom costs more than it saves
 _LEAD_IN = 16  # tokens of the prompt that decide how a logged response's first word is split
 
 
@@ -122,6 +123,7 @@ class PromptBench:
         self.max_length = min(longest, target.context or longest)
         self.decoder = _PromptKeeper(target.decoder("target"), self.max_length)
         self.output: list[int] = []
+        self._budget = 0  # the most tokens that the output was allowed
         self._odds: list[float] = []  # the target's, for each token of the output
 
     def generation(self, draft: str | None = None, length: Length = "auto") -> Generation:
@@ -132,12 +134,14 @@ class PromptBench:
         return generation
 
     def generate(self) -> Generator[Round, None, None]:
-        generation = self.generation()
+        """The target's own text. Greedy text is the same with any draft, so a small one may hurry it."""
+        generation = self.generation(self._small_draft() if self.settings.greedy else None)
         self._begin(generation.start_ids)
-        for step in generation.rounds():
-            self.output += step.emitted_ids
-            self._odds += [found.p for found in step.positions[0].candidates if found.id == self.output[-1]]
-            yield step
+        for round_ in generation.rounds():
+            self.output += round_.emitted_ids
+            if not self.settings.greedy:
+                self._odds += [one.p for one in round_.positions[0].candidates if one.id == self.output[-1]]
+            yield round_
 
     def take_logged(self, response: str) -> None:
         """Use a logged response as the output. The target does not have to read it, or the prompt."""
@@ -169,6 +173,16 @@ class PromptBench:
             found[str(length)] = _tally(rounds, steps)
             yield
         return dict(reversed(found.items()))
+
+    def _small_draft(self) -> str | None:
+        """Chosen by size and not by timings, which would then decide how a near tie falls."""
+        sizes = {
+            name: model.weight_bytes
+            for name, model in self.drafts.items()
+            if model and self.pairings[name].kind == "model"
+        }
+        smallest = min(sizes, key=sizes.__getitem__, default=None)
+        return smallest if smallest and sizes[smallest] <= _SMALL * self.target.weight_bytes else None
 
     def _pairing(self, draft: str, length: Length) -> Pairing:
         return replace(self.pairings[draft], settings=self.settings.but(draft_length=length))

@@ -10,7 +10,7 @@ from pathlib import Path
 from time import monotonic
 from typing import Annotated, Any
 
-from pydantic import BaseModel, Field, JsonValue
+from pydantic import Field, JsonValue
 
 from ..analysis.advice import concluded
 from ..backend import catalogue
@@ -20,6 +20,7 @@ from ..paths import ASSETS
 from ..trace.prompt_files import read_prompts
 from ..trace.prompts import Prompts, check_template_options, prompts_from
 from ..trace.reading import read_document
+from ..trace.records import Record
 from ..trace.report import LARGEST_BATCH, MOST_DRAFTS, Report
 from ..trace.settings import LOOKUP, NO_DRAFT, Request, Settings, checked
 from ..trace.sweep import Sweep, Swept
@@ -34,7 +35,7 @@ PromptSource = str | PathLike[str] | Iterable[Any] | None
 _SAVING_SHARE = 0.05  # of a sweep's time, at most: a huge report is not rewritten after every prompt
 
 
-class _Options(BaseModel):
+class _Options(Record):
     sample: Annotated[int, Field(ge=1)] | None = None
     checks: Annotated[int, Field(ge=0)] | None = None
     max_batch: Annotated[int, Field(ge=2, le=LARGEST_BATCH)] | None = None
@@ -109,10 +110,12 @@ class Keeper:
         self.leads = Team().rank == 0  # of several processes, one writes
         self._out = check_writable(out) if out and self.leads else None
         if self._out and self._out.suffix.lower() == ".csv":
-            raise DraftscopeError("A sweep saves and resumes as JSON. For CSV use --csv, or the report's save.")
+            raise DraftscopeError(
+                "A sweep saves and resumes as JSON. For CSV use --csv, or the report's save."
+            )
         self._prompt_text, self._due = prompt_text, 0.0
         self._latest: Report | None = None
-        self.sweep = replace(sweep, shared=True, earlier=self._out and _unfinished(self._out, sweep))
+        self.sweep = replace(sweep, shared=True, earlier=_unfinished(self._out, sweep) if self._out else None)
 
     def add(self, event: object) -> None:
         if isinstance(event, Swept):

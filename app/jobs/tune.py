@@ -1,7 +1,6 @@
 """A sweep: one target run a prompt, replayed for every draft and length, then checked with real runs."""
 
 import random
-from collections import Counter
 from collections.abc import Callable, Generator, Sequence
 from time import monotonic
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -26,6 +25,7 @@ from ..trace.report import (
 from ..trace.settings import LOOKUP, Settings
 from ..trace.sweep import Sweep, Swept
 from .check import check_pair
+from .sweep_plan import check_count, resumed, spread, time_left
 
 if TYPE_CHECKING:
     from ..backend.model import Model, Role
@@ -67,11 +67,11 @@ class _Sweeper:
     def run(self) -> _Steps[None]:
         yield self._status
         sweep, fresh = self._sweep, self._first_report()
-        self._report = _resumed(self._team.gather(sweep.earlier)[0], fresh, sweep)
+        self._report = resumed(self._team.gather(sweep.earlier)[0], fresh, sweep)
         done = {entry.index for entry in self._report.prompts} | {
             entry.index for entry in self._report.skipped
         }
-        checks = _check_count(sweep)
+        checks = check_count(sweep)
         yield from self._share("Prompt", range(len(sweep.prompts)), done, self._replay, checks)
         if not self._report.prompts:
             raise DraftscopeError(f"No prompt could run. {self._report.skipped[0].reason}")
@@ -79,7 +79,7 @@ class _Sweeper:
         rows = results(self._report)
         self._bests = [best_fixed(rows, draft) for draft in self._drafts]
         done = {check.index for check in self._report.checks}
-        yield from self._share("Real run", _spread(self._report.prompts)[:checks], done, self._check, 0)
+        yield from self._share("Real run", spread(self._report.prompts)[:checks], done, self._check, 0)
         costs = None
         if sweep.max_batch and self._team.rank == 0:
             costs = yield from self._time_batches(sweep.max_batch)
@@ -108,7 +108,7 @@ class _Sweeper:
                 self._report = self._report.model_copy(update=grown)
             finished = first + len(turn)
             pace = (monotonic() - self._began) / finished
-            left = _time_left(pace * (len(todo) - finished) + checks_to_follow / size * self._check_seconds())
+            left = time_left(pace * (len(todo) - finished) + checks_to_follow / size * self._check_seconds())
             yield Swept(self._report, f"{noun} {before + len(turn):,} of {len(indices):,} done{left}")
 
     def _check_seconds(self) -> float:
@@ -161,7 +161,9 @@ class _Sweeper:
         return Report(
             target=_described(self._target, "target"),
             drafts=[
-                SweptDraft(name=name, kind=own.kind, model=own.draft and _described(own.draft, "draft"))
+                SweptDraft(
+                    name=name, kind=own.kind, model=_described(own.draft, "draft") if own.draft else None
+                )
                 for name, own in pairings.items()
             ],
             settings=sweep.settings,
@@ -245,40 +247,3 @@ class _Sweeper:
 def _described(model: "Model", role: "Role") -> SweptModel:
     encodes = model.checkpoint.config.is_encoder_decoder
     return SweptModel(**model.info(role).model_dump(), vocabulary=model.head_width, encoder_decoder=encodes)
-
-
-def _resumed(earlier: Report | None, fresh: Report, sweep: Sweep) -> Report:
-    if earlier is None:
-        return fresh
-    if (earlier.planned, [draft.name for draft in earlier.drafts]) != (fresh.planned, sweep.drafts):
-        raise DraftscopeError("The unfinished report is of another sweep. Start a new one.")
-    # The text comes from the prompts again, as the report may have been saved without it.
-    prompts = [one.model_copy(update={"text": sweep.prompts[one.index].text}) for one in earlier.prompts]
-    kept = {name: getattr(earlier, name) for name in ("skipped", "timings", "checks")}
-    warnings = [*earlier.warnings, *fresh.warnings]
-    if earlier.environment.hardware != fresh.environment.hardware:
-        warnings.append(f"The sweep began on {earlier.environment.hardware}, so its timings mix machines.")
-    return fresh.model_copy(update={"prompts": prompts, "warnings": list(dict.fromkeys(warnings)), **kept})
-
-
-def _check_count(sweep: Sweep) -> int:
-    wanted = min(8, max(3, len(sweep.prompts) // 4)) if sweep.checks is None else sweep.checks
-    return min(wanted, len(sweep.prompts))
-
-
-def _spread(prompts: Sequence[PromptResult]) -> list[int]:
-    """Indices in a fixed random order that takes from every category before it repeats one."""
-    shuffled = random.Random(0).sample(sorted(prompts, key=lambda prompt: prompt.index), len(prompts))
-    seen: Counter[str | None] = Counter()
-    turns = {}
-    for prompt in shuffled:
-        seen[prompt.category] += 1
-        turns[prompt.index] = seen[prompt.category]
-    return sorted(turns, key=turns.__getitem__)
-
-
-def _time_left(seconds: float) -> str:
-    for unit, size in (("h", 3600), ("min", 60)):
-        if seconds >= 1.5 * size:
-            return f", about {seconds / size:.0f} {unit} left"
-    return f", about {seconds:.0f} s left" if seconds >= 1 else ""

@@ -1,0 +1,34 @@
+// Settings for other engines, one engine at a time.
+import { button, card, fill, h } from "../viewer/dom.js";
+
+export function enginesCard(engines) {
+  const body = h(".ds-tune-engine");
+  const actions = h(".ds-actions");
+  const choices = engines.map((engine, index) => button(engine.engine, () => choose(index)));
+
+  function choose(index) {
+    const { engine, version, code, notes } = engines[index];
+    choices.forEach((choice, i) => choice.setAttribute("aria-pressed", String(i === index)));
+    const block = code && h("pre.ds-mono", code);
+    const copy = button("Copy", async () => {
+      try {
+        await navigator.clipboard.writeText(code);
+        copy.textContent = "Copied";
+      } catch {
+        getSelection().selectAllChildren(block);
+        copy.textContent = "Selected: copy it";
+      }
+    });
+    fill(actions, code && copy);
+    fill(
+      body,
+      h("p", code ? notes[0] : `${engine} cannot run any of these drafts.`),
+      block,
+      notes.slice(code ? 1 : 0).map((note) => h("p.ds-hint", note)),
+      h("p.ds-hint", `Checked against the source of ${engine} ${version}. Its speed was not measured.`),
+    );
+  }
+
+  choose(0);
+  return card("Settings to paste", h(".ds-origin", choices, actions), body);
+}

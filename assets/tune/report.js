@@ -1,0 +1,87 @@
+// A report: the advice first, then the evidence for it.
+import { card, h } from "../viewer/dom.js";
+import { plot } from "../viewer/plots.js";
+import { headline, provenance, warnings } from "../viewer/verdict.js";
+import { enginesCard } from "./engines.js";
+import { stepTimesCard } from "./step-times.js";
+import { table } from "./tables.js";
+
+const hint = (text) => h("p.ds-hint", text);
+
+export function reportViewer({ view, origin, running }, { actions, resume }) {
+  const { report, tables, plots } = view;
+  const { advice } = report;
+  const drawn = [];
+
+  function plotted(title, figure, ...below) {
+    drawn.push(plot(figure, { label: title }));
+    return card(title, drawn.at(-1).element, below);
+  }
+
+  const lead = report.resume_key ? `So far: ${advice.headline}` : advice.headline;
+  const answer = card(
+    null,
+    h(".ds-origin", provenance(origin, [report]), h("span", `target ${view.target}`), actions),
+    headline({ tone: advice.draft ? "faster" : "even", headline: lead, detail: "" }),
+    h("p.ds-reason", advice.detail),
+    !running && warnings(advice.notes),
+    resume && h(".ds-player", resume, hint("It goes on from the models, prompts and settings above.")),
+    tables && [
+      table(tables.finalists, "Each draft's best length, and auto"),
+      hint(`Speed-ups leave out reading the prompt. Brackets are 95% intervals over prompts. ${view.heads}`),
+    ],
+  );
+
+  const evidence = () => [
+    h(
+      ".ds-halves",
+      plotted(
+        "Tokens per pass: this carries over to other hardware",
+        plots.tokens,
+        hint("It depends on the models and the prompts alone, and is the most that a speed-up can be."),
+      ),
+      plotted(
+        "Predicted speed-up on this hardware",
+        plots.speedup,
+        hint("The paper's formula takes checking to be free and guesses to be independent."),
+      ),
+    ),
+    h(
+      ".ds-tune-pair",
+      tables.categories.rows.length > 0 &&
+        card(
+          "By category: tokens a pass · predicted speed-up",
+          table(tables.categories, "Figures by category"),
+          hint("Each draft is at its best length over all the prompts."),
+        ),
+      stepTimesCard(view),
+    ),
+    h(
+      ".ds-tune-pair",
+      enginesCard(report.engines),
+      plots.batches &&
+        plotted(
+          "Predicted speed-up with concurrent requests",
+          plots.batches,
+          hint(
+            "Each draft is at its best length for each batch. A batch is timed as one pass over all its positions, without the requests' separate caches.",
+          ),
+          h("details", h("summary", "Show the numbers"), table(tables.batches, "Figures by batch")),
+        ),
+    ),
+    card(
+      "About this sweep",
+      h(
+        "dl.ds-facts",
+        view.facts.map(([name, value]) => [h("dt", name), h("dd", value)]),
+      ),
+      h(
+        "details",
+        h("summary", "Every length: rounds · tokens a pass · predicted speed-up"),
+        table(tables.lengths, "Figures by length"),
+      ),
+    ),
+  ];
+  const element = h(".ds-tune", answer, plots && evidence());
+  return { element, dispose: () => drawn.forEach((one) => one.dispose()) };
+}

@@ -1,0 +1,23 @@
+import { h } from "../viewer/dom.js";
+
+const MOST_ROWS = 200;
+
+/** A table of text cells whose first column names the rows. `marked` is the row that the advice names. */
+export function table({ headings, rows, marked }, label) {
+  const row = ([name, ...cells], index) =>
+    h(
+      index === marked ? "tr.is-advised" : "tr",
+      h("th", { scope: "row" }, name, index === marked && [" ", h("span.ds-badge.is-live", "advised")]),
+      cells.map((cell) => h("td", cell)),
+    );
+  const head = h(
+    "tr",
+    headings.map((name) => h("th", { scope: "col" }, name)),
+  );
+  return h(
+    ".ds-scroll",
+    { tabindex: 0, role: "group", "aria-label": label },
+    h("table.ds-table", h("thead", head), h("tbody", rows.slice(0, MOST_ROWS).map(row))),
+    rows.length > MOST_ROWS && h("p.ds-hint", "The saved report has the other rows."),
+  );
+}
