@@ -26,7 +26,7 @@ def watch(job: Job[Asked, Any], asked: Asked, console: Console, receive: Callabl
         auto_refresh=False,
         disable=not sys.stdout.isatty(),
     )
-    task = progress.add_task("", total=1)
+    task = progress.add_task("Starting", total=1)  # the first import of torch takes seconds
     try:
         if not progress.disable:
             progress.start()

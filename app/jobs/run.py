@@ -70,7 +70,6 @@ def pair_up(
     target: str, draft: str, settings: Settings, messages: Sequence[dict[str, str]], pool: "ModelPool"
 ) -> Generator[Status, None, "Pairing"]:
     """Check, download, load and warm a pair."""
-    yield Status("Starting")  # the first import of torch takes seconds
     from ..backend.pairing import Pairing
 
     names = [target] if draft in (LOOKUP, NO_DRAFT) else [target, draft]

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from functools import cache, partial
+from pathlib import Path
 from typing import Any
 
 import gradio as gr
@@ -16,6 +17,7 @@ from ..trace.records import MOST_COLUMNS, Column, Comparison, Trace
 from ..trace.settings import Request, Settings, checked
 from .controls import (
     ALL_SETTINGS,
+    SMALL,
     UNUSED,
     PairPicker,
     SettingsControls,
@@ -54,21 +56,12 @@ class CompareTab:
             note = plain_text("")
             with gr.Row(elem_classes="ds-examples"):
                 examples = example_buttons({name: found.title for name, found in self._recordings.items()})
-                upload = gr.UploadButton(
-                    "Open saved files…",
-                    file_count="multiple",
-                    size="sm",
-                    scale=0,
-                    min_width=0,
-                    elem_classes="ds-open",
-                )
+                upload = gr.UploadButton("Open saved files…", file_count="multiple", **SMALL)
             with gr.Accordion("Settings for all", open=False):
                 self._shared = SettingsControls(policy)
                 with gr.Row(elem_classes="ds-settings"):
                     self._shared.add(name for name in ALL_SETTINGS if name not in _PER_COLUMN)
-                self._files = gr.File(
-                    label="Saved runs to set beside the pairs", file_count="multiple", height=130
-                )
+                self._add_files()
         feed = _saved(opened, "file") if opened else self._recorded(first)
         self._view = viewer("viewer/compare.js", feed, elem_id="compare")
 
@@ -100,6 +93,18 @@ class CompareTab:
             with gr.Accordion(f"Settings for pair {number}", open=False):
                 settings.add(_PER_COLUMN)
         self._columns.append((pair, settings))
+
+    def _add_files(self) -> None:
+        with gr.Row(elem_classes="ds-bar"):
+            self._files = gr.UploadButton("Add saved runs as columns…", file_count="multiple", **SMALL)
+            remove = gr.Button("Remove them", visible=False, **SMALL)
+            names = plain_text("")
+
+        def listed(paths: list[str] | None) -> tuple[str, Any]:
+            return ", ".join(Path(path).name for path in paths or []), gr.update(visible=bool(paths))
+
+        self._files.upload(listed, self._files, [names, remove], **QUIET)
+        remove.click(lambda: (None, *listed(None)), None, [self._files, names, remove], **QUIET)
 
     def _entries(self, values: Values) -> list[Entry]:
         entries: list[Entry] = []

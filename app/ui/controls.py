@@ -15,6 +15,7 @@ from .site import QUIET, Values
 
 OWN_MODELS = "own"
 UNUSED = "unused"
+SMALL: dict[str, Any] = {"size": "sm", "scale": 0, "min_width": 0, "elem_classes": "ds-open"}  # a side button
 
 _MACHINE = ("device", "dtype", "kernel")  # a host decides these
 _DEFAULTS = Settings()

@@ -19,6 +19,7 @@ from ..trace.records import Trace
 from ..trace.settings import Request, Settings, checked
 from .controls import (
     ALL_SETTINGS,
+    SMALL,
     PairPicker,
     SettingsControls,
     example_buttons,
@@ -51,17 +52,13 @@ class ExploreTab:
             note = plain_text("")
             with gr.Row(elem_classes="ds-examples"):
                 examples = example_buttons({name: found.title for name, found in self._recordings.items()})
-                upload = gr.UploadButton(
-                    "Open a saved run…", size="sm", scale=0, min_width=0, elem_classes="ds-open"
-                )
+                upload = gr.UploadButton("Open a saved run…", **SMALL)
             with gr.Accordion("Settings", open=False), gr.Row(elem_classes="ds-settings"):
                 self._settings.add(ALL_SETTINGS)
                 self._baseline = gr.Checkbox(
                     True, label="Time the target alone", info="Needed for the speed-up"
                 )
-                check = gr.Button(
-                    "Check the models", size="sm", visible=not policy.hosted, elem_classes="ds-open"
-                )
+                check = gr.Button("Check the models", visible=not policy.hosted, **SMALL)
         feed = _saved(opened) if opened else self._recorded(first)
         self._view = viewer("viewer/explore.js", feed, elem_id="explore")
 
