@@ -42,8 +42,8 @@ def concurrency_line(batches: Sequence[BatchResult], draft: str) -> str | None:
     if gone == 0:
         return "It is not predicted to help even a single request."
     return (
-        f"It is predicted to help up to about {count(own[gone - 1].batch, 'concurrent request')}; "
-        f"at {own[gone].batch} it gives {own[gone].predicted_speedup:.2f}×."
+        f"This draft should help up to about {count(own[gone - 1].batch, 'concurrent request')}; "
+        f"at {own[gone].batch}, its best fixed length is predicted at {own[gone].predicted_speedup:.2f}×."
     )
 
 

@@ -40,7 +40,7 @@ class _Options(Record):
     checks: Annotated[int, Field(ge=0)] | None = None
     max_batch: Annotated[int, Field(ge=2, le=LARGEST_BATCH)] | None = None
     logged: bool = True
-    template_options: dict[str, JsonValue] = {}
+    template_options: dict[str, JsonValue] = Field(default_factory=dict)
 
 
 def prompts_of(source: PromptSource) -> Prompts:

@@ -113,6 +113,8 @@ def _json_values(text: str, name: str) -> Iterator[Row]:
 
 
 def _table_rows(text: str, name: str) -> list[Row]:
+    if not text.strip():
+        return []
     csv.field_size_limit(max(csv.field_size_limit(), min(len(text), 2**31 - 1)))
     scores = {delimiter: _header(text, delimiter) for delimiter in _DELIMITERS}
     best = max(known for known, _ in scores.values())
