@@ -53,12 +53,6 @@ def _size_odds(report: Report, row: Result) -> np.ndarray:
     return np.array([sum(rounds) / row.rounds for rounds in zip_longest(*sizes, fillvalue=0)])
 
 
-def _size_odds(report: Report, row: Result) -> np.ndarray:
-    """The share of rounds that draft 0, 1, 2, ... tokens."""
-    sizes = (prompt.tallies[row.draft][str(row.draft_length)].sizes for prompt in report.prompts)
-    return np.array([sum(rounds) / row.rounds for rounds in zip_longest(*sizes, fillvalue=0)])
-
-
 def _at(batch: int, row: Result, odds: np.ndarray, costs: BatchCosts) -> BatchResult | None:
     draft = costs.drafts.get(row.draft)
     if batch * (1 + row.drafted / row.rounds) > _widest(costs.target) or (draft and batch > _widest(draft)):
