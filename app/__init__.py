@@ -1,6 +1,6 @@
 """See where speculative decoding gains its speed. Only the names in `__all__` are public."""
 
-from .api import compare, load, run, tune
+from .api import compare, inspect, load, run, tune
 from .errors import DraftscopeError
 from .trace.records import Comparison, Trace
 from .trace.report import Report
@@ -13,6 +13,7 @@ __all__ = [
     "Trace",
     "__version__",
     "compare",
+    "inspect",
     "load",
     "run",
     "tune",

@@ -7,10 +7,12 @@ from typing import Any, TypeVar, cast
 
 from .jobs.asking import ModelName, compare_entries, named_pairs, run_request
 from .jobs.compare import compare_job
+from .jobs.inspect import inspection, table_job
 from .jobs.models import Asked, Job, running
 from .jobs.run import run_job
 from .jobs.sweeps import Keeper, PromptSource, prompts_of, sweep_of, swept_models
 from .jobs.tune import tune_job
+from .trace.lesson import Table
 from .trace.reading import read_document
 from .trace.records import Comparison, Trace
 from .trace.report import Report
@@ -89,6 +91,24 @@ def tune(
     finally:
         report = keeper.close()
     return cast(Report, report)
+
+
+def inspect(
+    text: str,
+    *,
+    target: ModelName | None = None,
+    draft: ModelName | None = None,
+    pair: str | None = None,
+    device: str | None = None,
+    dtype: str | None = None,
+    kernel: str | None = None,
+) -> Table:
+    """What the target, and the draft if one is named, predict at every position of `text`, in one pass each.
+
+    With no model named, it is the pair gpt2. No chat template is applied.
+    """
+    asked = inspection(text, target, draft, pair, {"device": device, "dtype": dtype, "kernel": kernel})
+    return _result(Table, table_job, asked)
 
 
 def load(path: str | PathLike[str]) -> Any:

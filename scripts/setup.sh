@@ -3,12 +3,12 @@
 set_up() {
   local stamp=".venv/.installed-$1" wanted
   shift
-  if [ ! -x .venv/bin/python ]; then
+  if [ ! -x .venv/bin/pip ]; then  # a failed attempt leaves python without it
     if ! "${PYTHON:-python3}" -c 'import sys; sys.exit(sys.version_info < (3, 11))'; then
       echo "Draftscope needs Python 3.11 or later. Set PYTHON to one." >&2
       exit 2
     fi
-    "${PYTHON:-python3}" -m venv .venv
+    "${PYTHON:-python3}" -m venv --clear .venv
   fi
   wanted=$(cat requirements.txt pyproject.toml | cksum)
   if [ "$(cat "$stamp" 2>/dev/null)" != "$wanted" ]; then

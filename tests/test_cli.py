@@ -86,6 +86,7 @@ def test_ctrl_c_keeps_the_rounds_so_far(cli, pair, tmp_path, monkeypatch):
         ("run --prompt a --top-p 2", "top_p"),
         ("run --prompt a --top-k many", "--top-k"),
         ("run --prompt a --device tpu", "cuda"),
+        ("run --prompt a --out ~nobody-at-all/t.json", "no folder"),
         ("run --colour", "--colour"),
         ("compare --pair gpt2 --prompt a", "2 to 4"),
         ("compare --pair gpt2 --pair flan-t5", "prompt"),

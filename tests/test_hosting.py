@@ -5,6 +5,7 @@ import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import httpx2
 import pytest
 from gradio_client import Client
 from gradio_client.exceptions import AppError
@@ -15,7 +16,7 @@ from app.ui.viewer import Feed
 
 from .browsing import serving
 
-QUEUE = 12
+QUEUE = 16
 
 
 @pytest.fixture(scope="module")
@@ -26,6 +27,7 @@ def space(tiny, tmp_path_factory):
         f"target = {json.dumps(tiny())}\ndraft = {json.dumps(tiny(noise=0.1))}\n"
     )
     env = {"SPACE_ID": "example/draftscope", "GRADIO_SERVER_NAME": "127.0.0.1", "HF_HUB_OFFLINE": "1"}
+    env |= {"DRAFTSCOPE_MAX_UPLOAD_MB": "1"}
     env |= {"DRAFTSCOPE_MODELS": str(folder), "DRAFTSCOPE_PAIRS": "tiny", "DRAFTSCOPE_MAX_QUEUE": str(QUEUE)}
     with serving(command=[sys.executable, "app.py"], env=env) as server:
         yield server
@@ -95,6 +97,20 @@ def test_a_visitor_gets_only_what_the_host_allows(space, tiny):
         client.predict("a", ["tiny"] * 5, api_name="/compare")
 
 
+def test_the_server_fetches_no_url_and_takes_no_huge_request(space):
+    own = f"{space.url}config"
+    file = {"path": own, "meta": {"_type": "gradio.FileData"}}
+    with httpx2.Client(base_url=f"{space.url}gradio_api/", trust_env=False) as web:
+        for answer in (
+            web.get(f"{space.url}gradio_api/file={own}"),
+            web.get("deep_link", params={"session_hash": "a"}),
+            web.post("queue/join", json={"data": [[file]], "fn_index": 0, "session_hash": "a"}),
+        ):
+            assert (answer.status_code, answer.json()["detail"][:27]) == (403, "This server fetches no URLs")
+        assert web.post("call/run", json={"data": ["a" * 2**20]}).status_code == 413
+        assert web.post("upload", files={"files": ("big.json", b" " * (2**20 + 1))}).status_code == 413
+
+
 def test_twenty_visitors_each_get_their_own_result_or_busy(space, tiny):
     clients = [connect(space) for _ in range(20)]
 
@@ -112,7 +128,7 @@ def test_twenty_visitors_each_get_their_own_result_or_busy(space, tiny):
     with ThreadPoolExecutor(20) as pool:
         results = dict(enumerate(pool.map(visit, range(20))))
     served = {number: result for number, result in results.items() if isinstance(result, dict)}
-    assert len(served) > QUEUE - 5
+    assert len(served) > QUEUE * 3 // 4 - 5
     assert all(
         result == "left" or "busy" in result for number, result in results.items() if number not in served
     )

@@ -5,12 +5,10 @@ import pickle
 import pytest
 import torch
 import transformers
-import typer
-from typer.testing import CliRunner
 
-from app.cli.inspect import inspect as inspect_command
+from app import inspect
 from app.errors import DraftscopeError
-from app.jobs.inspect import Inspection, edit_job, guess_job, inspect, table_job
+from app.jobs.inspect import Inspection, edit_job, guess_job, table_job
 from app.jobs.lesson import live_pair, sources
 from app.jobs.models import running
 from app.jobs.policy import policy_for
@@ -93,16 +91,12 @@ def test_an_encoder_decoder_is_refused(tiny):
         inspect(TEXT, target=tiny("t5"))
 
 
-def test_the_command_prints_a_row_for_each_token_as_text(tiny):
-    command = typer.Typer()
-    command.command()(inspect_command)
-    ran = CliRunner().invoke(command, ["--target", tiny(), "--draft", tiny(), "--prompt", "7\x1b[2J"])
-    assert ran.exit_code == 0
-    assert all(
-        words in ran.output for words in ("target predicts", "draft predicts", "\\x1b", "token by token")
-    )
-    assert "\x1b[2J" not in ran.output
-    assert "no prompt" in str(CliRunner().invoke(command, []).exception)
+def test_the_command_prints_a_row_for_each_token_as_text(cli, tiny):
+    status, out, _ = cli("inspect", "--target", tiny(), "--draft", tiny(), "--prompt", "7\x1b[2J")
+    assert status == 0
+    assert all(words in out for words in ("target predicts", "draft predicts", "\\x1b", "token by token"))
+    assert "\x1b[2J" not in out
+    assert "no prompt" in cli("inspect")[2]
 
 
 @pytest.mark.real

@@ -100,9 +100,19 @@ def test_a_sampled_round_records_its_ratio_draw_and_residual():
     assert {c.id: c.residual for c in cut.candidates} == pytest.approx({0: 0, 1: 2 / 3, 2: 1 / 3}, abs=1e-5)
 
 
-def test_overflowing_logits_are_reported():
+@pytest.mark.parametrize("greedy", [True, False])
+def test_overflowing_logits_are_reported(greedy):
     with pytest.raises(DraftscopeError, match="dtype"):
-        generate(Table([[math.nan] * 3] * 3), lambda _: NoDrafter())
+        generate(Table([[math.nan] * 3] * 3), lambda _: NoDrafter(), sampler=Sampler(greedy=greedy))
+
+
+@pytest.mark.parametrize("length", range(1, 11))
+def test_a_prompt_read_in_blocks_is_read_once_and_whole(length):
+    table, prompt = counting(20), list(range(length))
+    run = Generation(table, NoDrafter(), Sampler(greedy=True), 2, 0)
+    assert len(list(run.prefill_by_blocks(prompt, 3))) == max(0, length - 2) // 3
+    assert table.cached == prompt[:-1]
+    assert output(run.rounds()) == [length, length + 1]
 
 
 def test_phase_times_add_up_on_a_device_that_works_in_the_background():

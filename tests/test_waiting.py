@@ -73,6 +73,24 @@ def test_a_visitor_who_vanishes_loses_the_models(monkeypatch):
     _batches, closed = started(line, "a")
     monkeypatch.setattr(waiting, "_LEASE", 0.1)
     assert closed.wait(10)
+    with pytest.raises(DraftscopeError, match="given up"):
+        events(_batches)
+
+
+def test_a_job_that_runs_too_long_is_ended():
+    with pytest.raises(DraftscopeError, match=r"allows a job 0\.1 seconds"):
+        events(WaitingLine(2, seconds=0.1).follow("a", "task", endless, threading.Event()))
+
+
+def test_scripts_leave_places_for_people():
+    line = WaitingLine(4)
+    held = [started(line, "a")[0], *(line.follow(name, waiting.API, echo, name) for name in "bcd")]
+    for batches in held:
+        next(batches)
+    with pytest.raises(DraftscopeError, match="busy"):
+        next(line.follow("e", waiting.API, echo, "e"))
+    assert "number 4" in next(line.follow("f", "task", echo, "f"))[0].text
+    line.stop("a")
 
 
 def test_the_line_outlives_failures_and_hides_their_details(tiny):

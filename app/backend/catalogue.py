@@ -1,10 +1,12 @@
 """The known pairs: one TOML file each in `models/`. Needs no torch, so the page can list them at once."""
 
 import os
+import runpy
 import shutil
 import subprocess
 import tomllib
 from functools import cache
+from importlib.util import find_spec
 from pathlib import Path
 
 import psutil
@@ -79,10 +81,19 @@ def _read(file: Path) -> Pair:
 def _gpu_gigabytes() -> float:
     """Asks the driver, because importing torch would hold up the page."""
     tool = shutil.which("nvidia-smi")
-    if tool is None or os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
+    first = os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0]
+    if tool is None or first in ("", "-1") or not _torch_has_cuda():
         return 0
-    query = [tool, "--query-gpu=memory.total", "--format=csv,noheader,nounits"]
+    query = [tool, f"--id={first}", "--query-gpu=memory.total", "--format=csv,noheader,nounits"]
     try:
         return float(subprocess.check_output(query, text=True, timeout=5).split()[0]) * 2**20 / 1e9
     except (OSError, subprocess.SubprocessError, ValueError, IndexError):
         return 0
+
+
+def _torch_has_cuda() -> bool:
+    """On Windows, pip installs a build that cannot use the GPU."""
+    spec = find_spec("torch")
+    return bool(
+        spec and spec.origin and runpy.run_path(str(Path(spec.origin).with_name("version.py")))["cuda"]
+    )

@@ -15,6 +15,7 @@ from ..trace.settings import Settings
 from .hub import Source, locate
 from .tokenizer import Tokenizer
 
+_ENCODER_CONTEXT = 2048  # T5 has no limit of its own, and its encoder's memory grows with the square
 _SUGGESTION = "Choose one that generates text, such as HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
@@ -35,8 +36,9 @@ class Checkpoint:
 
     @property
     def context(self) -> int | None:
-        """The most positions that it was built for. T5's are relative, so it has no limit."""
-        return getattr(self.config.get_text_config(decoder=True), "max_position_embeddings", None)
+        """The most positions that it was built for."""
+        unstated = _ENCODER_CONTEXT if self.config.is_encoder_decoder else None
+        return getattr(self.config.get_text_config(decoder=True), "max_position_embeddings", unstated)
 
     def bytes_needed(self, settings: Settings, device: torch.device) -> int:
         """An estimate of its weights once loaded."""

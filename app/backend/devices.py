@@ -6,6 +6,7 @@ import gc
 import platform
 import re
 from importlib.metadata import version
+from importlib.util import find_spec
 from pathlib import Path
 from time import perf_counter
 
@@ -17,6 +18,8 @@ from ..errors import DraftscopeError
 from ..trace.records import Environment
 from ..version import VERSION
 
+WEIGHTS_SHARE = 0.9  # of a device's memory; the rest is for the KV cache and activations
+
 
 def choose_device(wanted: str) -> torch.device:
     available = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
@@ -26,6 +29,10 @@ def choose_device(wanted: str) -> torch.device:
     if not available[device.type] or (device.index and device.index >= torch.cuda.device_count()):
         raise DraftscopeError(f"This PyTorch sees no {wanted} device. Set the device to auto or cpu.")
     return device
+
+
+def gpus_of(device: torch.device) -> list[int]:
+    return list(range(torch.cuda.device_count())) if device.index is None else [device.index]
 
 
 def clock_for(devices: set[torch.device]) -> Clock:
@@ -71,7 +78,7 @@ def is_out_of_memory(error: BaseException) -> bool:
 
 
 def environment(device: torch.device) -> Environment:
-    libraries = {name: version(name) for name in ("torch", "transformers", "numba")}
+    libraries = {name: version(name) for name in ("torch", "transformers", "numba") if find_spec(name)}
     return Environment(
         hardware=_hardware(device),
         versions={"draftscope": VERSION, "python": platform.python_version(), **libraries},

@@ -122,6 +122,8 @@ class GraphDecoder:
 
     def _give_up(self, error: Exception) -> None:
         self._graphs = None
+        if isinstance(error, torch.OutOfMemoryError):
+            raise error  # one text's size is no reason to slow every later one
         self.fallback = f"CUDA graphs could not be used: {first_line(error).rstrip('.')}."
 
 

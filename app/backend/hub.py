@@ -16,6 +16,7 @@ from huggingface_hub import errors
 from tqdm import tqdm
 
 from ..errors import DraftscopeError, first_line
+from ..paths import user_path
 from .catalogue import local_checkpoints
 
 _WEIGHTS = re.compile(r"model(\.safetensors)?(-\d+-of-\d+)?\.safetensors")
@@ -44,7 +45,7 @@ def clean_name(text: str) -> str:
 def locate(text: str) -> Source:
     """Fetch all but the weights. A model that is already on disk needs no network."""
     name = clean_name(text)
-    folder = local_checkpoints().get(name) or Path(name).expanduser()
+    folder = local_checkpoints().get(name) or user_path(name)
     try:
         is_folder, is_file = folder.is_dir(), folder.is_file()
     except (OSError, ValueError):
@@ -64,7 +65,7 @@ def locate(text: str) -> Source:
 def is_on_disk(text: str) -> bool:
     name = clean_name(text)
     try:
-        return name in local_checkpoints() or Path(name).expanduser().is_dir() or _cached(name) is not None
+        return name in local_checkpoints() or user_path(name).is_dir() or _cached(name) is not None
     except (OSError, ValueError):
         return False
 
@@ -107,7 +108,7 @@ def _cached(name: str) -> Source | None:
     index = folder / "model.safetensors.index.json"
     shards = set(json.loads(index.read_bytes())["weight_map"].values()) if index.exists() else None
     has_weights = all((folder / shard).exists() for shard in shards or ["model.safetensors"])
-    has_tokenizer = any(folder.glob("tokenizer.*")) or (folder / "spiece.model").exists()
+    has_tokenizer = any(any(folder.glob(files)) for files in ("tokenizer.*", "spiece.model", "vocab.json"))
     return Source(name, folder, folder.name, _weight_bytes(folder)) if has_weights and has_tokenizer else None
 
 

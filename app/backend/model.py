@@ -15,7 +15,7 @@ from ..trace.records import ModelInfo
 from ..trace.settings import Settings
 from .catalogue import on_zero_gpu
 from .checkpoint import Checkpoint, cannot_rewind
-from .devices import memory_of
+from .devices import WEIGHTS_SHARE, gpus_of, memory_of
 from .hub import weight_files
 from .kernels import Kernel, choose_kernel
 from .stock import stock_decoder
@@ -23,7 +23,6 @@ from .stock import stock_decoder
 Role = Literal["target", "draft"]
 
 _STORED = {"BF16": torch.bfloat16, "F16": torch.float16, "F32": torch.float32}
-_GPU_SHARE = 0.9  # the rest is for the KV cache and activations
 
 
 class Model:
@@ -84,6 +83,9 @@ class Model:
 
     def warnings(self, role: Role) -> list[str]:
         notes = [self._kernel.note, self._fallback(role)]
+        emulated = self.device.type == "cuda" and torch.cuda.get_device_capability(self.device)[0] < 8
+        if emulated and "bfloat16" in self._kernel.precision:
+            notes.append("This GPU only emulates bfloat16, which distorts timings. Set dtype to float16.")
         if self._offloaded:
             notes.append("Part of it is offloaded, so the timings measure copying, not decoding.")
         return [f"{self.checkpoint.name}: {note}" for note in notes if note]
@@ -143,10 +145,10 @@ def placement(device: torch.device, needed: int, spare: int) -> dict[str, Any]:
     """Where accelerate should put the weights: on one device if they fit, else over all, then the CPU."""
     if device.type == "cpu" or on_zero_gpu():  # ZeroGPU can only follow `.to`
         return {}
-    if device.type != "cuda" or needed + spare <= _GPU_SHARE * memory_of(device):
+    if device.type != "cuda" or needed + spare <= WEIGHTS_SHARE * memory_of(device):
         return {"device_map": device}
-    gpus = range(torch.cuda.device_count()) if device.index is None else [device.index]
-    room = {gpu: int(_GPU_SHARE * memory_of(torch.device("cuda", gpu))) for gpu in gpus}
+    gpus = gpus_of(device)
+    room = {gpu: int(WEIGHTS_SHARE * memory_of(torch.device("cuda", gpu))) for gpu in gpus}
     room[gpus[0]] = max(0, room[gpus[0]] - spare)
     return {"device_map": "auto", "max_memory": {**room, "cpu": memory_of(torch.device("cpu")) * 3 // 4}}
 

@@ -16,7 +16,7 @@ from ..engine.drafters import Drafter, LookupDrafter, ModelDrafter, NoDrafter
 from ..engine.generation import Generation
 from ..engine.sampling import Sampler
 from ..engine.timing import Clock, TimedDecoder
-from ..engine.translation import TranslatedDrafter
+from ..engine.translation import TranslatedDrafter, own_room
 from ..errors import DraftscopeError
 from ..trace.records import DrafterKind
 from ..trace.settings import Settings
@@ -82,7 +82,13 @@ class Pairing:
         positions = 1 if self.kind == "none" else self.settings.longest_draft + 1
         self.target.warm_up("target", self.prompt_ids, max_length=longest, positions=positions)
         if self.draft:
-            self.draft.warm_up("draft", self._encode(self.draft), max_length=longest, positions=2)
+            ids = self._encode(self.draft)
+            room = (
+                own_room(len(ids), self.settings.max_new_tokens, positions)
+                if self.kind == "translated"
+                else longest
+            )
+            self.draft.warm_up("draft", ids, max_length=room, positions=2)
 
     def generation(self, *, alone: bool = False) -> Generation:
         """A fresh run. `alone` is the baseline: the same in all but its drafter."""

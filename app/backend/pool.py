@@ -12,7 +12,7 @@ from ..trace.events import Status
 from ..trace.settings import Settings
 from .catalogue import on_zero_gpu
 from .checkpoint import Checkpoint, open_checkpoint
-from .devices import choose_device, memory_of, release_memory
+from .devices import WEIGHTS_SHARE, choose_device, gpus_of, memory_of, release_memory
 from .hub import clean_name, download
 from .model import Model
 
@@ -103,13 +103,14 @@ def _room_on(device: torch.device) -> int:
     """The most that weights can take. accelerate can spread them over every GPU and the CPU's memory."""
     if device.type != "cuda" or on_zero_gpu():
         return memory_of(device)
-    gpus = range(torch.cuda.device_count()) if device.index is None else [device.index]
-    return sum(memory_of(torch.device("cuda", gpu)) for gpu in gpus) + memory_of(torch.device("cpu"))
+    return sum(memory_of(torch.device("cuda", gpu)) for gpu in gpus_of(device)) + memory_of(
+        torch.device("cpu")
+    )
 
 
 def check_fit(needed: int, device: torch.device) -> None:
     room = _room_on(device)
-    if needed > 0.9 * room:
+    if needed > WEIGHTS_SHARE * room:
         raise DraftscopeError(
             f"These models need about {needed / _GB:.1f} GB and this machine has {room / _GB:.1f} GB. "
             "Choose a smaller pair, such as smollm2-light."

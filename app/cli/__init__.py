@@ -9,10 +9,10 @@ import typer
 from ..errors import DraftscopeError
 from ..render.terminal import plain
 from ..version import VERSION
-from . import compare, export, run, serve, tune
+from . import compare, export, inspect, run, serve, tune
 
 _cli = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-for _command in (serve.serve, run.run, compare.compare, tune.tune, export.export):
+for _command in (serve.serve, run.run, compare.compare, tune.tune, inspect.inspect, export.export):
     _cli.command()(_command)
 
 

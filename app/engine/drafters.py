@@ -108,7 +108,7 @@ class ModelDrafter:
             self._own_start = self._reader.start(
                 self._readable(prompt_ids),
                 max_length=min(longest, self.context or longest),
-                max_draft=max_draft,
+                max_draft=1,  # it reads at most two ids at a time, however long its draft
             )
 
     def propose(self, sequence: list[int], limit: int) -> Draft:

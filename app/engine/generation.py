@@ -30,21 +30,31 @@ class Generation:
 
     def prefill(self, prompt_ids: Sequence[int]) -> float:
         """Have both models read the prompt, and return how long that took."""
+        for _ in self.prefill_by_blocks(prompt_ids, len(prompt_ids)):
+            pass
+        return self.prefill_seconds
+
+    def prefill_by_blocks(self, prompt_ids: Sequence[int], block: int) -> Iterator[float]:
+        """The same, pausing after each block with the share read. An encoder needs one whole block."""
         self._target = TimedDecoder(self.target, self.clock)
         self._drafter = TimedDrafter(self.drafter, self.clock)
         self._reader = Reader(self._target)
         longest = len(prompt_ids) + self.max_new_tokens
         longest = min(longest, self.context or longest)
-        began = self.clock()
-        self.start_ids = self._reader.start(prompt_ids, max_length=longest, max_draft=self.draft_length)
-        self._room = min(self.max_new_tokens, longest - len(self.start_ids))
-        self._drafter.start(
-            prompt_ids,
-            self.start_ids,
-            max_length=len(self.start_ids) + self._room,
-            max_draft=self.draft_length,
+        self.prefill_seconds, began = 0.0, self.clock()
+        self.start_ids = self._reader.start(
+            prompt_ids[: block + 1], max_length=longest, max_draft=self.draft_length
         )
-        return self.clock() - began
+        for read in range(block, len(prompt_ids) - 1, block):
+            self.prefill_seconds += self.clock() - began
+            yield read / len(prompt_ids)
+            began, self.start_ids = self.clock(), list(prompt_ids)
+            self._reader.logits(self.start_ids[: min(read + block, len(prompt_ids) - 1)])
+        self._room = min(self.max_new_tokens, longest - len(self.start_ids))
+        longest = len(self.start_ids) + self._room
+        self._drafter.start(prompt_ids, self.start_ids, max_length=longest, max_draft=self.draft_length)
+        self.prefill_seconds += self.clock() - began
+        self._target.take_laps()
 
     def rounds(self) -> Iterator[Round]:
         self.stop_reason: StopReason = "max_new_tokens" if self._room == self.max_new_tokens else "context"

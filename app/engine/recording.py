@@ -9,6 +9,7 @@ from ..errors import DraftscopeError
 from ..trace.records import Candidate, Position
 from .acceptance import point_mass, residual
 from .round import Outcome
+from .sampling import OVERFLOW
 
 TOP = 5
 
@@ -56,5 +57,5 @@ def _top(column: Tensor) -> list[int]:
 def _rounded(probability: float) -> float:
     """float32 has no more than seven digits to tell, and its sums can pass 1."""
     if math.isnan(probability):
-        raise DraftscopeError("A model's logits overflowed to NaN. Set dtype to float32 or bfloat16.")
+        raise DraftscopeError(OVERFLOW)
     return min(1.0, float(f"{probability:.7g}"))

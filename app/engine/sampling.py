@@ -6,6 +6,10 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor
 
+from ..errors import DraftscopeError
+
+OVERFLOW = "A model's logits overflowed to NaN. Set dtype to float32 or bfloat16."
+
 # transformers' convention: (ids so far [1, length], scores [1, vocabulary]) -> scores
 Processor = Callable[[Tensor, Tensor], Tensor]
 
@@ -40,4 +44,6 @@ class Sampler:
             return int(weights.argmax())
         # float64 keeps the far tail's share; MPS has none, so this is done on the CPU.
         running = weights.cpu().double().cumsum(0)
+        if not running[-1] > 0:
+            raise DraftscopeError(OVERFLOW)
         return int(torch.searchsorted(running, self.uniform() * running[-1], right=True))

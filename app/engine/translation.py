@@ -36,8 +36,7 @@ class TranslatedDrafter:
     ) -> None:
         self._output_from = len(sequence)
         self._lead_in = self.own_codec.to_bytes(self.own_prompt_ids).decode(errors="ignore")[-_LEAD_IN:]
-        # Four of the draft's tokens for each of the target's covers CJK and runs of spaces.
-        self._room = len(self.own_prompt_ids) + 4 * (max_length - len(sequence)) + max_draft
+        self._room = own_room(len(self.own_prompt_ids), max_length - len(sequence), max_draft)
         self.inner.start(self.own_prompt_ids, self.own_prompt_ids, max_length=self._room, max_draft=max_draft)
 
     def propose(self, sequence: list[int], limit: int) -> Draft:
@@ -52,6 +51,11 @@ class TranslatedDrafter:
         ids = self.target_codec.encode_after((self._lead_in + text)[-_LEAD_IN:], guessed_text)
         # The inner drafter's "end" is its own end token, which has no text and so is not in `ids`.
         return Draft(ids[:limit], "length" if len(ids) >= limit else guess.stop)
+
+
+def own_room(prompt_length: int, new_tokens: int, max_draft: int) -> int:
+    """The draft's cache size. Four of its tokens for each of the target's covers CJK and runs of spaces."""
+    return prompt_length + 4 * new_tokens + max_draft
 
 
 def _whole_characters(data: bytes) -> tuple[str, bytes]:

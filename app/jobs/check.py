@@ -18,7 +18,7 @@ def check_job(request: Request, pool: "ModelPool") -> Generator[Status, None, No
 
 def check_pair(target: str, draft: str, settings: Settings, pool: "ModelPool") -> list[str]:
     """Findings as sentences. A pair that cannot run raises instead."""
-    from ..backend.devices import choose_device, memory_of
+    from ..backend.devices import WEIGHTS_SHARE, choose_device, memory_of
     from ..backend.pool import check_fit
 
     if target in (LOOKUP, NO_DRAFT):
@@ -39,7 +39,7 @@ def check_pair(target: str, draft: str, settings: Settings, pool: "ModelPool") -
         )
     findings.append("The cache can rewind.")
     findings.append(f"The weights take {needed / 1e9:.1f} of {room / 1e9:.0f} GB on {device}.")
-    if needed > 0.9 * room:
+    if needed > WEIGHTS_SHARE * room:
         findings.append(
             "They will be split over devices; any part left on the CPU makes timings meaningless."
         )

@@ -2,14 +2,15 @@
 
 import secrets
 from collections import defaultdict
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Sequence, Sized
 from typing import TYPE_CHECKING
 
 from ..analysis.verdict import draft_name, short_name
-from ..errors import DraftscopeError, first_line
+from ..errors import DraftscopeError
 from ..trace.events import Status, TraceCollector
 from ..trace.records import MOST_COLUMNS, Column, Comparison, Trace
 from ..trace.settings import LOOKUP, NO_DRAFT, Request, Settings
+from .models import explain, recovering
 from .run import TargetCosts, run_job
 
 if TYPE_CHECKING:
@@ -20,7 +21,7 @@ Entry = Request | Trace  # a pair to run, or one that ran before
 _DRAFT_ONLY = {"draft_length", "min_confidence", "draft_argmax"}
 
 
-def check_entries(entries: Sequence[Entry]) -> None:
+def check_entries(entries: Sized) -> None:
     if not 2 <= len(entries) <= MOST_COLUMNS:
         raise DraftscopeError(f"A comparison has 2 to {MOST_COLUMNS} columns, and this has {len(entries)}.")
 
@@ -45,21 +46,14 @@ def compare_job(entries: Sequence[Entry], pool: "ModelPool") -> Generator[Status
 def _column(
     request: Request, label: str, place: str, pool: "ModelPool", costs: TargetCosts
 ) -> Generator[Status, None, Column]:
-    from ..backend.devices import is_out_of_memory
-
     collector = TraceCollector()
     try:
-        for event in run_job(request, pool, costs):
+        for event in recovering(run_job(request, pool, costs), pool):
             collector.add(event)
             if isinstance(event, Status):
                 yield Status(f"Pair {place}. {event.text}", event.fraction, event.notable)
-    except DraftscopeError as error:
-        return Column(label=label, error=str(error))
     except Exception as error:  # one pair's failure must leave the others standing
-        if is_out_of_memory(error):
-            pool.clear()
-            return Column(label=label, error="The machine ran out of memory. Try a smaller pair.")
-        return Column(label=label, error=f"{type(error).__name__}: {first_line(error)}")
+        return Column(label=label, error=explain(error))
     return Column(label=label, trace=collector.trace())
 
 

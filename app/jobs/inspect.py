@@ -1,6 +1,5 @@
 """Single passes, row by row: what a model predicts at every position of a text."""
 
-from collections import deque
 from collections.abc import Generator, Sequence
 from statistics import median
 from typing import TYPE_CHECKING, Any
@@ -10,7 +9,6 @@ from ..trace.events import Status
 from ..trace.lesson import Check, Edit, Reading, Row, Table
 from ..trace.settings import NO_DRAFT, Request, checked
 from .asking import ModelName, run_request
-from .models import running
 from .run import pair_up
 
 if TYPE_CHECKING:
@@ -30,25 +28,6 @@ class Inspection(Request):
 
     other: str = ""
     most_tokens: int = 256
-
-
-def inspect(
-    text: str,
-    *,
-    target: ModelName | None = None,
-    draft: ModelName | None = None,
-    pair: str | None = None,
-    device: str | None = None,
-    dtype: str | None = None,
-    kernel: str | None = None,
-) -> Table:
-    """What the target, and the draft if one is named, predict at every position of `text`, in one pass each.
-
-    With no model named, it is the pair gpt2. No chat template is applied.
-    """
-    asked = inspection(text, target, draft, pair, {"device": device, "dtype": dtype, "kernel": kernel})
-    with running(table_job, asked) as events:
-        return deque((event for event in events if isinstance(event, Table)), maxlen=1).pop()
 
 
 def inspection(

@@ -1,5 +1,6 @@
 """The process's loaded models, and the lock that lets one job at a time use them."""
 
+import logging
 import threading
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing, contextmanager
@@ -29,17 +30,30 @@ def shared_pool() -> "ModelPool":
 
 def events_of(job: Job[Asked, Event], asked: Asked) -> Generator[Event, None, None]:
     """Run a job on the shared pool. The caller holds `LOCK`."""
+    yield from recovering(job(asked, shared_pool()), shared_pool())
+
+
+def recovering(events: Generator[Event, None, None], pool: "ModelPool") -> Generator[Event, None, None]:
+    """`events`, but running out of memory drops the models and says so."""
     from ..backend.devices import is_out_of_memory
 
     try:
-        yield from job(asked, shared_pool())
+        yield from events
     except Exception as error:
         if not is_out_of_memory(error):
             raise
     else:
         return
-    shared_pool().clear()  # out here, where no traceback holds on to the tensors
+    pool.clear()  # out here, where no traceback holds on to the tensors
     raise DraftscopeError("The machine ran out of memory. Try a shorter prompt or a smaller pair.")
+
+
+def explain(error: Exception) -> str:
+    """What to tell the user. An unforeseen error's text may hold the host's paths, so it is only logged."""
+    if isinstance(error, DraftscopeError):
+        return str(error)
+    logging.getLogger("draftscope").error("A job failed", exc_info=error)
+    return f"The run failed with {type(error).__name__}. The log has the details."
 
 
 @contextmanager

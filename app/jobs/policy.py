@@ -15,6 +15,7 @@ _LIMITS = {
     "draft_length": ("DRAFTSCOPE_MAX_DRAFT_LENGTH", 16, LONGEST_DRAFT),
     "prompts": ("DRAFTSCOPE_MAX_PROMPTS", 100, 100_000),
     "upload_megabytes": ("DRAFTSCOPE_MAX_UPLOAD_MB", 20, 500),
+    "seconds": ("DRAFTSCOPE_MAX_SECONDS", 300, 7 * 24 * 3600),
     "queue": ("DRAFTSCOPE_MAX_QUEUE", 40, 40),
 }
 
@@ -30,6 +31,7 @@ class Policy:
     draft_length: int
     prompts: int
     upload_megabytes: int
+    seconds: int
     queue: int
 
     def check(self, request: Request) -> Request:
@@ -76,9 +78,8 @@ def policy_for(host: str) -> Policy:
         known = {name: catalogue.pair(name) for name in names}
         default = known[names[0]]
     elif catalogue.on_zero_gpu():  # every allowed model is loaded before the page opens
-        known = {
-            pair.name: pair for pair in (default, catalogue.pair("smollm2"), catalogue.pair("smollm2-360m"))
-        }
+        shared = ("smollm2", "smollm2-light", "smollm2-360m", "smollm2-lookup")
+        known = {name: known[name] for name in (default.name, *shared)}
     elif hosted:
         known = {name: pair for name, pair in known.items() if pair.tested or pair == default}
     limits = {

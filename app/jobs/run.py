@@ -15,8 +15,11 @@ from .check import check_pair
 if TYPE_CHECKING:
     from ..backend.pairing import Pairing
     from ..backend.pool import ModelPool
+    from ..engine.generation import Generation
 
 _PASS_REPEATS = 3
+_PASS_CONTEXT = 256  # passes are timed after this much of the prompt at most, to spare a third reading
+_PREFILL_BLOCK = 96
 
 
 @dataclass
@@ -37,7 +40,7 @@ def run_job(
     if settings.system:
         messages.insert(0, {"role": "system", "content": settings.system})
     pairing = yield from pair_up(request.target, request.draft, settings, messages, pool)
-    trace = yield from speculate(pairing, request.prompt)
+    trace = _grown((yield from speculate(pairing, request.prompt)), pairing, [])
     yield trace
     if not request.baseline:
         return
@@ -88,7 +91,7 @@ def speculate(pairing: "Pairing", prompt: str) -> Generator[RunEvent, None, Trac
 
     yield Status("Reading the prompt")
     generation, collector = pairing.generation(), TraceCollector()
-    prefill = generation.prefill(pairing.prompt_ids)
+    prefill = yield from _prefill(generation, pairing)
     label = pairing.target.tokenizer.label
     header = Trace(
         prompt=prompt,
@@ -121,7 +124,7 @@ def speculate(pairing: "Pairing", prompt: str) -> Generator[RunEvent, None, Trac
 def measure_baseline(pairing: "Pairing") -> Generator[Status, None, tuple[Baseline, list[Round]]]:
     yield Status("Timing the target alone", 0.0)
     generation = pairing.generation(alone=True)
-    prefill = generation.prefill(pairing.prompt_ids)
+    prefill = yield from _prefill(generation, pairing)
     steps = []
     for step in generation.rounds():
         steps.append(step)
@@ -142,7 +145,8 @@ def measure_passes(pairing: "Pairing", longest: int) -> Generator[Status, None, 
     """Seconds for one target pass over 1, 2, ... `longest` positions, after the prompt."""
     from ..engine.timing import time_passes
 
-    ids, context = pairing.prompt_ids, pairing.target.context
+    yield Status("Timing passes", 0.0)
+    ids, context = pairing.prompt_ids[:_PASS_CONTEXT], pairing.target.context
     if context is not None:
         longest = min(longest, context - 1)
         ids = ids[: context - longest]
@@ -156,6 +160,15 @@ def measure_passes(pairing: "Pairing", longest: int) -> Generator[Status, None, 
     return seconds
 
 
+def _prefill(generation: "Generation", pairing: "Pairing") -> Generator[Status, None, float]:
+    """A CPU takes minutes over a long prompt, so it reads in blocks, between which it can be stopped."""
+    target, ids = pairing.target, pairing.prompt_ids
+    whole = target.device.type != "cpu" or target.checkpoint.config.is_encoder_decoder
+    for share in generation.prefill_by_blocks(ids, len(ids) if whole else _PREFILL_BLOCK):
+        yield Status(f"Reading the prompt's {len(ids):,} tokens", share)
+    return generation.prefill_seconds
+
+
 def _tokens_in(round_: Round) -> Iterator[int]:
     yield from round_.draft_ids + round_.target_ids + round_.emitted_ids
     for position in round_.positions:
@@ -164,6 +177,9 @@ def _tokens_in(round_: Round) -> Iterator[int]:
 
 def _grown(trace: Trace, pairing: "Pairing", tokens: list[int], **fields: object) -> Trace:
     labels = trace.labels | {token: pairing.target.tokenizer.label(token) for token in tokens}
+    # A kernel may have fallen back since the run began.
+    fields |= {"target": pairing.target.info("target"), "warnings": pairing.warnings()}
+    fields |= {"draft": pairing.draft.info("draft")} if pairing.draft else {}
     return trace.model_copy(update={"labels": labels, **fields})
 
 

@@ -1,7 +1,7 @@
 """A bounded line of visitors, served one at a time by one thread, so that timings stay true."""
 
 import contextvars
-import logging
+import math
 import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterator
@@ -12,10 +12,11 @@ from typing import Any
 
 from ..errors import DraftscopeError
 from ..trace.events import Status
-from .models import LOCK, Job, events_of
+from .models import LOCK, Job, events_of, explain
 
 Runner = Callable[[Job[Any, Any], Any], Generator[Any, None, None]]
 
+API = "api"  # the task of a call to a named route
 _TICK = 0.25  # events go out in batches: drawing each one would take time from the run being measured
 _LEASE = 20.0  # a job whose events nobody has asked for in this long has lost its visitor
 
@@ -32,14 +33,18 @@ class _Ticket:
     stopped: bool = False
     error: str | None = None
 
-    @property
     def wanted(self) -> bool:
-        return not self.stopped and monotonic() - self.seen < _LEASE
+        if not self.stopped and monotonic() - self.seen > _LEASE:
+            self.fail("The connection went quiet, so the job was given up. Run it again.")
+        return not self.stopped
+
+    def fail(self, reason: str) -> None:
+        self.error, self.stopped = reason, True
 
 
 class WaitingLine:
-    def __init__(self, size: int, runner: Runner = events_of) -> None:
-        self._size, self._runner = size, runner
+    def __init__(self, size: int, seconds: float = math.inf, runner: Runner = events_of) -> None:
+        self._size, self._seconds, self._runner = size, seconds, runner
         self._line: list[_Ticket] = []  # the first is being served
         self._changed = threading.Condition()
         self._worker: threading.Thread | None = None
@@ -75,10 +80,11 @@ class WaitingLine:
 
     def _join(self, ticket: _Ticket) -> None:
         with self._changed:
-            self._line[1:] = [waiting for waiting in self._line[1:] if waiting.wanted]
-            if len(self._line) > self._size:
+            self._line[1:] = [waiting for waiting in self._line[1:] if waiting.wanted()]
+            # Scripts may not take the last quarter of the places from people.
+            if len(self._line) > self._size - (self._size // 4 if ticket.owner[1] == API else 0):
                 raise DraftscopeError(
-                    f"The server is busy: its queue of {self._size} is full. "
+                    "The server is busy: its queue is full. "
                     "Try again in a minute; the recorded examples open at once."
                 )
             self._line.append(ticket)
@@ -106,12 +112,12 @@ class WaitingLine:
                 self._line.pop(0).done.set()
 
     def _run(self, ticket: _Ticket) -> None:
+        deadline = monotonic() + self._seconds
         try:
             with LOCK, closing(self._runner(ticket.job, ticket.asked)) as events:
-                while ticket.wanted and (event := next(events, None)) is not None:
+                while ticket.wanted() and (event := next(events, None)) is not None:
                     ticket.events.append(event)
-        except DraftscopeError as error:
-            ticket.error = str(error)
+                    if monotonic() > deadline:
+                        ticket.fail(f"This server allows a job {self._seconds:g} seconds. Ask for less.")
         except Exception as error:  # the line must outlive any job
-            logging.getLogger("draftscope").exception("A job failed")
-            ticket.error = f"The run failed with {type(error).__name__}. The server's log has the details."
+            ticket.error = explain(error)

@@ -9,7 +9,7 @@ from ..analysis.verdict import count, short_name
 from ..trace.report import Report, results_csv
 from .report_plots import report_plots
 from .report_tables import batch_table, category_table, finalist_table, length_table
-from .views import View, _described
+from .views import View, model_facts
 
 
 def report_view(report: Report, *, plots: bool = True) -> View:
@@ -58,8 +58,8 @@ def _facts(report: Report) -> list[list[str]]:
             f"Up to {report.auto_length} guesses, stopping once their joint confidence is below "
             f"{report.auto_confidence:g}. Its drafting cost is an estimate.",
         ],
-        ["Target", _described(report.target)],
-        *(["Draft", _described(draft.model)] for draft in report.drafts if draft.model),
+        ["Target", model_facts(report.target)],
+        *(["Draft", model_facts(draft.model)] for draft in report.drafts if draft.model),
         ["Hardware", report.environment.hardware],
         ["Software", ", ".join(f"{name} {number}" for name, number in report.environment.versions.items())],
         ["Date", report.environment.date],

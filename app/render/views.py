@@ -23,7 +23,7 @@ def run_view(trace: Trace) -> View:
         "rule": rule(trace.settings),
         "timing": timing_line(trace),
         "facts": [
-            *([role, _described(info)] for role, info in models.items() if info),
+            *([role, model_facts(info)] for role, info in models.items() if info),
             ["Hardware", trace.environment.hardware],
             [
                 "Software",
@@ -53,7 +53,7 @@ def comparison_view(comparison: Comparison) -> View:
     }
 
 
-def _described(info: ModelInfo) -> str:
+def model_facts(info: ModelInfo) -> str:
     revision = f" at {info.revision[:8]}" if info.revision else ""
     size = f"{info.parameters / 1e6:,.0f}M parameters"
     return f"{info.name}{revision}; {size}; {info.kernel} kernel on {info.device}; {info.precision}"

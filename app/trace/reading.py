@@ -9,6 +9,7 @@ from typing import TypeVar, overload
 from pydantic import ValidationError
 
 from ..errors import DraftscopeError, first_problem
+from ..paths import user_path
 from .records import FORMAT, Document
 
 _Kind = TypeVar("_Kind", bound=Document)
@@ -26,11 +27,11 @@ _MARKS = [
 
 def read_text(path: str | PathLike[str]) -> str:
     """A text file in UTF-8, UTF-16 or Windows-1252, with its line ends as newlines."""
-    file = Path(path).expanduser()
+    file = user_path(path)
     try:
         data = file.read_bytes()
     except OSError as error:
-        raise DraftscopeError(f"Cannot read {file}: {error.strerror}. Check the path.") from None
+        raise DraftscopeError(f"Cannot read {file.name or file}: {error.strerror}. Check the path.") from None
     for encoding in _encodings(data):
         try:
             text = data.decode(encoding)
@@ -81,7 +82,8 @@ def _parse(text: str, name: str) -> dict[str, object]:
         raise DraftscopeError(f"{name} is empty. Save it again.")
     try:
         fields = json.loads(text)
-        json.dumps(fields, ensure_ascii=False).encode()  # JSON can spell half a character; text cannot
+        if "\\ud" in text.lower():  # JSON can spell half a character; text cannot
+            json.dumps(fields, ensure_ascii=False).encode()
     except json.JSONDecodeError as error:
         if text.lstrip().startswith("{"):
             raise DraftscopeError(

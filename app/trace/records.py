@@ -6,7 +6,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, computed_field, model_validator
 
-from .settings import Settings
+from .settings import LONGEST_DRAFT, Settings
 from .writing import write_text
 
 FORMAT = 1
@@ -190,7 +190,7 @@ class Trace(Viewable):
     prefill_seconds: Seconds
     rounds: list[Round] = []
     baseline: Baseline | None = None
-    pass_seconds: list[Elapsed] = []
+    pass_seconds: Annotated[list[Elapsed], Field(max_length=LONGEST_DRAFT + 1)] = []
     draft_choices: list[TokenId] | None = None
 
     @model_validator(mode="after")

@@ -6,11 +6,12 @@ from os import PathLike
 from pathlib import Path
 
 from ..errors import DraftscopeError
+from ..paths import user_path
 
 
 def check_writable(path: str | PathLike[str]) -> Path:
     """Refuse a destination now, before minutes of work go into its contents."""
-    file = Path(path).expanduser()
+    file = user_path(path)
     if file.is_dir():
         raise DraftscopeError(f"Cannot write {file}: it is a folder. Give a file name.")
     if not file.parent.is_dir():

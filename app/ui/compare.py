@@ -26,7 +26,7 @@ from .controls import (
     plain_text,
 )
 from .links import known_recording, query_of, request_in, request_of
-from .site import QUIET, Site, Values, run_buttons
+from .site import OPENING, QUIET, Site, Values, run_buttons
 from .viewer import Feed, viewer
 
 _PER_COLUMN = ("draft_length", "min_confidence", "temperature", "draft_argmax", "kernel")
@@ -81,7 +81,7 @@ class CompareTab:
             site.interrupting("compare", button.click).then(
                 partial(self._example, name), None, outputs, **QUIET
             )
-        site.interrupting("compare", upload.upload).then(_open, upload, self._view, **QUIET)
+        site.interrupting("compare", upload.upload).then(_open, upload, self._view, **OPENING)
         follow_downloads(policy, [pair for pair, _ in self._columns], note)
         site.restorers["compare"] = (self._restore, outputs)
 
@@ -116,9 +116,9 @@ class CompareTab:
                     Request, prompt=values[self._prompt] or "", target=target, draft=draft, settings=settings
                 )
                 entries.append(self._site.policy.check(request))
-        entries += [read_document(path, Trace) for path in values[self._files] or []]
-        check_entries(entries)
-        return entries
+        paths = values[self._files] or []
+        check_entries([*entries, *paths])
+        return entries + [read_document(path, Trace) for path in paths]
 
     def _run(self, values: Values, request: gr.Request, feed: Feed) -> Iterator[None]:
         latest = None
@@ -177,6 +177,8 @@ def _saved(comparison: Comparison, origin: str) -> Feed:
 def _open(paths: list[str]) -> str:
     """One saved comparison, or several saved runs side by side. No model is needed for either."""
     try:
+        if len(paths) > 1:
+            check_entries(paths)
         documents = [read_document(path, Trace, Comparison) for path in paths]
         if len(documents) == 1 and isinstance(documents[0], Comparison):
             return _saved(documents[0], "file").text

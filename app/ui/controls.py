@@ -141,7 +141,10 @@ class PairPicker:
         for name, pair in self._policy.pairs.items():
             if (pair.target, pair.draft) == (target, draft):
                 return {self.pair: name}
-        return {} if self._policy.hosted else {self.pair: OWN_MODELS, self.target: target, self.draft: draft}
+        if self._policy.hosted:
+            gr.Info("This server does not run that pair live, so the chosen pair is unchanged.")
+            return {}
+        return {self.pair: OWN_MODELS, self.target: target, self.draft: draft}
 
 
 def follow_downloads(policy: Policy, pickers: list[PairPicker], note: gr.HTML) -> None:

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping
 from functools import cache, partial
-from pathlib import Path
 from typing import Any
 
 import gradio as gr
@@ -27,7 +26,7 @@ from .controls import (
     plain_text,
 )
 from .links import known_recording, query_of, request_in, request_of
-from .site import QUIET, Site, Values, run_buttons
+from .site import OPENING, QUIET, Site, Values, run_buttons
 from .viewer import Feed, viewer
 
 
@@ -71,7 +70,8 @@ class ExploreTab:
             site.interrupting("explore", button.click).then(
                 partial(self._example, name), None, outputs, **QUIET
             )
-        site.interrupting("explore", upload.upload).then(self._open, upload, outputs, **QUIET)
+        site.interrupting("explore", upload.upload)
+        upload.upload(_open, upload, self._view, **OPENING)
         follow_downloads(policy, [self._pair], note)
         site.restorers["explore"] = (self._restore, outputs)
 
@@ -111,13 +111,6 @@ class ExploreTab:
             self._view: self._recorded(name).text
         }
 
-    def _open(self, path: str) -> dict[Component, Any]:
-        try:
-            trace = read_document(Path(path), Trace)
-        except DraftscopeError as error:
-            return {self._view: Feed().add("error", text=str(error)).text}
-        return {self._view: _saved(trace).text}
-
     def _restore(self, query: Mapping[str, str]) -> dict[Component, Any]:
         if "recording" in query:
             return self._example(known_recording(query, self._recordings))
@@ -131,3 +124,10 @@ class ExploreTab:
 
 def _saved(trace: Trace) -> Feed:
     return Feed().add("open", view=run_view(trace), origin="file", link=query_of(trace))
+
+
+def _open(path: str) -> str:
+    try:
+        return _saved(read_document(path, Trace)).text
+    except DraftscopeError as error:
+        return Feed().add("error", text=str(error)).text

@@ -10,6 +10,7 @@ from ..errors import DraftscopeError
 from ..jobs.compare import check_entries, compare_job
 from ..jobs.models import Job
 from ..jobs.run import run_job
+from ..jobs.waiting import API
 from ..trace.events import Status
 from ..trace.records import Document
 from ..trace.settings import Request, Settings, checked
@@ -47,7 +48,7 @@ def _request(site: Site, prompt: str, options: dict[str, Any]) -> Request:
     settings = dict(options)
     fields = {name: settings.pop(name, None) for name in ("target", "draft", "baseline")}
     name = settings.pop("pair", None)
-    if name or fields["target"] is None:
+    if fields["target"] is None:  # a column's own target overrides a pair that all share
         pair = site.policy.pair(str(name)) if name else site.policy.default_pair
         fields |= {"target": pair.target, "draft": fields["draft"] or pair.draft}
     return site.policy.check(
@@ -59,7 +60,7 @@ def _answer(site: Site, job: Job[Any, Any], asked: Any) -> Iterator[dict[str, An
     """Statuses while it waits and runs, then the result. Yielding is how a client's leaving is noticed."""
     status, result = "Starting", None
     try:
-        for batch in site.line.follow(secrets.token_hex(8), "api", job, asked()):
+        for batch in site.line.follow(secrets.token_hex(8), API, job, asked()):
             status = next((event.text for event in reversed(batch) if isinstance(event, Status)), status)
             result = next((event for event in reversed(batch) if isinstance(event, Document)), result)
             yield {"status": status}

@@ -1,5 +1,6 @@
 """Builds the page and serves it."""
 
+import gc
 import html
 import mimetypes
 import os
@@ -7,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import gradio as gr
+from starlette.middleware import Middleware
 from starlette.responses import FileResponse, PlainTextResponse
 from starlette.routing import BaseRoute, Mount, Route
 from starlette.staticfiles import StaticFiles
@@ -20,6 +22,7 @@ from ..paths import ASSETS
 from ..render.page import PLOTLY, page_shell
 from .compare import CompareTab
 from .explore import ExploreTab
+from .guard import Guard
 from .learn import LearnTab
 from .routes import add_routes
 from .site import QUIET, Site
@@ -68,6 +71,8 @@ def build(*, host: str | None = None, opened: Path | None = None) -> Page:
 
         def leave(request: gr.Request) -> None:
             site.line.stop(request.session_hash or "")
+            # Gradio would go on holding the visit's last prompt and result.
+            page.state_holder.session_data.pop(request.session_hash or "", None)
 
         page.unload(leave)
     # The waiting line is the bound that visitors meet. This one only has to be larger (ZeroGPU's is 1).
@@ -77,6 +82,8 @@ def build(*, host: str | None = None, opened: Path | None = None) -> Page:
 
 def launch(page: Page, *, port: int | None = None, block: bool = True) -> str:
     """Serve until interrupted, or return the page's URL at once if not `block`."""
+    gc.freeze()  # or each collection walks all of Gradio, while a run is being timed or a file opened
+    guard = Middleware(Guard, megabytes=page.policy.upload_megabytes)
     styles = sorted(file.name for file in (ASSETS / "styles").glob("*.css"))
     try:
         _, url, _ = page.launch(
@@ -86,7 +93,8 @@ def launch(page: Page, *, port: int | None = None, block: bool = True) -> str:
             prevent_thread_lock=not block,
             theme=THEME,
             head="".join(f'<link rel="stylesheet" href="{STATIC}/styles/{name}">' for name in styles),
-            app_kwargs={"routes": _static_routes()},
+            app_kwargs={"routes": _static_routes(), "middleware": [guard]},
+            state_session_capacity=200,
             max_file_size=f"{page.policy.upload_megabytes}mb",
             max_threads=page.policy.queue + 40,  # each visitor in the line holds a thread
             footer_links=["api"],
@@ -102,11 +110,11 @@ def launch(page: Page, *, port: int | None = None, block: bool = True) -> str:
 
 def _waiting_line(policy: Policy) -> WaitingLine:
     if not on_zero_gpu():
-        return WaitingLine(policy.queue)
+        return WaitingLine(policy.queue, policy.seconds)
     from .zero_gpu import place_models, run_on_gpu
 
     place_models(policy)
-    return WaitingLine(policy.queue, run_on_gpu)
+    return WaitingLine(policy.queue, policy.seconds, run_on_gpu)
 
 
 def _follow_links(page: Page, site: Site) -> None:

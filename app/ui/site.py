@@ -19,6 +19,8 @@ Restorer = Callable[[Mapping[str, str]], dict[Component, Any]]
 
 # For handlers that only the page uses. None of them waits for another: the line does the queueing.
 QUIET: dict[str, Any] = {"api_visibility": "private", "show_progress": "hidden", "concurrency_limit": None}
+# Files are opened one at a time, because they share the cores with the run that is being timed.
+OPENING: dict[str, Any] = QUIET | {"concurrency_limit": 1, "concurrency_id": "files"}
 
 
 @dataclass

@@ -16,9 +16,9 @@ from ..render.report_view import report_view
 from ..trace.reading import read_document
 from ..trace.report import Report
 from ..trace.sweep import Sweep, Swept
-from .controls import example_buttons, plain_text
+from .controls import SMALL, example_buttons, plain_text
 from .links import known_recording
-from .site import QUIET, Site, Values, run_buttons
+from .site import OPENING, QUIET, Site, Values, run_buttons
 from .tune_form import TuneForm, query_of
 from .viewer import STATIC, Feed, viewer
 
@@ -51,9 +51,7 @@ class TuneTab:
                 plain_text(_OFF, elem_id="tune-off")
             with gr.Row(elem_classes="ds-examples"):
                 [example] = example_buttons(_TITLES).values()
-                upload = gr.UploadButton(
-                    "Open a saved report…", size="sm", scale=0, min_width=0, elem_classes="ds-open"
-                )
+                upload = gr.UploadButton("Open a saved report…", **SMALL)
             with gr.Accordion("Settings", open=False, visible=site.policy.live_tune):
                 self._form.add_settings()
         self._view = viewer("tune/tune.js", _saved(opened) if opened else self._recorded(), elem_id="tune")
@@ -67,7 +65,7 @@ class TuneTab:
         site.wire("tune", self._resume, triggers=[self._held.change], inputs={*inputs, self._held}, **shared)
         outputs = [*self._form.restored, self._view]
         site.interrupting("tune", example.click).then(self._example, None, self._view, **QUIET)
-        site.interrupting("tune", upload.upload).then(self._open, upload, outputs, **QUIET)
+        site.interrupting("tune", upload.upload).then(self._open, upload, outputs, **OPENING)
         site.restorers["tune"] = (self._restore, outputs)
 
     def _run(self, values: Values, request: gr.Request, feed: Feed) -> Iterator[None]:

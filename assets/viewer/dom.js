@@ -30,8 +30,10 @@ export const button = (label, onclick, options = {}) =>
 
 export const card = (title, ...children) => h("section.ds-card", title && h("h3.ds-title", title), children);
 
+const NUMBERS = new Intl.NumberFormat("en");
+
 export const count = (number, noun) =>
-  `${number.toLocaleString("en")} ${noun}${number === 1 ? "" : noun.endsWith("s") ? "es" : "s"}`;
+  `${NUMBERS.format(number)} ${noun}${number === 1 ? "" : noun.endsWith("s") ? "es" : "s"}`;
 
 export function percent(share) {
   if (share > 0 && share < 0.005) return "<1%";

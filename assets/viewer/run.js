@@ -32,7 +32,10 @@ export function runViewer(view, { origin, running = false, actions = null }) {
   const rounds = roundList(trace, {
     lastIdBefore: (index) => output[firstToken[index] - 1] ?? trace.start_ids.at(-1),
     select: choose,
-    onPlaying: (on) => element.classList.toggle("is-playing", on),
+    onPlaying(on) {
+      element.classList.toggle("is-playing", on);
+      spans[selected.index].classList.remove("is-newest");
+    },
   });
   const element = h(
     ".ds-run",
@@ -69,9 +72,10 @@ export function runViewer(view, { origin, running = false, actions = null }) {
 
   /** With no position, the round's last token: where its story is. */
   function select(index, position = trace.rounds[index].emitted_ids.length - 1) {
-    spans[selected?.index]?.classList.remove("is-selected");
+    spans[selected?.index]?.classList.remove("is-selected", "is-newest");
     selected = { index, position };
     spans[index].classList.add("is-selected");
+    if (element.classList.contains("is-playing")) spans[index].classList.add("is-newest");
     reveal(text, spans[index]);
     rounds.show(index, position);
     detail.show(trace, index, position, output.slice(Math.max(0, firstToken[index] - 8), firstToken[index]));

@@ -2,6 +2,8 @@
 import { card, count, fill, h } from "./dom.js";
 import { chip, labelOf } from "./tokens.js";
 
+const DRAWN_AT_ONCE = 300;
+
 export function whatIfCard({ trace, whatIf }) {
   const pieces = trace.rounds.flatMap((round) => round.pieces);
   const best = whatIf.reduce((a, b) => (b.speedup > a.speedup ? b : a));
@@ -46,7 +48,9 @@ export function whatIfCard({ trace, whatIf }) {
     fill(text, boxes);
   }
 
-  draw();
+  // A long run's boxes would hold up its opening, and they are far down the page.
+  if (pieces.length > DRAWN_AT_ONCE) setTimeout(draw, 500);
+  else draw();
   const note = h(
     "p.ds-hint",
     "Each box is one target pass. The rounds are exact for this text; the speed-up is predicted from this run's measured costs.",

@@ -27,6 +27,9 @@ def is_supported(model: PreTrainedModel) -> bool:
     return len({w.dtype for w in weights}) == 1 and all(fits(w) and w.is_contiguous() for w in weights)
 
 
+_KEPT_CACHE = 1024  # a cache above this many positions is given back once texts are short again
+
+
 def _aligned_zeros(*shape: int) -> Tensor:
     """numpy's zeros take memory only once written, so a generous `max_length` costs nothing."""
     flat = torch.from_numpy(np.zeros(int(np.prod(shape)) + 16, np.float32))
@@ -42,7 +45,7 @@ class LlamaDecoder:
 
     def start(self, prompt_ids: Sequence[int], *, max_length: int, max_draft: int) -> list[int]:
         self._length = self._limit = 0
-        if max_length > self._capacity:
+        if not max_length <= self._capacity <= max(4 * max_length, _KEPT_CACHE):
             self._capacity = 0
             self._allocate(SPAN * -(-max_length // SPAN))
         self._limit = max_length
