@@ -31,6 +31,13 @@ def test_run_prints_tracks_and_writes_the_trace_that_python_returns(cli, pair, t
     )
 
 
+def test_an_empty_prompt_file_is_refused(cli, pair, tmp_path):
+    (tmp_path / "prompt.txt").write_text("\n")
+    status, _, err = cli("run", *pair, "--prompt-file", tmp_path / "prompt.txt")
+    assert status == 2
+    assert "is empty" in " ".join(err.split())
+
+
 def test_every_flag_reaches_the_trace(cli, tiny, tmp_path):
     values = {
         "system": "be brief",

@@ -17,7 +17,7 @@ SMALL, MEDIUM, LARGE = (f"HuggingFaceTB/SmolLM2-{size}-Instruct" for size in ("1
 GPT2, DISTILGPT2 = "openai-community/gpt2", "distilbert/distilgpt2"
 T5, SMALL_T5 = "google/flan-t5-base", "google/flan-t5-small"
 TURING = "Alan Turing theorized that computers would one day become"
-AWKWARD = "Repeat this: 你好 🦙 你好 🦙\nif x:\n        y  = 1"
+AWKWARD = "Copy this code exactly:\nif x:\n        y  = '你好 🦙 你好 🦙'"
 
 reference = lru_cache(maxsize=1)(load_reference)
 

@@ -64,4 +64,7 @@ def prompt_text(prompt: str | None, file: Path | None) -> str | None:
         return prompt
     if prompt is not None:
         raise DraftscopeError("Give either --prompt or --prompt-file, not both.")
-    return read_text(file).rstrip("\n")  # editors add the last newline; it is not part of the prompt
+    text = read_text(file).rstrip("\n")  # editors add the last newline; it is not part of the prompt
+    if not text:
+        raise DraftscopeError(f"{file} is empty. Write the prompt in it.")
+    return text
