@@ -266,6 +266,12 @@ def test_kernels_compile_with_nowhere_to_cache_them(monkeypatch):
     assert runtime.entry(triangle)(5) == 10
 
 
+def run_apart(script, **variables):
+    """numba reads its variables once, so these need a process of their own."""
+    root, environment = Path(__file__).parents[1], os.environ | variables
+    subprocess.run([sys.executable, "-c", script], env=environment, cwd=root, check=True, timeout=300)
+
+
 def test_fewer_threads_than_planned_still_finish_and_torch_keeps_its_count():
     script = """
 import torch
@@ -279,14 +285,19 @@ plan.numba.set_num_threads(1)
 plan.numba.set_num_threads = lambda count: None
 assert_follows(decoder, model, [6, 1])
 """
-    environment = os.environ | {"NUMBA_NUM_THREADS": "4"}
-    subprocess.run(
-        [sys.executable, "-c", script],
-        env=environment,
-        cwd=Path(__file__).parents[1],
-        check=True,
-        timeout=300,
-    )
+    run_apart(script, NUMBA_NUM_THREADS="4")
+
+
+def test_the_narrow_tiles_are_right_whatever_this_processor_has():
+    script = """
+import copy, torch
+from tests.test_kernels import assert_follows, choose_kernel, plan, tiny
+model = tiny("llama", torch.bfloat16)
+kernel = choose_kernel(model)
+assert (kernel.name, plan.LANES) == ("compiled", 8)
+assert_follows(kernel.decoder(), copy.deepcopy(model).float(), [1, 2, 3, 4, 5, 6, 49])
+"""
+    run_apart(script, NUMBA_CPU_NAME="generic")
 
 
 @pytest.mark.real

@@ -95,5 +95,8 @@ def _hardware(device: torch.device) -> str:
     with contextlib.suppress(OSError):
         found = re.search(r"model name\s*: (.+)", Path("/proc/cpuinfo").read_text())
         name = found[1] if found else name
+    # Virtual machines give processors of different generations the same name.
+    if (vectors := torch.backends.cpu.get_cpu_capability()).startswith("AVX"):
+        name += f" ({vectors})"
     threads = torch.get_num_threads()
     return f"{name}, {threads} CPU thread{'s' * (threads != 1)}"

@@ -7,16 +7,21 @@ from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
-from numba import types
-from numba.core import cgutils
+from numba import config, types
+from numba.core import cgutils, codegen
 from numba.extending import intrinsic
 
-LANES = 8
-STEP = 2 * LANES  # weights that one row advances by
+# numba files its cache under the same features, so code of one width is never loaded for the other.
+_FEATURES = codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
+LANES = 16 if "+avx512f" in _FEATURES else 8
+STEP = 16  # weights that one row advances by
 CHUNK = 512  # activations a token keeps in the first-level cache
 PANEL = 12  # weight rows that share those activations
 GROUP = 6  # most tokens in one register tile
 SPAN = 64  # outputs of one `blend`
+
+# Rows in a tile, by its tokens. Sums, weights and an activation must fit 32 registers, or AVX2's 16.
+_ROWS = (4,) * GROUP if LANES == 16 else (4, 4, 3, 3, 2, 2)
 
 # numba has no 16-bit floats, so the type of a `kind` argument stands for the weights' type.
 BFLOAT16, FLOAT16, FLOAT32 = types.uint16, types.int16, types.float32
@@ -50,11 +55,14 @@ def _prefetch(b: ir.IRBuilder, base: ir.Value, offset: ir.Value | int) -> None:
 
 
 def _widen(b: ir.IRBuilder, kind: types.Type, row: ir.Value, half: int) -> ir.Value:
-    """Half of a step's weights as float32. For bfloat16, the halves are the even and the odd ones."""
+    """A vector of a step's weights as float32. If bfloat16 takes two, they are the even and the odd ones."""
     if kind == FLOAT32:
         return _load(b, row, 4 * LANES * half)
     if kind == FLOAT16:
         return b.fpext(_load(b, row, 2 * LANES * half, ir.VectorType(ir.HalfType(), LANES)), _FLOATS)
+    if LANES == STEP:
+        words = b.zext(_load(b, row, 0, ir.VectorType(ir.IntType(16), LANES)), _WORDS)
+        return b.bitcast(b.shl(words, _WORDS([16] * LANES)), _FLOATS)
     pairs = _load(b, row, 0, _WORDS)
     bits = b.and_(pairs, _WORDS([-0x10000] * LANES)) if half else b.shl(pairs, _WORDS([16] * LANES))
     return b.bitcast(bits, _FLOATS)
@@ -62,7 +70,7 @@ def _widen(b: ir.IRBuilder, kind: types.Type, row: ir.Value, half: int) -> ir.Va
 
 def _tile(b: ir.IRBuilder, kind: types.Type, tokens: int, args: list[ir.Value]) -> None:
     weights, stride, x, steps, sums, ahead, pace = args
-    rows = (4, 4, 3, 3, 2, 2)[tokens - 1]  # sums, weights and an activation must fit AVX2's 16 registers
+    rows = _ROWS[tokens - 1]
     size = kind.bitwidth // 8
     cells = [(r, t) for r in range(rows) for t in range(tokens)]
     totals = {cell: cgutils.alloca_once(b, _FLOATS) for cell in cells}
@@ -77,7 +85,7 @@ def _tile(b: ir.IRBuilder, kind: types.Type, tokens: int, args: list[ir.Value]) 
                 _prefetch(b, start, b.add(ahead, b.mul(loop.index, pace)))
             inputs = b.add(x, b.mul(loop.index, _I64(4 * STEP)))
             offset = b.mul(loop.index, _I64(size * STEP))
-            for half in range(2):
+            for half in range(STEP // LANES):
                 wide = [_widen(b, kind, b.add(start, offset), half) for start in starts]
                 for t in range(tokens):
                     value = _load(b, inputs, 4 * (t * CHUNK + half * LANES))
@@ -133,7 +141,7 @@ def pack_step(_: Any, kind: Any, source: Any, target: Any) -> Any:
 
     def emit(b: ir.IRBuilder, args: list[ir.Value]) -> None:
         vector = _load(b, args[1], 0, ir.VectorType(_F32, STEP))
-        if kind == BFLOAT16:
+        if kind == BFLOAT16 and LANES < STEP:
             order = ir.VectorType(_I32, STEP)([*range(0, STEP, 2), *range(1, STEP, 2)])
             vector = b.shuffle_vector(vector, vector, order)
         b.store(vector, _at(b, args[2], 0, vector.type), align=1)
@@ -154,6 +162,8 @@ def take_sums(_: Any, sums: Any, target: Any) -> Any:
         for first in range(0, PANEL, 4):
             homes = [_at(b, args[0], 4 * LANES * (first + i), _FLOATS) for i in range(4)]
             v = [b.load(home, align=1) for home in homes]
+            if LANES == 16:
+                v = [fold(wide, wide, list(range(8)), 8) for wide in v]
             halves = fold(fold(v[0], v[1], pairs, 1), fold(v[2], v[3], pairs, 1), pairs, 1)
             four = fold(halves, halves, [0, 1, 2, 3], 4)
             b.store(four, _at(b, args[1], 4 * first, four.type), align=1)
