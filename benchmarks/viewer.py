@@ -54,7 +54,7 @@ def streamed_bytes(page: Page, server: object, models: dict[str, str], tokens: i
     )
     press(page, "Run")
     view.locator(".ds-badge.is-live").wait_for(timeout=120_000)
-    page.get_by_role("button", name="Run", exact=True).wait_for(timeout=120_000)
+    view.locator(".ds-plot").first.wait_for(timeout=120_000)  # drawn after the last round
     session.detach()
     return view.locator(".ds-round").count(), sum(sizes)
 

@@ -6,11 +6,12 @@ from itertools import accumulate
 from statistics import median
 from typing import Any, TypeVar
 
+from app import inspect
 from app.backend import catalogue
 from app.backend.devices import environment
 from app.backend.pairing import Pairing
 from app.engine.timing import TimedDecoder, time_passes
-from app.jobs.inspect import SMALL_PAIR, Inspection, check_guesses, edit_job, guess_job, inspect
+from app.jobs.inspect import SMALL_PAIR, Inspection, check_guesses, edit_job, guess_job
 from app.jobs.lesson import RECORDING
 from app.jobs.models import Job, events_of, shared_pool
 from app.jobs.recordings import examples
