@@ -45,4 +45,6 @@ def figure(
         "hovermode": "closest",
         "hoverlabel": {"bgcolor": "#1c2230", "bordercolor": "#1c2230", "font": {"color": "#ffffff"}},
     }
-    return go.Figure(traces, defaults | axes | layout).to_plotly_json()
+    # go.Figure would validate every point a second time.
+    data = [trace.to_plotly_json() for trace in traces]
+    return {"data": data, "layout": go.Layout(defaults | axes | layout).to_plotly_json()}

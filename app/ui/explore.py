@@ -70,8 +70,8 @@ class ExploreTab:
             site.interrupting("explore", button.click).then(
                 partial(self._example, name), None, outputs, **QUIET
             )
+        upload.upload(_open, upload, self._view, **OPENING)  # first, since Gradio sends these in turn
         site.interrupting("explore", upload.upload)
-        upload.upload(_open, upload, self._view, **OPENING)
         follow_downloads(policy, [self._pair], note)
         site.restorers["explore"] = (self._restore, outputs)
 

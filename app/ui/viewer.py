@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from typing import Any, Self
 
 import gradio as gr
+from pydantic_core import PydanticSerializationError, to_json
 
 from ..trace.events import Status
 from ..version import VERSION
@@ -31,9 +32,12 @@ class Feed:
         self.add("begin", id=secrets.token_hex(8))
 
     def add(self, kind: str, /, **fields: Any) -> Self:
-        self.text += (
-            json.dumps({"type": kind, **fields}, separators=(",", ":")).replace("<", "\\u003c") + "\n"
-        )
+        message = {"type": kind, **fields}
+        try:
+            line = to_json(message, ensure_ascii=True).decode()  # several times faster on a long trace
+        except PydanticSerializationError:  # half a character, as an error may quote from bad input
+            line = json.dumps(message)
+        self.text += line.replace("<", "\\u003c") + "\n"
         return self
 
     def add_statuses(self, events: Iterable[object]) -> None:
