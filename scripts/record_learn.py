@@ -49,7 +49,7 @@ def record() -> None:
     machine = environment(pairing.target.device)
     del pairing
     shared_pool().clear()
-    stock_costs = _costs(_sky(Settings(kernel="stock"), alone=True), repeats=3)
+    stock_costs = _costs(_sky(Settings(kernel="stock"), alone=True), repeats=9)
     shared_pool().clear()
 
     Lesson(

@@ -120,3 +120,14 @@ def test_other_prompts_and_hardware_are_warned_of():
     there = run([1, 1], prompt="other", environment=here.environment.model_copy(update={"hardware": "other"}))
     assert [warning.split()[1] for warning in compared(a=here, b=there).warnings] == ["prompts", "hardware"]
     assert compared(a=here, b=here).warnings == []
+
+
+@pytest.mark.parametrize(
+    ("check", "step", "noted"),
+    [(1.3, 1, False), (2.4, 1, True), (2.4, 2, False)],
+    ids=["quiet", "disturbed", "a long text slows both runs"],
+)
+def test_checks_that_were_slower_in_the_run_than_afterwards_are_noted(check, step, noted):
+    trace = run([2, 2], check=check, steps=[step] * 6).model_copy(update={"pass_seconds": [1, 1, 1, 1, 1.2]})
+    assert any("Checking took 2.0 times" in note for note in verdict(trace).notes) == noted
+    assert len(verdict(trace).notes) == noted

@@ -8,6 +8,7 @@ from ..trace.settings import Settings
 from .figures import Split, mean_draft_length, round_cost
 
 EVEN_UP_TO = 1.05
+_DISTURBED = 1.3  # beyond a quiet machine's drift
 
 _STOPS = {
     "end_token": "It stopped at the end token.",
@@ -54,7 +55,7 @@ def rule(settings: Settings) -> str:
 
 def verdict(trace: Trace) -> Verdict:
     tokens, passes = len(trace.output_ids), len(trace.rounds)
-    notes = [*_sameness_notes(trace), *_context_notes(trace), *trace.warnings]
+    notes = [*_sameness_notes(trace), *_context_notes(trace), *_disturbance_notes(trace), *trace.warnings]
     if not passes:
         return Verdict("unknown", "Stopped before the first round.", "", notes)
     took = f"{count(tokens, 'token')} took {count(passes, 'target pass')}"
@@ -131,6 +132,23 @@ def _sameness_notes(trace: Trace) -> list[str]:
     if apart.logit_gap is not None:
         note += f" Their logits were {apart.logit_gap:.2g} apart."
     return [f"{note} One pass over many positions rounds differently from many passes over one."]
+
+
+def _disturbance_notes(trace: Trace) -> list[str]:
+    """Only the speculative run is drawn as it goes, so a browser on the same cores slows that one alone."""
+    timed = [round_ for round_ in trace.rounds if len(round_.target_ids) <= len(trace.pass_seconds)]
+    if not (trace.baseline and timed):
+        return []
+    during = sum(round_.verify_seconds for round_ in timed)
+    after = sum(trace.pass_seconds[len(round_.draft_ids)] for round_ in timed)
+    # A long text slows the baseline's passes too, which is no disturbance.
+    excess = during / after / max(1, trace.baseline.token_seconds / trace.pass_seconds[0])
+    if excess < _DISTURBED:
+        return []
+    return [
+        f"Checking took {excess:.1f} times as long in the run as when timed afterwards, so the speed-up may "
+        "read low. Other work, such as a browser drawing the rounds, may have shared the processor."
+    ]
 
 
 def _context_notes(trace: Trace) -> list[str]:
