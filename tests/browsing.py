@@ -97,7 +97,9 @@ def unfold(page, title):
 
 def choose(page, label, option):
     page.get_by_role("combobox", name=label, exact=True).click()
-    page.get_by_role("option", name=option).click()
+    item = page.get_by_role("option", name=option)
+    item.click()
+    item.wait_for(state="hidden")  # the list fades out, and the next one may hold the same option
 
 
 def upload(page, button, *files):
