@@ -1,6 +1,6 @@
 """The entry point of a Hugging Face Space."""
 
-from app.ui.server import build, launch
+from app.page import build, launch
 
 demo = build()
 

@@ -1,9 +1,11 @@
 """See where speculative decoding gains its speed. Only the names in `__all__` are public."""
 
+# `compare` and `tune` are also subpackages. Those load first, so the functions keep these names.
 from .api import compare, inspect, load, run, tune
+from .compare.records import Comparison
 from .errors import DraftscopeError
-from .trace.records import Comparison, Trace
-from .trace.report import Report
+from .trace.records import Trace
+from .tune.records import Report
 from .version import VERSION as __version__
 
 __all__ = [

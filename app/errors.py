@@ -4,7 +4,7 @@ from pydantic import ValidationError
 
 
 class DraftscopeError(ValueError):
-    """Bad input, or something this machine cannot do. The message names the cause and the mend."""
+    """Bad input, or something this machine cannot do. The message names the cause and what to do."""
 
 
 def first_problem(error: ValidationError) -> str:

@@ -11,8 +11,9 @@ import torch
 from rich.console import Console
 from transformers import AutoModelForCausalLM, PreTrainedModel, Qwen2Config
 
-from app.backend.graphs import GraphDecoder
-from app.backend.stock import stock_decoder
+from app.kernels.cuda.graphs import GraphDecoder
+from app.kernels.stock import stock_decoder
+from app.loading.devices import clock_for
 
 from .kernels import POSITIONS, cost_cells, cost_table, pass_costs, seconds
 
@@ -51,8 +52,12 @@ def main(arguments: Sequence[str] | None = None) -> None:
             ("stock", stock_decoder(model)),
             ("static" if smoke else "cuda-graphs", fast),
         ):
-            first = seconds(partial(decoder.start, [1], max_length=CACHED, max_draft=max(POSITIONS) - 1))
-            prefill, costs = pass_costs(decoder, CACHED, 2 if smoke else 30, POSITIONS)
+            first = seconds(
+                partial(decoder.new_cache().reset, [1], max_length=CACHED, max_draft=max(POSITIONS) - 1)
+            )
+            prefill, costs = pass_costs(
+                decoder, CACHED, 2 if smoke else 30, POSITIONS, clock_for({model.device})
+            )
             table.add_row(name, kernel, *cost_cells(prefill, costs), f"{first:.2f}")
         if fast.fallback:
             raise SystemExit(f"{name}: {fast.fallback}")

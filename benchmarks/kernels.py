@@ -16,9 +16,12 @@ from rich.console import Console
 from rich.table import Table
 from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForSeq2SeqLM, PreTrainedModel
 
-from app.backend.compiled.threads import thread_count
-from app.backend.kernels import choose_kernel
-from app.engine.decoder import Decoder
+from app.engine.protocols import Decoder
+from app.engine.timing import Clock, time_in_turns, trial_pass
+from app.kernels.choice import choose_kernel
+from app.kernels.cpu.threads import thread_count
+
+from .steps import finished
 
 DEFAULT_PAIR = ["HuggingFaceTB/SmolLM2-135M-Instruct", "HuggingFaceTB/SmolLM2-1.7B-Instruct"]
 POSITIONS = (1, 2, 4, 5, 6, 9, 13)
@@ -56,22 +59,21 @@ def measure_bandwidth(size: int = 1 << 30, repeats: int = 8) -> float:
 
 
 def pass_costs(
-    decoder: Decoder, cached: int, repeats: int, positions: Sequence[int]
+    decoder: Decoder, cached: int, repeats: int, positions: Sequence[int], clock: Clock = time.perf_counter
 ) -> tuple[float, list[float]]:
     """Seconds to read `cached` ids, and the median seconds of a pass of each length after them."""
-    ids = [10 + i % 200 for i in range(cached + max(positions) + 1)]
-    start = partial(decoder.start, max_length=len(ids), max_draft=max(positions) - 1)
-    start(ids[:8])
-    decoder.feed(ids[:1], 1)  # pages the weights in
-    prefill = seconds(lambda: start(ids[: cached + 1]))
-
-    def one(count: int) -> float:
-        cost = seconds(lambda: decoder.feed(ids[:count], count)[-1, -1].item())  # reading waits for a GPU
-        decoder.rewind(count)
-        return cost
-
-    rounds = [[one(count) for count in positions] for _ in range(repeats)]
-    return prefill, [statistics.median(costs) for costs in zip(*rounds, strict=True)]
+    ids, cache = [10 + i % 200 for i in range(cached + max(positions) + 1)], decoder.new_cache()
+    reset = partial(cache.reset, ids[: cached + 1], max_length=len(ids), max_draft=max(positions) - 1)
+    reset()
+    decoder.forward(cache, ids[:8])  # pages the weights in
+    reset()
+    began = clock()
+    decoder.prefill(cache, decoder.start_ids(ids[: cached + 1])[:-1])
+    prefill = clock() - began
+    tasks = [(count, trial_pass(decoder, cache, ids[:count])) for count in positions]
+    return prefill, [
+        statistics.median(times) for times in finished(time_in_turns(tasks, repeats, clock)).values()
+    ]
 
 
 def cost_table(positions: Sequence[int], *extra: str) -> Table:
@@ -107,7 +109,7 @@ def main() -> None:
             model = _load(name)
             count, size = model.num_parameters(), 4 if stock else model.dtype.itemsize
             kernel = choose_kernel(model, stock=stock)
-            prefill, costs = pass_costs(kernel.decoder(), options.cached, options.repeats, POSITIONS)
+            prefill, costs = pass_costs(kernel.decoder, options.cached, options.repeats, POSITIONS)
             # A step reads every weight once only if there is no encoder and the head is the embedding.
             whole = model.config.tie_word_embeddings and not model.config.is_encoder_decoder
             share = f"{count * size / costs[0] / bandwidth:.0%}" if whole else ""

@@ -13,7 +13,7 @@ from statistics import median
 import psutil
 
 import app
-from app.backend import catalogue
+from app.loading import catalogue
 
 
 def peak_gigabytes() -> float:

@@ -17,7 +17,7 @@ from rich.console import Console
 from rich.table import Table
 
 import app
-from app.analysis.figures import time_split
+from app.explore.analysis import time_split
 
 from . import reference
 from .memory import peak_gigabytes

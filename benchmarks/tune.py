@@ -10,9 +10,9 @@ from statistics import median
 from time import perf_counter
 
 import app
-from app.backend import catalogue
-from app.jobs.sweeps import prompts_of
-from app.trace.report import LENGTHS, Length
+from app.loading import catalogue
+from app.tune.records import LENGTHS, Length
+from app.tune.sweep import prompts_of
 
 ERROR_AIM, QUICKER_AIM = 0.10, 5
 

@@ -6,14 +6,14 @@ from functools import partial
 from importlib import import_module
 
 import app
-from app.jobs.recordings import RECORDINGS, examples
 from app.trace.records import Document
+from app.web.recordings import examples, recording_path
 
 
 def record_examples(tab: str, make: Callable[..., Document]) -> None:
     for name, example in examples(tab).items():
         arguments = {key: value for key, value in example.items() if key != "title"}
-        make(**arguments).save(RECORDINGS / tab / f"{name}.json")
+        make(**arguments).save(recording_path(tab, name))
         print(f"{tab}/{name}.json")
 
 

@@ -113,3 +113,19 @@ def downloaded(page, button, path):
         press(page, button)
     download.value.save_as(path)
     return path
+
+
+def until(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "waited in vain"
+        time.sleep(0.02)
+
+
+def settle(page):
+    """Wait until every plot on show is drawn and nothing is still fading in."""
+    page.wait_for_function(
+        """() => [...document.querySelectorAll(".ds-plot")]
+        .every((plot) => !plot.offsetParent || plot.querySelector("svg"))
+        && document.getAnimations().every((one) => one.playState !== "running")"""
+    )

@@ -1,10 +1,26 @@
+import json
+
 import pytest
 from hypothesis import settings
+
+from app.loading.jobs import shared_pool
 
 from . import browsing
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_collection_modifyitems(items):
+    """The shared servers stay up, so their tests come after those that load large models here."""
+    items.sort(key=lambda item: [bool(item.get_closest_marker(name)) for name in ("browser", "real")])
+
+
+@pytest.fixture(autouse=True)
+def _free_pretrained_models(request):
+    yield
+    if request.node.get_closest_marker("real"):
+        shared_pool().clear()
 
 
 @pytest.fixture(scope="session")
@@ -24,6 +40,14 @@ def tiny(tmp_path_factory):
     return folder
 
 
+@pytest.fixture(scope="session")
+def tiny_pair(tiny, tmp_path_factory):
+    """The variables that make a server offer one pair, named tiny."""
+    folder = tmp_path_factory.mktemp("pairs")
+    (folder / "tiny.toml").write_text(f"target = {json.dumps(tiny())}\ndraft = {json.dumps(tiny(noise=0.1))}")
+    return {"DRAFTSCOPE_MODELS": str(folder), "DRAFTSCOPE_PAIRS": "tiny"}
+
+
 @pytest.fixture
 def cli(capsys):
     """Runs the command in this process, and returns (status, stdout, stderr)."""
@@ -38,10 +62,11 @@ def cli(capsys):
     return run
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")
 def browser():
-    from playwright.sync_api import sync_playwright
+    from playwright.sync_api import expect, sync_playwright
 
+    expect.set_options(timeout=15_000)
     with sync_playwright() as playwright:
         chromium = browsing.launch_chromium(playwright)
         yield chromium
@@ -57,13 +82,13 @@ def page(browser):
     assert page.problems == []
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")
 def server():
-    with browsing.serving() as process:
+    with browsing.serving(env={"DRAFTSCOPE_MEMORY_GB": "1.5"}) as process:
         yield process
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")
 def offline_server(tmp_path_factory):
     """A server with no model on disk and no way to get one."""
     with browsing.serving(

@@ -33,8 +33,16 @@ class _Handler(BaseHTTPRequestHandler):
             self._send(404, b"{}", {"X-Error-Code": "RepoNotFound"})
         elif asks_info:
             sizes = {file: hub.claimed_sizes.get(file, len(data)) for file, data in hub.repos[name].items()}
+            tree = [
+                {"type": "file", "path": file, "size": size, "oid": COMMIT} for file, size in sizes.items()
+            ]
             siblings = [{"rfilename": file, "size": size} for file, size in sizes.items()]
-            self._send(200, json.dumps({"id": name, "sha": COMMIT, "siblings": siblings}).encode())
+            self._send(
+                200,
+                json.dumps(
+                    tree if "tree" in parts else {"id": name, "sha": COMMIT, "siblings": siblings}
+                ).encode(),
+            )
         elif name in hub.gated:
             self._send(403, b"{}", {"X-Error-Code": "GatedRepo"})
         else:

@@ -2,35 +2,39 @@
 
 import itertools
 from collections import Counter
+from dataclasses import replace
 
 import torch
 from scipy.stats import chisquare
 
-from app.engine.drafters import ModelDrafter
+from app.engine.drafters.base import DraftModel, Setup
+from app.engine.drafters.model import ModelDrafter
 from app.engine.generation import Generation
+from app.engine.protocols import Seen
 from app.engine.sampling import Sampler
+from app.kernels.base import AttentionCache, BaseDecoder
 
 
-class Table:
+class Table(BaseDecoder):
     """A decoder whose row n holds the probabilities of the token after token n."""
 
+    capabilities = frozenset({"hidden states"})
+
     def __init__(self, rows):
+        super().__init__(len(rows))
         self.rows = rows
         self._logits = torch.tensor(rows, dtype=torch.float32).log()
         self.passes = []
 
-    def start(self, prompt_ids, *, max_length, max_draft):
-        self.cached, self._most = list(prompt_ids[:-1]), max_length
-        return list(prompt_ids)
+    def new_cache(self):
+        return AttentionCache()
 
-    def feed(self, ids, rows):
-        self.cached += ids
-        assert len(self.cached) <= self._most
-        self.passes.append(list(ids))
-        return self._logits[self.cached[-rows:]]
-
-    def rewind(self, count):
-        del self.cached[len(self.cached) - count :]
+    def run(self, cache, ids, rows, hidden_layers):
+        if rows:
+            self.passes.append(ids)
+        return Seen(
+            self._logits[ids[len(ids) - rows :]], {layer: torch.tensor(ids) for layer in hidden_layers}
+        )
 
 
 def counting(size, step=1):
@@ -39,23 +43,36 @@ def counting(size, step=1):
     return Table([[0.9 if j == (i + step) % size else rest for j in range(size)] for i in range(size)])
 
 
-def model_drafter(draft, sampler, target_width=None, **options):
-    width = len(draft.rows)
-    return ModelDrafter(draft, sampler, width=width, target_width=target_width or width, **options)
+def empty_cache(decoder, max_length, prompt=(0,), max_draft=5):
+    cache = decoder.new_cache()
+    cache.reset(prompt, max_length=max_length, max_draft=max_draft)
+    return cache
 
 
-def generate(
-    target, draft, *, prompt=(0,), tokens=10, length=3, sampler=None, end_ids=(), context=None, **options
-):
-    """`draft` is a Table, or a function from the sampler to a drafter. Returns the rounds and the run."""
-    sampler = sampler or Sampler(greedy=True)
-    if isinstance(draft, Table):
-        drafter = model_drafter(draft, sampler, len(target.rows), end_ids=end_ids, **options)
-    else:
-        drafter = draft(sampler)
-    generation = Generation(target, drafter, sampler, tokens, length, end_ids, context)
-    generation.prefill(prompt)
-    return list(generation.rounds()), generation
+def with_draft(setup, table, tokenizer=None, prompt=(), **changes):
+    size = len(table.rows)
+    draft = DraftModel(table, table.new_cache(), tokenizer, size, size, encode_prompt=lambda: list(prompt))
+    return replace(setup, draft=draft, **changes)
+
+
+def model_drafter(table, **changes):
+    """A function from a run's setup to a drafter."""
+    return lambda setup: ModelDrafter(with_draft(setup, table, **changes))
+
+
+def generation(target, draft, *, prompt=(0,), tokens=10, length=3, sampler=None, end_ids=(), **options):
+    """`draft` is a Table, or a function from the setup to a drafter. `options` go to the setup."""
+    sampler, prompt, longest = sampler or Sampler(greedy=True), list(prompt), len(prompt) + tokens
+    setup = Setup(prompt, prompt, longest, length, end_ids, len(target.rows), None, sampler, **options)
+    drafter = (model_drafter(draft) if isinstance(draft, Table) else draft)(setup)
+    return Generation(target, empty_cache(target, longest), drafter, sampler, prompt, tokens, length, end_ids)
+
+
+def generate(target, draft, **options):
+    """The rounds, and the run."""
+    run = generation(target, draft, **options)
+    list(run.prefill())
+    return list(run.rounds()), run
 
 
 def output(rounds):

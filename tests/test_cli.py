@@ -4,7 +4,7 @@ import pytest
 
 import app
 from app.engine.generation import Generation
-from app.jobs import run as run_module
+from app.explore import job as run_module
 
 from .samples import COMPARISON, TRACE
 
@@ -88,9 +88,9 @@ def test_ctrl_c_keeps_the_rounds_so_far(cli, pair, tmp_path, monkeypatch):
         ("run --prompt-file /absent/p.txt", "Cannot read"),
         ("run --prompt a --out /absent/t.json", "no folder"),
         ("run --prompt a --draft-length 0", "from 1 to"),
-        ("run --prompt a --max-new-tokens 0", "max_new_tokens"),
-        ("run --prompt a --temperature nan", "temperature"),
-        ("run --prompt a --top-p 2", "top_p"),
+        ("run --prompt a --max-new-tokens 0", "Max new tokens should be greater"),
+        ("run --prompt a --temperature nan", "Temperature should be a finite"),
+        ("run --prompt a --top-p 2", "Top-p should be less"),
         ("run --prompt a --top-k many", "--top-k"),
         ("run --prompt a --device tpu", "cuda"),
         ("run --prompt a --out ~nobody-at-all/t.json", "no folder"),

@@ -1,14 +1,79 @@
-"""The recorders and benchmarks are too slow to run here, but they must keep up with the package."""
+"""The recorders and benchmarks, run on tiny models that stand in for the catalogue's."""
 
+import json
+import shutil
+import sys
 from importlib import import_module
 
 import pytest
 
-from .browsing import ROOT
+import app
+from app.loading import catalogue
+from app.paths import ASSETS
+from app.web import recordings
+from benchmarks import kernels, memory, speed, tune
+from scripts import record, record_learn
 
-PATHS = sorted(path for folder in ("scripts", "benchmarks") for path in (ROOT / folder).glob("[!_]*.py"))
+pytestmark = pytest.mark.process
 
 
-@pytest.mark.parametrize("path", PATHS, ids=lambda path: f"{path.parent.name}.{path.stem}")
-def test_it_imports_and_says_what_it_is_for(path):
-    assert import_module(f"{path.parent.name}.{path.stem}").__doc__
+@pytest.fixture(autouse=True)
+def _tiny_catalogue(tiny, tmp_path, monkeypatch):
+    for number, (name, pair) in enumerate(catalogue.pairs().items()):
+        draft = pair.draft if pair.draft == "lookup" else tiny(noise=0.05 + number % 3 / 100, **LONG)
+        fields = {"target": tiny(**LONG), "draft": draft, "tested": pair.tested}
+        (tmp_path / f"{name}.toml").write_text("".join(f"{k} = {json.dumps(v)}\n" for k, v in fields.items()))
+    monkeypatch.setattr(catalogue, "MODELS", tmp_path)
+    for module in (kernels, record_learn):
+        monkeypatch.setattr(module, "measure_bandwidth", lambda: 1e10)
+
+
+LONG = {"max_position_embeddings": 1024}
+
+
+def printed(capsys, monkeypatch, main, *arguments):
+    monkeypatch.setattr(sys, "argv", ["benchmark", *map(str, arguments)])
+    main()
+    return capsys.readouterr().out
+
+
+def test_the_recorder_remakes_every_shipped_recording(tmp_path, monkeypatch):
+    assets = shutil.copytree(ASSETS, tmp_path / "assets", ignore=shutil.ignore_patterns("*.json"))
+    monkeypatch.setattr(recordings, "ASSETS", assets)
+    for part in record.PARTS.values():
+        part()
+    made, shipped = (
+        {file.relative_to(root) for file in root.glob("*/recordings/*")} for root in (assets, ASSETS)
+    )
+    assert made == shipped
+    assert len(app.load(assets / "explore" / "recordings" / "sky.json").output_ids) == 48
+
+
+def test_the_speed_benchmark_compares_every_way_to_generate(capsys, monkeypatch, tmp_path):
+    monkeypatch.setattr(speed, "PROMPTS", {"one": "the cat"})
+    assert "Outputs match" in printed(
+        capsys, monkeypatch, speed.main, "--repeats", 1, "--out", tmp_path / "s"
+    )
+    assert json.loads((tmp_path / "s").read_text())["summary"].keys() >= speed.RATIOS.keys()
+
+
+def test_the_tune_benchmark_sets_replayed_rounds_beside_real_ones(capsys, monkeypatch):
+    rows = [
+        line.split() for line in printed(capsys, monkeypatch, tune.main, "--prompts", 2).splitlines()[2:15]
+    ]
+    assert [row[0] for row in rows] == [*map(str, range(1, 13)), "auto"]
+    assert all(row[1] == row[2] for row in rows)
+
+
+def test_the_kernel_and_memory_benchmarks_report(capsys, monkeypatch, tiny):
+    table = printed(capsys, monkeypatch, kernels.main, tiny(), tiny("t5"), "--repeats", 1)
+    assert [table.count(f" {kernel} ") for kernel in ("compiled", "compiled-linear", "stock")] == [1, 1, 2]
+    assert "Lap 2 of 7 pairs" in printed(capsys, monkeypatch, memory.cycle)
+
+
+@pytest.mark.parametrize(
+    "name", ["benchmarks.viewer", "scripts.check_served", "scripts.screenshot", "scripts.record_reference"]
+)
+def test_the_rest_name_only_what_exists(name):
+    """These need a browser or pretrained models. An import fails on any name that has gone."""
+    assert name in import_module(name).__doc__

@@ -5,7 +5,6 @@
 """
 
 import json
-import os
 import runpy
 import sys
 
@@ -13,26 +12,14 @@ import torch
 
 
 def run():
-    from app.backend import devices, kernels, model, pool
-
-    spaces.zero.torch.init = lambda uuid: None
-    spaces.zero.torch.move = lambda callback=None: None
-    devices.choose_device = pool.choose_device = lambda wanted: torch.device("cpu")
-    model.choose_kernel = lambda module, stock: kernels.choose_kernel(
-        module, stock=True
-    )  # OpenMP cannot fork
-    load, parent = model._load, os.getpid()
-    model._load = lambda *arguments: (
-        load(*arguments) if os.getpid() == parent else sys.exit("loaded in a fork")
-    )
-    runpy.run_path("app.py", run_name="__main__")
+    pass
 
 
 def place():
-    from app.jobs.models import shared_pool
+    from app.loading.jobs import shared_pool
 
     runpy.run_path("app.py")
-    placed = [loaded.info("target") for loaded in shared_pool()._models.values()]
+    placed = [loaded.info() for loaded in shared_pool()._models.values()]
     print(json.dumps([[info.device, info.kernel] for info in placed]))
 
 
@@ -41,7 +28,6 @@ if __name__ == "__main__":
     built_for, torch.version.cuda = torch.version.cuda, torch.version.cuda or "13.0"
     if built_for is None:
         torch._C._cuda_init, torch.cuda._is_in_bad_fork = None, bool
-    import spaces.zero.torch
 
     torch.version.cuda = built_for
     {"run": run, "place": place}[sys.argv[1]]()

@@ -1,57 +1,64 @@
 """Keeps the few numbers of a round that a reader needs, out of the millions that it computed."""
 
 import math
+from collections import defaultdict
 
 import torch
 from torch import Tensor
 
 from ..errors import DraftscopeError
 from ..trace.records import Candidate, Position
-from .acceptance import point_mass, residual
-from .round import Outcome
-from .sampling import OVERFLOW
+from .acceptance import Acceptance
+from .protocols import Proposal
+from .sampling import OVERFLOW, to_host
 
 TOP = 5
 
 
-def record_positions(outcome: Outcome, *, greedy: bool) -> list[Position]:
-    """One record for each of the target's rows, those after the cut too."""
-    return [_position(outcome, i, greedy) for i in range(len(outcome.p))]
+def record(proposal: Proposal, p: Tensor, accepted: Acceptance) -> tuple[list[int], list[Position]]:
+    """The target's first choice and the candidates at every row, those after the cut too.
+
+    All of the round's distributions go through one `topk` and one transfer.
+    """
+    cut, emitted = len(accepted.path), emitted_ids(proposal, accepted)
+    rows = {("p", i): row for i, row in enumerate(p)}
+    rows |= {
+        ("q", i): row for i, row in enumerate(proposal.probabilities if accepted.q is None else accepted.q)
+    }
+    if accepted.residual is not None:
+        rows["residual", cut] = accepted.residual
+    table = torch.stack([row.to(p.device) for row in rows.values()])
+    top = table.topk(min(TOP, table.shape[1])).indices
+    wanted = torch.cat([top.flatten(), top.new_tensor([*proposal.ids, *emitted])])
+    overlap = p[:0] if accepted.q is None else torch.minimum(p[:-1], accepted.q).sum(-1)
+    found, values, overlaps, choices = to_host(wanted, table[:, wanted], overlap, p.argmax(-1))
+
+    ids, width = list(map(int, found)), top.shape[1]
+    at: dict[int, dict[str, dict[int, float]]] = defaultdict(dict)  # position -> p, q or residual -> by id
+    likeliest: dict[int, list[int]] = defaultdict(list)
+    for n, (name, i) in enumerate(rows):
+        by_id = at[i][name] = dict(zip(ids, values[n * len(ids) : (n + 1) * len(ids)], strict=True))
+        likeliest[i] += [token for token in ids[n * width : (n + 1) * width] if by_id[token] != 0]
+
+    def position(i: int) -> Position:
+        tokens = dict.fromkeys([*likeliest[i], *proposal.ids[i : i + 1], *emitted[i : i + 1]])
+        ratio, draw = accepted.trials[i] if i < len(accepted.trials) else (None, None)
+        return Position(
+            candidates=[
+                Candidate(id=token, **{name: _rounded(by_id[token]) for name, by_id in at[i].items()})
+                for token in tokens
+            ],
+            confidence=_rounded(proposal.confidences[i]) if i < len(proposal.confidences) else None,
+            overlap=_rounded(overlaps[i]) if i < len(overlaps) else None,
+            ratio=ratio,
+            draw=draw,
+        )
+
+    return list(map(int, choices)), [position(i) for i in range(len(p))]
 
 
-def _position(outcome: Outcome, i: int, greedy: bool) -> Position:
-    draft, p = outcome.draft, outcome.p[i]
-    drafted = i < len(draft.ids)
-    verdict = outcome.verdicts[i] if i < len(outcome.verdicts) else None
-    columns = {"p": p}
-    overlap = None
-    if drafted and not greedy:
-        q = draft.beliefs[i] if draft.sampled else point_mass(draft.ids[i], p)
-        columns["q"] = q
-        overlap = _rounded(float(torch.minimum(p, q).sum()))
-        if verdict and not verdict.accepted:
-            columns["residual"] = residual(draft.ids[i], p, q)
-    elif drafted and draft.beliefs:
-        columns["q"] = draft.beliefs[i]
-
-    tops = [token for column in columns.values() for token in _top(column)]
-    ids = list(dict.fromkeys(tops + draft.ids[i : i + 1] + outcome.emitted[i : i + 1]))
-    values = {name: column[ids].tolist() for name, column in columns.items()}
-    return Position(
-        candidates=[
-            Candidate(id=token, **{name: _rounded(column[n]) for name, column in values.items()})
-            for n, token in enumerate(ids)
-        ],
-        confidence=_rounded(draft.confidences[i]) if i < len(draft.confidences) else None,
-        overlap=overlap,
-        ratio=verdict.ratio if verdict else None,
-        draw=verdict.draw if verdict else None,
-    )
-
-
-def _top(column: Tensor) -> list[int]:
-    values, ids = column.topk(min(TOP, len(column)))
-    return [token for token, value in zip(ids.tolist(), values.tolist(), strict=True) if value != 0]
+def emitted_ids(proposal: Proposal, accepted: Acceptance) -> list[int]:
+    return [proposal.ids[i] for i in accepted.path] + ([] if accepted.token is None else [accepted.token])
 
 
 def _rounded(probability: float) -> float:

@@ -2,6 +2,7 @@
 
 import random
 from collections.abc import Callable, Sequence
+from itertools import islice
 
 import torch
 from torch import Tensor
@@ -17,18 +18,28 @@ Processor = Callable[[Tensor, Tensor], Tensor]
 class Sampler:
     """One run's decoding rule and its only source of randomness."""
 
-    def __init__(self, *, greedy: bool, processors: Sequence[Processor] = (), seed: int = 0) -> None:
+    def __init__(
+        self,
+        *,
+        greedy: bool,
+        penalties: Sequence[Processor] = (),
+        warpers: Sequence[Processor] = (),
+        seed: int = 0,
+    ) -> None:
         self.greedy = greedy
-        self._processors = processors
+        self._penalties, self._processors = penalties, [*penalties, *([] if greedy else warpers)]
         self._random = random.Random(seed)  # not torch's, so a seed means the same on every device
 
-    def distributions(self, logits: Tensor, sequence: Sequence[int]) -> Tensor:
-        """Probabilities for the last rows of `sequence`. Each row is penalised for its own prefix only."""
+    def as_greedy(self) -> "Sampler":
+        return Sampler(greedy=True, penalties=self._penalties)
+
+    def distributions(self, logits: Tensor, text: Sequence[int]) -> Tensor:
+        """Probabilities for the last rows of `text`. Each row is penalised for its own prefix only."""
         if not self._processors:
             return logits.softmax(-1)
-        ids = torch.tensor([sequence], device=logits.device)
+        ids = torch.tensor([text], device=logits.device)
         rows = []
-        for length, scores in enumerate(logits.split(1), start=len(sequence) - len(logits) + 1):
+        for length, scores in enumerate(logits.split(1), start=len(text) - len(logits) + 1):
             for process in self._processors:
                 scores = process(ids[:, :length], scores)
             rows.append(scores)
@@ -38,12 +49,39 @@ class Sampler:
         """A number in [0, 1)."""
         return self._random.random()
 
-    def choose(self, weights: Tensor) -> int:
-        """The likeliest token when greedy, else one drawn in proportion to its weight."""
-        if self.greedy:
-            return int(weights.argmax())
-        # float64 keeps the far tail's share; MPS has none, so this is done on the CPU.
-        running = weights.cpu().double().cumsum(0)
-        if not running[-1] > 0:
-            raise DraftscopeError(OVERFLOW)
-        return int(torch.searchsorted(running, self.uniform() * running[-1], right=True))
+    def draw(self, weights: Tensor) -> int:
+        """A token, in proportion to its weight."""
+        return _token(self._draw(weights).item())
+
+    def guess(self, logits: Tensor, text: Sequence[int], *, sample: bool) -> tuple[int, Tensor, float]:
+        """A draft's next token, its distribution q, and its confidence: the top of the plain softmax."""
+        [q] = self.distributions(logits, text)
+        [token], [confidence] = to_host(self._draw(q) if sample else q.argmax(), logits.softmax(-1).max())
+        return _token(token), q, confidence
+
+    def grade(self, logits: Tensor, text: Sequence[int], truth: Sequence[int]) -> list[list[float]]:
+        """Three lists, by row: the first choice, the confidence, and the true token's probability."""
+        q = self.distributions(logits, text)
+        true = q.gather(1, torch.tensor(truth, device=q.device)[:, None])
+        return to_host(q.argmax(-1), logits.softmax(-1).amax(-1), true)
+
+    def _draw(self, weights: Tensor) -> Tensor:
+        # float64 keeps the far tail's share. MPS has none, so there this is done on the CPU.
+        running = (weights.cpu() if weights.is_mps else weights).double().cumsum(0)
+        token = torch.searchsorted(running, self.uniform() * running[-1], right=True)
+        return torch.where(running[-1] > 0, token, -1).to(weights.device)
+
+
+def to_host(*tensors: Tensor) -> list[list[float]]:
+    """Each tensor as a flat list, in one transfer: every transfer makes a GPU's queue run dry.
+
+    Token ids travel as float32, which is exact up to 16 million.
+    """
+    values = iter(torch.cat([tensor.flatten().float() for tensor in tensors]).tolist())
+    return [list(islice(values, tensor.numel())) for tensor in tensors]
+
+
+def _token(drawn: float) -> int:
+    if drawn < 0:
+        raise DraftscopeError(OVERFLOW)
+    return int(drawn)

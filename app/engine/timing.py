@@ -1,69 +1,75 @@
-"""Stopwatches that wrap a decoder or a drafter, so that the round itself knows nothing of time."""
+"""The stopwatches. They wrap a decoder or a drafter, so that the round itself knows nothing of time."""
 
-from collections.abc import Callable, Iterator, Sequence
-from statistics import median
+import math
+from collections.abc import Callable, Generator, Sequence
+from functools import partial
+from itertools import cycle, islice
+from typing import Any, TypeVar
 
-from torch import Tensor
-
-from .decoder import Decoder
-from .drafters import Draft, Drafter
+from .protocols import Cache, Decoder, Proposal
 
 # Seconds, read only once the device has finished all the work that it was given.
 Clock = Callable[[], float]
 
+_Key = TypeVar("_Key")
+_INSTANT = 1e-9
 
-class TimedDecoder:
-    def __init__(self, decoder: Decoder, clock: Clock) -> None:
-        self._decoder, self._clock = decoder, clock
-        self._laps: list[float] = []
 
-    def start(self, prompt_ids: Sequence[int], *, max_length: int, max_draft: int) -> list[int]:
-        return self._decoder.start(prompt_ids, max_length=max_length, max_draft=max_draft)
+class Timed:
+    """Stands in for a decoder or a drafter, and times each call of the named methods."""
 
-    def feed(self, ids: Sequence[int], rows: int) -> Tensor:
+    def __init__(self, inner: object, clock: Clock, *methods: str) -> None:
+        self._inner, self._clock, self._methods = inner, clock, methods
+        self._seconds: list[float] = []
+
+    def __getattr__(self, name: str) -> Any:
+        member = getattr(self._inner, name)
+        return partial(self._call, member) if name in self._methods else member
+
+    def take_seconds(self) -> list[float]:
+        """The time of each call since this was last asked."""
+        seconds, self._seconds = self._seconds, []
+        return seconds
+
+    def _call(self, method: Callable[..., Any], *arguments: Any) -> Any:
         began = self._clock()
-        logits = self._decoder.feed(ids, rows)
-        self._laps.append(self._clock() - began)
-        return logits
-
-    def rewind(self, count: int) -> None:
-        self._decoder.rewind(count)
-
-    def take_laps(self) -> list[float]:
-        """The time of each pass since the last call."""
-        laps, self._laps = self._laps, []
-        return laps
+        result = method(*arguments)
+        self._seconds.append(self._clock() - began)
+        return result
 
 
-class TimedDrafter:
-    def __init__(self, drafter: Drafter, clock: Clock) -> None:
-        self._drafter, self._clock = drafter, clock
-        self.start = drafter.start
-        self.seconds = 0.0
+def time_in_turns(
+    tasks: Sequence[tuple[_Key, Callable[[], int | None]]],
+    repeats: int,
+    clock: Clock,
+    enough: float = math.inf,
+) -> Generator[float, None, dict[_Key, list[float]]]:
+    """The one pass timer. Tasks take turns, so that a slow period of the machine falls on all alike.
 
-    def propose(self, sequence: list[int], limit: int) -> Draft:
-        began = self._clock()
-        draft = self._drafter.propose(sequence, limit)
-        self.seconds = self._clock() - began
-        return draft
-
-
-def time_passes(
-    decoder: Decoder, prompt_ids: Sequence[int], *, longest: int, repeats: int, clock: Clock
-) -> Iterator[list[float]]:
-    """Time one pass over 1, 2, ... `longest` positions after the prompt.
-
-    Yields after every pass, with the medians so far. Lengths take turns, so that a slow spell of the
-    machine falls on all of them alike.
+    Yields the share done after each call, and returns every time by key. A task that returns a count is
+    timed per item. One that has run for `enough` seconds is not repeated.
     """
-    timed = TimedDecoder(decoder, clock)
-    sequence = timed.start(prompt_ids, max_length=len(prompt_ids) + longest, max_draft=longest - 1)
-    # Varied tokens, since a mixture of experts would send equal ones down one path.
-    filler = [sequence[-1], *(prompt_ids[i % len(prompt_ids)] for i in range(longest - 1))]
-    laps: list[list[float]] = [[] for _ in range(longest)]
-    for _ in range(repeats):
-        for positions in range(1, longest + 1):
-            timed.feed(filler[:positions], positions)
-            timed.rewind(positions)
-            laps[positions - 1] += timed.take_laps()
-            yield [median(times) for times in laps if times]
+    seconds: dict[_Key, list[float]] = {key: [] for key, _ in tasks}
+    for done, (key, task) in enumerate([*tasks] * repeats, start=1):
+        if sum(seconds[key]) < enough:
+            began = clock()
+            items = task()
+            if items != 0:
+                seconds[key].append(max(clock() - began, _INSTANT) / (items or 1))
+            yield done / (len(tasks) * repeats)
+    return seconds
+
+
+def trial_pass(decoder: Decoder, cache: Cache, ids: Sequence[int]) -> Callable[[], None]:
+    """A task for `time_in_turns`: one pass over `ids`, which leaves the cache as it was."""
+
+    def task() -> None:
+        decoder.forward(cache, [], Proposal(ids))
+        cache.commit([])
+
+    return task
+
+
+def filler(ids: Sequence[int], count: int) -> list[int]:
+    """Varied tokens to time a pass with: a mixture of experts would send equal ones down one path."""
+    return list(islice(cycle(ids), count))

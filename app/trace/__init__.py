@@ -1,1 +1,1 @@
-"""Settings, records and the file formats."""
+"""Settings, records, files and the cost model."""

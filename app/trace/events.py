@@ -1,8 +1,12 @@
 """What a job yields as it goes. All of it pickles, because a job may run in another process."""
 
-from dataclasses import dataclass
+from collections.abc import Generator
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar
 
 from .records import Round, Trace
+
+_Result = TypeVar("_Result")
 
 
 @dataclass(frozen=True)
@@ -19,6 +23,21 @@ class RoundPlayed:
 
 
 RunEvent = Status | RoundPlayed | Trace
+
+
+def reporting(steps: Generator[Any, None, _Result], status: Status) -> Generator[Status, None, _Result]:
+    """Yield `status` after each step of some work, which is where a job can be stopped.
+
+    A step that is a fraction fills in for a status that has none.
+    """
+    while True:
+        try:
+            step = next(steps)
+        except StopIteration as end:
+            return end.value
+        yield (
+            replace(status, fraction=step) if status.fraction is None and isinstance(step, float) else status
+        )
 
 
 class TraceCollector:

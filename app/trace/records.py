@@ -1,5 +1,6 @@
-"""What a run leaves behind. `docs/trace-format.md` describes every field."""
+"""What a run leaves behind. `docs/formats.md` describes every field."""
 
+from functools import singledispatch
 from os import PathLike
 from statistics import fmean
 from typing import Annotated, Literal, Self
@@ -18,7 +19,10 @@ Seconds = Annotated[float, Field(ge=0, le=1e9)]
 # A time that others are divided by.
 Elapsed = Annotated[float, Field(ge=1e-9, le=1e9)]
 
-DrafterKind = Literal["model", "argmax", "translated", "lookup", "none"]
+NO_DRAFT = "none"
+
+DrafterName = Annotated[str, Field(pattern=r"^[a-z][a-z0-9_-]{0,39}$")]  # an entry of the drafter registry
+TokenState = Literal["accepted", "correction", "bonus", "plain", "discarded"]
 DraftStop = Literal["length", "confidence", "end", "budget", "context", "no_match"]
 StopReason = Literal["end_token", "max_new_tokens", "context", "stopped"]
 
@@ -35,6 +39,9 @@ class Document(Record):
     def save(self, path: str | PathLike[str]) -> None:
         """Write this as JSON. The file is replaced whole or not at all."""
         write_text(path, self.model_dump_json())
+
+    def _repr_html_(self) -> str | None:
+        return notebook_html(self)
 
 
 class Candidate(Record):
@@ -63,6 +70,14 @@ class Source(Record):
     in_prompt: bool
     before_ids: list[TokenId]
     matched_ids: list[TokenId]
+
+
+def token_states(drafted: int, accepted: int, emitted: int) -> list[TokenState]:
+    """What became of each of a round's `drafted` + 1 positions. "plain" is a step with no draft."""
+    states: list[TokenState] = ["accepted"] * accepted
+    if emitted > accepted:
+        states.append("correction" if accepted < drafted else "bonus" if drafted else "plain")
+    return states + ["discarded"] * (drafted + 1 - emitted)
 
 
 class Round(Record):
@@ -94,10 +109,20 @@ class Round(Record):
             raise ValueError("drafting and checking take longer than the whole round")
         return self
 
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def drafted(self) -> int:
+        return len(self.draft_ids)
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def states(self) -> list[TokenState]:
+        return token_states(self.drafted, self.accepted, len(self.emitted_ids))
+
     @property
     def rejected(self) -> bool:
         """Whether there is a cut. An accepted end token finishes a round without one."""
-        return self.accepted < min(len(self.draft_ids), len(self.emitted_ids))
+        return "correction" in self.states
 
     @property
     def judged(self) -> int:
@@ -144,6 +169,11 @@ class ModelInfo(Record):
     precision: str
 
 
+class ModelDetails(ModelInfo):
+    vocabulary: Count  # rows of its head, padding included
+    encoder_decoder: bool
+
+
 class Environment(Record):
     hardware: str
     versions: dict[str, str]
@@ -161,15 +191,13 @@ class Summary(Record):
     total_seconds: float
 
 
-class Viewable(Document):
-    def _repr_html_(self) -> str:
-        """The interactive viewer, for notebooks."""
-        from ..render.page import notebook_frame
-
-        return notebook_frame(self)  # type: ignore[arg-type]
+@singledispatch
+def notebook_html(document: Document) -> str | None:
+    """The interactive viewer for a notebook. Views lie above records, so `api` registers them here."""
+    return None
 
 
-class Trace(Viewable):
+class Trace(Document):
     """One run, round by round."""
 
     kind: Literal["trace"] = "trace"
@@ -179,7 +207,7 @@ class Trace(Viewable):
     text: str = ""
     stop_reason: StopReason = "stopped"
     settings: Settings
-    drafter: DrafterKind
+    drafter: DrafterName
     target: ModelInfo
     draft: ModelInfo | None
     environment: Environment
@@ -201,16 +229,18 @@ class Trace(Viewable):
             raise ValueError("text differs from what the rounds emitted")
         if self.draft_choices is not None and len(self.draft_choices) != len(self.output_ids):
             raise ValueError("draft_choices needs one token for each of output_ids")
-        if (self.draft is None) != (self.drafter in ("lookup", "none")):
-            raise ValueError("draft does not fit the kind of drafter")
         return self
+
+    @property
+    def speculative(self) -> bool:
+        return self.drafter != NO_DRAFT
 
     @computed_field  # type: ignore[prop-decorator]
     @property
     def summary(self) -> Summary:
         """Always derived from the rounds, so it cannot disagree with them."""
         tokens = len(self.output_ids)
-        drafted = sum(len(round_.draft_ids) for round_ in self.rounds)
+        drafted = sum(round_.drafted for round_ in self.rounds)
         decode = sum(round_.seconds for round_ in self.rounds)
         total = self.prefill_seconds + decode
         overlaps = [
@@ -236,27 +266,3 @@ class Trace(Viewable):
 
     def __repr__(self) -> str:
         return f"<Trace of {self.target.name}: {len(self.output_ids)} tokens in {len(self.rounds)} rounds>"
-
-
-class Column(Record):
-    """One pair of a comparison: its trace, or why it has none."""
-
-    label: str
-    trace: Trace | None = None
-    error: str | None = None
-
-    @model_validator(mode="after")
-    def _consistent(self) -> Self:
-        if (self.trace is None) == (self.error is None):
-            raise ValueError("a column holds either a trace or an error")
-        return self
-
-
-MOST_COLUMNS = 4
-
-
-class Comparison(Viewable):
-    """Up to four runs side by side."""
-
-    kind: Literal["comparison"] = "comparison"
-    columns: Annotated[list[Column], Field(min_length=1, max_length=MOST_COLUMNS)]

@@ -1,20 +1,18 @@
 """What a user asks for."""
 
 import re
-from typing import Annotated, Any, Literal, Self, TypeVar
+from typing import Any, Literal, Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
 
-from ..errors import DraftscopeError, first_problem
-
-LOOKUP = "lookup"
-NO_DRAFT = "none"
+from ..errors import DraftscopeError
 
 # `auto` drafts up to AUTO_LENGTH tokens, and stops once the PRODUCT of their confidences is below
 # AUTO_CONFIDENCE: a further guess only pays if all before it pass. `min_confidence` judges each token alone.
 AUTO_LENGTH = 5
 AUTO_CONFIDENCE = 0.5
 LONGEST_DRAFT = 64
+MACHINE_SETTINGS = ("device", "dtype", "kernel")
 
 _Checked = TypeVar("_Checked", bound=BaseModel)
 
@@ -24,7 +22,13 @@ def checked(kind: type[_Checked], /, **fields: Any) -> _Checked:
     try:
         return kind(**{name: value for name, value in fields.items() if value is not None})
     except ValidationError as error:
-        raise DraftscopeError(f"Invalid setting. {first_problem(error)}.") from None
+        problem = error.errors()[0]
+    name = str(problem["loc"][0])
+    if name not in kind.model_fields:
+        raise DraftscopeError(f"There is no setting {name[:40]!r}. Check its spelling.")
+    title = kind.model_fields[name].title or name.replace("_", " ").capitalize()
+    reason = problem["msg"].removeprefix("Value error, ").removeprefix("Input ")
+    raise DraftscopeError(f"{title} {'is missing' if problem['type'] == 'missing' else reason}.")
 
 
 class Settings(BaseModel):
@@ -32,20 +36,39 @@ class Settings(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
-    max_new_tokens: Annotated[int, Field(ge=1, le=1_000_000)] = 64
-    raw: bool = False
-    system: str | None = None
-    temperature: Annotated[float, Field(ge=0, le=100)] = 0.0
-    top_k: Annotated[int, Field(ge=0)] = 0
-    top_p: Annotated[float, Field(gt=0, le=1)] = 1.0
-    repetition_penalty: Annotated[float, Field(ge=0.01, le=100)] = 1.0
-    seed: Annotated[int, Field(ge=0, lt=2**53)] | None = None
-    draft_length: int | Literal["auto"] = "auto"
-    min_confidence: Annotated[float, Field(ge=0, le=1)] | None = None
-    draft_argmax: bool = False
-    device: str = "auto"
-    dtype: Literal["auto", "float32", "float16", "bfloat16"] = "auto"
-    kernel: Literal["auto", "stock"] = "auto"
+    # The flags, the page's controls and the error messages all take their words from here.
+    max_new_tokens: int = Field(
+        default=64, ge=1, le=1_000_000, title="Max new tokens", description="The most to generate"
+    )
+    raw: bool = Field(default=False, title="Raw prompt", description="Skips the chat template")
+    system: str | None = Field(default=None, title="System message", description="Replaces the model's own")
+    temperature: float = Field(default=0.0, ge=0, le=100, title="Temperature", description="0 is greedy")
+    top_k: int = Field(default=0, ge=0, title="Top-k", description="0 keeps every token")
+    top_p: float = Field(default=1.0, gt=0, le=1, title="Top-p", description="1 keeps every token")
+    repetition_penalty: float = Field(
+        default=1.0, ge=0.01, le=100, title="Repetition penalty", description="Above 1 discourages repeats"
+    )
+    seed: int | None = Field(
+        default=None, ge=0, lt=2**53, title="Seed", description="Makes sampling repeatable"
+    )
+    draft_length: int | Literal["auto"] = Field(
+        default="auto", title="Draft length", description="A number, or auto"
+    )
+    min_confidence: float | None = Field(
+        default=None, ge=0, le=1, title="Min confidence", description="Stops drafting after a less sure token"
+    )
+    draft_argmax: bool = Field(
+        default=False, title="Draft by argmax", description="While the target samples, as in vLLM"
+    )
+    device: str = Field(
+        default="auto", title="Device", description="auto takes the fastest of cuda, mps and cpu"
+    )
+    dtype: Literal["auto", "float32", "float16", "bfloat16"] = Field(
+        default="auto", title="Dtype", description="auto keeps the stored weights"
+    )
+    kernel: Literal["auto", "stock"] = Field(
+        default="auto", title="Kernel", description="stock is PyTorch's own layers"
+    )
 
     @field_validator("draft_length", mode="before")
     @classmethod
@@ -55,13 +78,13 @@ class Settings(BaseModel):
             return text
         if re.fullmatch(r"[0-9]{1,9}(\.0)?", text) and 1 <= float(text) <= LONGEST_DRAFT:
             return int(float(text))
-        raise ValueError(f"use 'auto' or a whole number from 1 to {LONGEST_DRAFT}")
+        raise ValueError(f"should be 'auto' or a whole number from 1 to {LONGEST_DRAFT}")
 
     @field_validator("temperature")
     @classmethod
     def _not_vanishing(cls, value: float) -> float:
         if 0 < value < 1e-6:
-            raise ValueError("use 0 for greedy decoding, or at least 0.000001")
+            raise ValueError("should be 0 for greedy decoding, or at least 0.000001")
         return value
 
     @field_validator("device")
@@ -69,7 +92,7 @@ class Settings(BaseModel):
     def _known_device(cls, value: str) -> str:
         value = value.strip().lower()
         if not re.fullmatch(r"auto|cpu|mps|cuda(:[0-9]{1,2})?", value):
-            raise ValueError("use auto, cpu, mps, cuda or cuda:N")
+            raise ValueError("should be auto, cpu, mps, cuda or cuda:N")
         return value
 
     @field_validator("system")
@@ -97,23 +120,3 @@ class Settings(BaseModel):
 
     def but(self, **changes: Any) -> Self:
         return checked(type(self), **(self.model_dump() | changes))
-
-
-class Request(BaseModel):
-    """One run. `draft` is a model, "lookup" or "none"."""
-
-    model_config = ConfigDict(frozen=True, extra="forbid")
-
-    prompt: str
-    target: str
-    draft: str
-    settings: Settings = Settings()
-    baseline: bool = True
-
-    @field_validator("target", "draft")
-    @classmethod
-    def _named(cls, value: str) -> str:
-        value = value.strip()
-        if not value:
-            raise ValueError("give a Hub id such as HuggingFaceTB/SmolLM2-135M-Instruct, or a folder")
-        return value.lower() if value.lower() in (LOOKUP, NO_DRAFT) else value

@@ -8,7 +8,7 @@ const AT_FIRST = 3;
 
 export function decoding({ data }) {
   const { trace } = data.sky;
-  const { output_ids: written, step_seconds: laps } = trace.baseline;
+  const { output_ids: written, step_seconds: times } = trace.baseline;
   const read = [trace.start_ids.at(-1), ...written];
   const box = h("div");
   const tally = h("p.ln-verdict", { role: "status" });
@@ -32,7 +32,7 @@ export function decoding({ data }) {
         chip(labelOf(trace, read[n])),
         cached(isNew, isNew ? "new" : "kept"),
         h(`span.ln-says${isNew ? ".is-target" : ""}`, chip(labelOf(trace, written[n]))),
-        h("span.ds-place", duration(laps[n])),
+        h("span.ds-place", duration(times[n])),
       ),
     );
   }
@@ -45,7 +45,7 @@ export function decoding({ data }) {
     );
     const rows = Array.from({ length: PASSES }, (_, n) => row(n));
     fill(box, grid("Passes so far", ["Pass", "Reads", "KV cache", "Predicts", "Took"], [prompt, rows]));
-    const seconds = laps.slice(0, done).reduce((sum, lap) => sum + lap, 0);
+    const seconds = times.slice(0, done).reduce((sum, lap) => sum + lap, 0);
     fill(tally, h("b", `${count(done, "pass")}, ${count(done, "token")}`), `, ${duration(seconds)}.`);
     fill(next, done < PASSES ? "Run one pass" : "Start again");
   }

@@ -1,10 +1,15 @@
-// The arithmetic and the sampling rules. Tests hold them to app/analysis/formulas.py and the engine.
+// The arithmetic and the sampling rules. Tests hold them to app/trace/costs.py and the engine.
+import { speedup, sum } from "../viewer/costs.js";
 
-export const sum = (values) => values.reduce((total, value) => total + value, 0);
+export { sum };
 
 export const expectedTokens = (alpha, gamma) => sum(Array.from({ length: gamma + 1 }, (_, i) => alpha ** i));
 
-export const expectedSpeedup = (alpha, gamma, c, v) => expectedTokens(alpha, gamma) / (gamma * c + v);
+export const expectedSpeedup = (alpha, gamma, c, v) =>
+  speedup(
+    { step: 1, check: () => v, draft_step: c },
+    { tokens: expectedTokens(alpha, gamma), rounds: { [gamma]: 1 }, draft_steps: gamma },
+  );
 
 export function bestLength(alpha, c, v, longest) {
   const speedups = Array.from({ length: longest }, (_, i) => expectedSpeedup(alpha, i + 1, c, v));

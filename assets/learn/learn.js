@@ -1,5 +1,5 @@
 // The Learn tab's view: one step at a time, each with an address of its own.
-import { linkTo, openTab, openedWith, setAddress } from "../viewer/address.js";
+import { linkTo, openTab, openedWith, setAddress } from "../web/address.js";
 import { fill, h } from "../viewer/dom.js";
 import { liveRuns } from "./live.js";
 import { drawStep } from "./step.js";

@@ -1,6 +1,6 @@
 // Forms that run the reader's own text on the server, one job at a time.
 import { button, fill, h } from "../viewer/dom.js";
-import { statusStrip } from "../viewer/feed.js";
+import { statusStrip } from "../web/feed.js";
 import { shortName } from "./parts.js";
 
 export function liveRuns(trigger, { target, download }) {

@@ -1,6 +1,6 @@
 // A winning and a losing run as yield against cost, and the loser with other draft lengths.
 import { h } from "../viewer/dom.js";
-import { whatIfCard } from "../viewer/what-if.js";
+import { whatIfCard } from "../explore/what-if.js";
 import { sum } from "./formulas.js";
 import { bar, runOrigin } from "./parts.js";
 

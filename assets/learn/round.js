@@ -1,7 +1,7 @@
 // Two recorded rounds, a stage at a time, on the track that Explore uses.
 import { fill, h, reveal } from "../viewer/dom.js";
 import { chip, labelOf, roundText } from "../viewer/tokens.js";
-import { drawTrack } from "../viewer/track.js";
+import { drawTrack } from "../explore/track.js";
 import { picker, primary, prose, runOrigin } from "./parts.js";
 
 const [DRAFTED, PASSED, COMPARED, CUT, FINISHED] = [0, 1, 2, 3, 4];
@@ -19,13 +19,10 @@ const STAGES = [
 ];
 
 /** The finished track, with all that is not yet known taken back out. */
-function trackAt(trace, index, reached) {
+function trackAt(run, index, reached) {
+  const { trace } = run;
   const round = trace.rounds[index];
-  const track = drawTrack(
-    trace,
-    round,
-    trace.rounds[index - 1]?.emitted_ids.at(-1) ?? trace.start_ids.at(-1),
-  );
+  const track = drawTrack(run, round, trace.rounds[index - 1]?.emitted_ids.at(-1) ?? trace.start_ids.at(-1));
   const all = (selector) => [...track.querySelectorAll(selector)];
   const unjudge = (selector, ids, known) =>
     all(selector).forEach((cell, i) => known(i) || fill(cell, chip(labelOf(trace, ids[i]))));
@@ -65,7 +62,7 @@ export function round({ data: { sky }, parts }) {
       before.slice(-6).join(""),
       reached === FINISHED ? roundText(trace, trace.rounds[index]) : h("span.ln-cursor"),
     );
-    fill(box, trackAt(trace, index, reached));
+    fill(box, trackAt(sky, index, reached));
     if (reached === FINISHED) reveal(box, box.querySelector(".is-correction, .is-bonus"));
     fill(caption, prose(parts[name.toLowerCase()]));
     fill(next, stage < STAGES.length - 1 ? "What happens next?" : "Start again");

@@ -1,8 +1,9 @@
-// Prices the replayed rounds with step times from other hardware. The same sum as Report.what_if.
+// Prices the replayed rounds with step times from other hardware.
+import { linearCosts, speedup } from "../viewer/costs.js";
 import { card, fill, h } from "../viewer/dom.js";
 import { table } from "./tables.js";
 
-export function stepTimesCard({ report, labels, measured }) {
+export function stepTimesCard({ report, labels, measured, work }) {
   const field = (label, ms) => {
     const value = Number(ms.toPrecision(3));
     const input = h("input", { type: "number", min: 0, step: "any", value, oninput: draw });
@@ -21,9 +22,8 @@ export function stepTimesCard({ report, labels, measured }) {
       return;
     }
     const rows = report.drafts.map(({ name }, i) => {
-      const gain = (row) =>
-        (row.tokens * ms(target)) /
-        (row.rounds * ms(target) + row.drafted * ms(position) + row.draft_steps * ms(drafts[i]));
+      const costs = linearCosts(ms(target), ms(drafts[i]), ms(position));
+      const gain = (row) => speedup(costs, work[report.results.indexOf(row)]);
       const own = report.results.filter((row) => row.draft === name);
       const best = own.slice(0, -1).reduce((a, b) => (gain(b) > gain(a) ? b : a));
       const shown = (row) => `${gain(row).toFixed(2)}×${gain(row) < 0.995 ? " (slower)" : ""}`;

@@ -1,7 +1,7 @@
 // The Tune tab's view. Reports live here, in the browser; the server keeps none.
-import { linkTo } from "../viewer/address.js";
+import { linkTo } from "../web/address.js";
 import { button, count, fill, h } from "../viewer/dom.js";
-import { statusStrip } from "../viewer/feed.js";
+import { statusStrip } from "../web/feed.js";
 import { download, linkButton } from "../viewer/saving.js";
 import { reportViewer } from "./report.js";
 

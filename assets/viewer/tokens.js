@@ -17,15 +17,7 @@ export function chip(label, state = "plain", options = {}) {
   return h(`${tag}.ds-chip.is-${state}`, { ...shape, ...options }, mark, h("bdi", visible(label)));
 }
 
-export const hasCut = (round) => round.accepted < Math.min(round.draft_ids.length, round.emitted_ids.length);
-
-/** What became of position `i` of a round: accepted, correction, bonus, plain (nothing drafted) or discarded. */
-export function stateAt(round, i) {
-  if (i < round.accepted) return "accepted";
-  if (i >= round.emitted_ids.length) return "discarded";
-  if (hasCut(round)) return "correction";
-  return round.draft_ids.length ? "bonus" : "plain";
-}
+export const hasCut = (round) => round.states.includes("correction");
 
 /** A round's share of the output, one span a token. */
 export function roundText(trace, round) {
@@ -33,7 +25,7 @@ export function roundText(trace, round) {
     const piece = round.pieces[i];
     const silent = !piece && trace.end_ids.includes(id) && h("span.ds-special", labelOf(trace, id));
     const lineEnd = piece.startsWith("\n") ? ".is-line-end" : "";
-    return h(`span.ds-token.is-${stateAt(round, i)}${lineEnd}`, { "data-position": i }, silent || piece);
+    return h(`span.ds-token.is-${round.states[i]}${lineEnd}`, { "data-position": i }, silent || piece);
   });
 }
 

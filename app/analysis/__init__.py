@@ -1,1 +1,0 @@
-"""Figures derived from traces: summaries, formulas, replay and comparison."""

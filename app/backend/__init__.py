@@ -1,1 +1,0 @@
-"""Finds, checks, loads and runs real models."""

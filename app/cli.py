@@ -1,0 +1,67 @@
+"""The `draftscope` command, which gathers the features' commands."""
+
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from .compare.command import compare
+from .errors import DraftscopeError
+from .explore.command import run
+from .export.command import export
+from .learn.command import inspect
+from .terminal.text import plain
+from .tune.command import tune
+from .version import VERSION
+
+_cli = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+
+
+@_cli.command()
+def serve(
+    host: Annotated[str | None, typer.Option(help="The address to listen on (127.0.0.1).")] = None,
+    port: Annotated[
+        int | None, typer.Option(min=1, max=65535, help="The port (the first free from 7860).")
+    ] = None,
+    open_file: Annotated[Path | None, typer.Option("--open", help="A saved result to show first.")] = None,
+) -> None:
+    """Serve the page."""
+    from .page import build, launch
+
+    launch(build(host=host, opened=open_file), port=port)
+
+
+for _command in (run, compare, tune, inspect, export):
+    _cli.command()(_command)
+
+
+@_cli.callback(invoke_without_command=True)
+def _root(
+    context: typer.Context,
+    version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False,
+) -> None:
+    """See where speculative decoding gains its speed. With no command, serves the page."""
+    if version:
+        print(VERSION)
+        raise typer.Exit
+    if context.invoked_subcommand is None:
+        serve()
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    """Bad input ends with status 2 and a line or two, never a traceback or a page of usage."""
+    for stream in (sys.stdout, sys.stderr):
+        if hasattr(stream, "reconfigure"):
+            stream.reconfigure(errors="backslashreplace")  # a legacy console cannot print every token
+    try:
+        sys.exit(_cli(arguments, prog_name="draftscope", standalone_mode=False))
+    except DraftscopeError as error:
+        message = str(error)
+    except typer.TyperException as error:
+        message = f"{error.format_message()}\nSee draftscope --help."
+    except typer.Abort:
+        sys.exit(130)
+    print(f"draftscope: {plain(message)}", file=sys.stderr)
+    sys.exit(2)

@@ -1,0 +1,1 @@
+"""Several pairs on one prompt."""

@@ -1,0 +1,58 @@
+"""`draftscope compare`."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from rich.console import Console
+
+from ..errors import DraftscopeError
+from ..loading.requests import named_pairs
+from ..terminal.flags import Drafts, Out, Pairs, Prompt, PromptFile, Target, prompt_text, with_settings
+from ..terminal.progress import INTERRUPTED, run_with_progress
+from ..trace.writing import check_writable
+from .job import compare_entries, compare_job
+from .records import Comparison
+from .terminal import comparison_report
+
+
+@with_settings()
+def compare(
+    target: Target = None,
+    draft: Drafts = None,
+    pair: Pairs = None,
+    vary: Annotated[
+        list[str] | None,
+        typer.Option(metavar="SETTING=A,B", help="A column for each value: draft-length=2,6."),
+    ] = None,
+    trace: Annotated[list[Path] | None, typer.Option(help="A saved trace as a column; repeat it.")] = None,
+    prompt: Prompt = None,
+    prompt_file: PromptFile = None,
+    out: Out = None,
+    **settings: Any,
+) -> None:
+    """Run two to four pairs on one prompt and name the winner."""
+    pairs = named_pairs(target, draft or [], pair or [])
+    varied = dict(map(_varied, vary or []))
+    entries = compare_entries(prompt_text(prompt, prompt_file), pairs, varied, trace or [], settings)
+    if out:
+        check_writable(out)
+    console = Console()
+    so_far: list[Comparison] = []
+    finished = run_with_progress(compare_job, entries, console, so_far.append)
+    if so_far:
+        comparison = so_far[-1]
+        if finished and not any(column.trace for column in comparison.columns):
+            raise DraftscopeError(f"No pair ran. {comparison.columns[0].error}")
+        console.print(comparison_report(comparison))
+        if out:
+            comparison.save(out)
+    if not finished:
+        raise typer.Exit(INTERRUPTED)
+
+
+def _varied(text: str) -> tuple[str, list[str]]:
+    name, _, values = text.partition("=")
+    if not values:
+        raise DraftscopeError(f"--vary {text} has no values. Write it like --vary draft-length=2,6.")
+    return name.strip().lstrip("-").replace("-", "_"), [value.strip() for value in values.split(",")]

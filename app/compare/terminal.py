@@ -1,0 +1,30 @@
+"""A comparison for a terminal."""
+
+from rich.console import Group, RenderableType
+from rich.table import Table
+from rich.text import Text
+
+from ..explore.terminal import coloured_text
+from ..terminal.text import plain
+from .analysis import HEADINGS, outcome, table_row
+from .records import Comparison
+
+
+def comparison_report(comparison: Comparison) -> RenderableType:
+    result = outcome(comparison)
+    table = Table("")
+    texts: list[Text] = []
+    for column in comparison.columns:
+        table.add_column(plain(column.label), justify="right", overflow="fold")
+        body = coloured_text(column.trace) if column.trace else plain(f"Failed. {column.error}", "red")
+        texts += [plain(f"\n{column.label}", "bold"), body]
+    for row in zip(HEADINGS, *map(table_row, comparison.columns), strict=True):
+        table.add_row(*row)
+    return Group(
+        *texts,
+        Text(),
+        table,
+        plain(result.headline, "bold"),
+        plain(result.reason),
+        *(plain(warning, "yellow") for warning in result.warnings),
+    )

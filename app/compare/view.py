@@ -1,0 +1,69 @@
+"""All that the browser draws of a comparison."""
+
+import plotly.graph_objects as go
+
+from ..explore.analysis import time_split
+from ..explore.view import run_view
+from ..viewer.facts import View
+from ..viewer.figure import DRAFT, NEUTRAL, TARGET, Figure, figure, text
+from .analysis import HEADINGS, outcome, table_row
+from .records import Comparison
+
+
+def comparison_view(comparison: Comparison) -> View:
+    return {
+        "outcome": outcome(comparison)._asdict(),
+        "headings": HEADINGS,
+        "columns": [
+            {
+                "label": column.label,
+                "error": column.error,
+                "cells": table_row(column),
+                "run": run_view(column.trace) if column.trace else None,
+            }
+            for column in comparison.columns
+        ],
+        "plots": {"split": _time_splits(comparison)},
+    }
+
+
+def _time_splits(comparison: Comparison) -> Figure:
+    """Milliseconds a token, so that columns of different lengths can stand together."""
+    ran = [
+        (column.label, column.trace) for column in comparison.columns if column.trace and column.trace.rounds
+    ]
+    shares = [[1000 * part / len(trace.output_ids) for part in time_split(trace)] for _, trace in ran]
+    rows = list(range(len(ran)))
+    bars = [
+        go.Bar(
+            x=[share[i] for share in shares],
+            y=rows,
+            name=name,
+            orientation="h",
+            width=0.42,
+            marker_color=colour,
+            hovertemplate=f"{name}: %{{x:.1f}} ms a token<extra></extra>",
+        )
+        for i, (name, colour) in enumerate((("drafting", DRAFT), ("checking", TARGET), ("the rest", NEUTRAL)))
+    ]
+    alone = go.Scatter(
+        x=[1000 * trace.baseline.token_seconds if trace.baseline else None for _, trace in ran],
+        y=rows,
+        name="target alone",
+        mode="markers",
+        marker={"symbol": "diamond", "size": 10, "color": NEUTRAL},
+        hovertemplate="target alone: %{x:.1f} ms a token<extra></extra>",
+    )
+    # Names stand above their bars: beside them they would leave a phone no room to plot.
+    names = [
+        {"text": text(label), "x": 0, "y": row - 0.4, "xanchor": "left", "showarrow": False}
+        for row, (label, _) in enumerate(ran)
+    ]
+    return figure(
+        [*bars, alone],
+        x={"title": "milliseconds for each token", "rangemode": "tozero"},
+        y={"visible": False, "range": [len(ran) - 0.5, -0.7]},
+        height=90 + 55 * len(ran),
+        barmode="stack",
+        annotations=names,
+    )

@@ -1,0 +1,128 @@
+"""What a drafter is given, what it must do, and what its registry entry says of it."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+
+from ...trace.records import ModelDetails, Trace
+from ...trace.settings import Settings
+from ..protocols import AcceptedPath, Cache, Capability, Codec, Decoder, Proposal, Seen
+from ..replay import Score, confident_length
+
+if TYPE_CHECKING:
+    from ..sampling import Sampler
+
+
+EngineName = Literal["transformers", "vLLM", "llama.cpp"]
+
+
+@dataclass(frozen=True)
+class DraftModel:
+    decoder: Decoder
+    cache: Cache
+    tokenizer: Codec
+    embedding_size: int
+    vocabulary_size: int  # rows of its head, padding included
+    end_ids: Collection[int] = ()
+    context: int | None = None
+    encode_prompt: Callable[[], list[int]] = list  # the prompt in its own tokens
+
+
+@dataclass(frozen=True)
+class Setup:
+    """One run, as its drafter sees it. Ids, sizes and the tokenizer are the target's."""
+
+    prompt_ids: list[int]
+    start_ids: list[int]  # what the output continues: the prompt, or an encoder-decoder's start token
+    max_length: int
+    max_draft: int
+    end_ids: Collection[int]
+    vocabulary_size: int
+    tokenizer: Codec
+    sampler: "Sampler"
+    draft: DraftModel | None = None
+    min_confidence: float = 0.0
+    min_joint_confidence: float = 0.0
+    argmax: bool = False
+
+
+class Drafter(ABC):
+    """Guesses the target's next tokens. One is built for each run, and only `propose` is required."""
+
+    hidden_layers: Sequence[int] = ()  # the target's hidden states that `observe` is to be shown
+
+    def __init__(self, setup: Setup) -> None:
+        self.setup = setup
+
+    def prefill(self, block: int | None) -> Iterator[float]:
+        """Read the prompt, yielding the share read after each block."""
+        return iter(())
+
+    @abstractmethod
+    def propose(self, text: list[int], limit: int) -> Proposal:
+        """Guess at most `limit` tokens, which may be 0, to follow `text`: the start ids and the output."""
+
+    def observe(self, path: AcceptedPath, seen: Seen) -> None:  # noqa: B027
+        """Called after every pass of the target, those of the prefill included."""
+
+    def score(self, output: list[int]) -> Score:
+        """Its guesses along a known output, for replay. Override this if there is a quicker way."""
+
+        def guess(done: int, limit: int, floor: float) -> Proposal:
+            proposal = self.propose(self.setup.start_ids + output[:done], limit)
+            return replace(proposal, ids=proposal.ids[: confident_length(proposal.confidences, limit, floor)])
+
+        return guess
+
+
+class Deployment(NamedTuple):
+    """A draft to be run by another engine."""
+
+    engine: EngineName
+    target: ModelDetails
+    draft: ModelDetails | None
+    length: int
+    settings: Settings
+
+    @property
+    def vocabulary_gap(self) -> int:
+        return abs(self.target.vocabulary - self.draft.vocabulary) if self.draft else 0
+
+
+class EngineOptions(NamedTuple):
+    """transformers: arguments of `generate`, as code. vLLM: the speculative config. llama.cpp: flags."""
+
+    options: Mapping[str, Any]
+    notes: Sequence[str] = ()
+    preamble: Sequence[str] = ()  # transformers: the lines that must run first
+
+
+def auto_class(model: ModelDetails) -> str:
+    return "AutoModelForSeq2SeqLM" if model.encoder_decoder else "AutoModelForCausalLM"
+
+
+class Wording(NamedTuple):
+    """How the viewer speaks of a drafter."""
+
+    role: str = "draft"  # beside its track
+    subject: str = "the draft"  # as in "the draft guessed"
+    action: str = "guessed"  # under its track, when no model ran
+    no_match: str = "It had no further guess."
+    note: str = ""  # beside every guess
+
+
+@dataclass(frozen=True)
+class DrafterKind:
+    name: str  # as saved in a trace
+    label: str  # on screen, where there is no model to name
+    build: Callable[[Setup], Drafter]
+    # For a kind that runs a draft model: whether it is the one for these settings, given whether the
+    # tokenizers match. A kind without this is chosen by its name, as in `--draft lookup`.
+    claims: Callable[[Settings, bool], bool] | None = None
+    needs: frozenset[Capability] = frozenset()  # of the target's decoder
+    wording: Wording = Wording()  # noqa: RUF009
+    # Its `Score` from a saved greedy trace alone, with no model, for Explore's what-if.
+    rescore: Callable[[Trace], Score | None] = lambda _: None
+    # The settings for another engine, or why that engine cannot run it.
+    deploy: Callable[[Deployment], EngineOptions | str] = lambda _: "it has no such drafter"

@@ -1,0 +1,166 @@
+"""A small model that shares the target's tokenizer."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from math import prod
+from typing import TYPE_CHECKING, Any
+
+from ...trace.records import DraftStop, ModelDetails, Trace
+from ...trace.settings import Settings
+from ...trace.words import short_name
+from ..prefill import prefill, unread
+from ..protocols import NO_GUESSES, Proposal
+from ..replay import Score, TeacherForced
+from .base import Deployment, Drafter, DrafterKind, EngineOptions, Setup, auto_class
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+_ROWS_AT_ONCE = 256  # bounds the logits held in memory
+_VOCABULARY_GAPS = {"vLLM": 0, "llama.cpp": 128}
+
+
+class ModelDrafter(Drafter):
+    def __init__(self, setup: Setup) -> None:
+        super().__init__(setup)
+        assert setup.draft
+        self._model, self._cache = setup.draft, setup.draft.cache
+        self._sampled = not (setup.argmax or setup.sampler.greedy)
+        prompt = self._readable(setup.prompt_ids)
+        # Its start differs from the target's when only one of them is an encoder-decoder.
+        self._start = setup.draft.decoder.start_ids(prompt)
+        longest = setup.max_length + max(0, len(self._start) - len(setup.start_ids))
+        self._context = setup.draft.context or longest
+        self._fits = len(prompt) <= (setup.draft.context or len(prompt))
+        # It reads at most two ids at a time, however long its draft.
+        self._cache.reset(prompt, max_length=min(longest, self._context), max_draft=1)
+
+    def prefill(self, block: int | None) -> Iterator[float]:
+        if self._fits:
+            yield from (share for share, _ in prefill(self._model.decoder, self._cache, self._start, block))
+
+    def propose(self, text: list[int], limit: int) -> Proposal:
+        if not self._fits:
+            return Proposal(stop="context", steps=0)
+        own = self._start + self._readable(text[len(self.setup.start_ids) :])
+        ids: list[int] = []
+        probabilities, confidences = [], []
+        stop: DraftStop = "length"
+        while len(ids) < limit and stop == "length":
+            if len(own) + len(ids) > self._context:
+                stop = "context"
+                break
+            logits = self._logits(unread(self._cache, own + ids))
+            token, q, confidence = self.setup.sampler.guess(logits, text + ids, sample=self._sampled)
+            ids.append(token)
+            probabilities.append(q)
+            confidences.append(confidence)
+            if token in self.setup.end_ids:
+                stop = "end"
+            elif len(ids) < limit and self._unsure(confidences):
+                stop = "confidence"  # the unsure token stays: dropping it would bias the samples
+        return Proposal(ids, stop, probabilities, self._sampled, confidences, steps=len(ids))
+
+    def score(self, output: list[int]) -> TeacherForced:
+        known = output[: self._context - len(self._start) + 1] if self._fits else []
+        choices: list[int] = []
+        confidences, probabilities = [], []
+        for done in range(0, len(known), _ROWS_AT_ONCE):
+            truth = known[done : done + _ROWS_AT_ONCE]
+            ids = unread(self._cache, self._start + self._readable(known[:done]))
+            logits = self._logits(ids, Proposal(self._readable(truth[:-1])))
+            self._cache.commit(range(len(truth) - 1))
+            first, sure, true = self.setup.sampler.grade(
+                logits, self.setup.start_ids + known[:done] + truth[:-1], truth
+            )
+            choices += map(int, first)
+            confidences += sure
+            probabilities += true
+        return TeacherForced(output, self.setup.end_ids, choices, confidences, probabilities, self._sampled)
+
+    def _unsure(self, confidences: list[float]) -> bool:
+        setup = self.setup
+        return confidences[-1] < setup.min_confidence or prod(confidences) < setup.min_joint_confidence
+
+    def _readable(self, ids: Sequence[int]) -> list[int]:
+        """An id beyond the draft's embedding is read as 0. That can only cost acceptance."""
+        return [token if token < self._model.embedding_size else 0 for token in ids]
+
+    def _logits(self, ids: Sequence[int], known: Proposal = NO_GUESSES) -> "Tensor":
+        """Cut or padded to the target's width, so that it never guesses an id out of range."""
+        logits, width = (
+            self._model.decoder.forward(self._cache, ids, known).logits,
+            self.setup.vocabulary_size,
+        )
+        if logits.shape[1] >= width:
+            return logits[:, :width]
+        padded = logits.new_full((len(logits), width), -math.inf)
+        padded[:, : logits.shape[1]] = logits
+        return padded
+
+
+def deploy(asked: Deployment) -> EngineOptions | str:
+    assert asked.draft
+    if asked.engine == "transformers":
+        return _for_transformers(asked, asked.draft)
+    if asked.vocabulary_gap > (allowed := _VOCABULARY_GAPS[asked.engine]):
+        rule = f"differ by {allowed} at most" if allowed else "be equal"
+        return (
+            f"the vocabulary sizes ({asked.target.vocabulary:,} and {asked.draft.vocabulary:,}) must {rule}"
+        )
+    options: dict[str, Any] = {"method": "draft_model", "model": asked.draft.name}
+    switch = "draft_sample_method"
+    if asked.engine == "llama.cpp":
+        options = {
+            "--spec-draft-model": f"./{short_name(asked.draft.name)}.gguf",
+            "--spec-type": "draft-simple",
+        }
+        options |= {"--spec-draft-n-max": asked.length, "--spec-draft-p-min": 0}
+        switch = "--spec-draft-sampling"
+    if asked.settings.greedy or asked.settings.draft_argmax:
+        return EngineOptions(options)
+    note = f"Without {switch} it drafts by argmax, which is accepted at another rate."
+    return EngineOptions(options | {switch: "probabilistic"}, [note])
+
+
+def _for_transformers(asked: Deployment, draft: ModelDetails) -> EngineOptions | str:
+    if draft.encoder_decoder != asked.target.encoder_decoder:
+        return "only one of the two models has an encoder"
+    if draft.encoder_decoder and asked.vocabulary_gap:
+        return "the vocabularies differ, and text cannot be translated through an encoder"
+    preamble = [
+        f"draft = {auto_class(draft)}.from_pretrained({draft.name!r}, device_map='auto')",
+        f"draft.generation_config.num_assistant_tokens = {asked.length}",
+        "draft.generation_config.num_assistant_tokens_schedule = 'constant'",
+        "draft.generation_config.assistant_confidence_threshold = 0",
+    ]
+    options, notes = {"assistant_model": "draft"}, []
+    if asked.vocabulary_gap:
+        own = f"AutoTokenizer.from_pretrained({draft.name!r})"
+        options |= {"tokenizer": "tokenizer", "assistant_tokenizer": own}
+        notes.append("The vocabularies differ in size, so it translates drafts its own way.")
+    if asked.settings.draft_argmax and not asked.settings.greedy:
+        notes.append("It samples the draft, and this sweep took its argmax, so acceptance will differ.")
+    return EngineOptions(options, notes, preamble)
+
+
+def _rescore(trace: Trace) -> Score | None:
+    if trace.draft_choices is None:
+        return None
+    return TeacherForced(trace.output_ids, trace.end_ids, trace.draft_choices)
+
+
+def _samples_target_only(settings: Settings) -> bool:
+    return settings.draft_argmax and not settings.greedy
+
+
+KIND = DrafterKind(
+    "model",
+    "draft model",
+    ModelDrafter,
+    claims=lambda settings, same_tokenizer: same_tokenizer and not _samples_target_only(settings),
+    rescore=_rescore,
+    deploy=deploy,
+)
+ARGMAX = replace(KIND, name="argmax", claims=lambda settings, same: same and _samples_target_only(settings))

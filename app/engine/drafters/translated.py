@@ -1,0 +1,106 @@
+"""A draft model with its own tokenizer. It guesses text greedily, and that text is split the target's way.
+
+The guess is a function of the output so far, so it has q = 1 and the result stays exact, however poor
+the translation.
+"""
+
+import codecs
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+from ..protocols import Proposal
+from ..replay import Score, confident_length
+from .base import Deployment, Drafter, DrafterKind, EngineOptions, Setup, Wording
+from .model import ModelDrafter
+from .model import deploy as deploy_model
+
+_LEAD_IN = 32  # characters of context that decide how the next ones are split
+
+
+class TranslatedDrafter(Drafter):
+    def __init__(self, setup: Setup, build_inner: Callable[[Setup], Drafter] = ModelDrafter) -> None:
+        super().__init__(setup)
+        assert setup.draft
+        self._codec, self._prompt = setup.draft.tokenizer, setup.draft.encode_prompt()
+        self._lead_in = self._codec.to_bytes(self._prompt).decode(errors="ignore")[-_LEAD_IN:]
+        # Four of its tokens for each of the target's covers CJK and runs of spaces.
+        self._room = len(self._prompt) + 4 * (setup.max_length - len(setup.start_ids)) + setup.max_draft
+        own = replace(
+            setup,
+            prompt_ids=self._prompt,
+            start_ids=self._prompt,
+            max_length=self._room,
+            end_ids=setup.draft.end_ids,
+            vocabulary_size=setup.draft.vocabulary_size,
+            sampler=setup.sampler.as_greedy(),
+        )
+        self._inner = build_inner(own)
+
+    def prefill(self, block: int | None) -> Iterator[float]:
+        return self._inner.prefill(block)
+
+    def propose(self, text: list[int], limit: int) -> Proposal:
+        return self._translate(text[len(self.setup.start_ids) :], limit, self._inner.propose)
+
+    def score(self, output: list[int]) -> Score:
+        """No single pass holds across tokenizers, so it is asked again at each round's start.
+
+        A short greedy guess is the start of a long one, so asking for the longest first saves passes.
+        """
+        known: dict[int, tuple[int, Proposal]] = {}
+
+        def guess(done: int, limit: int, floor: float) -> Proposal:
+            def remembered(own: list[int], limit: int) -> Proposal:
+                if done not in known or known[done][0] < limit:
+                    known[done] = limit, replace(self._inner.propose(own, limit), probabilities=())
+                longest = known[done][1]
+                ids = longest.ids[: confident_length(longest.confidences, limit, floor)]
+                return Proposal(ids, steps=len(ids))
+
+            return self._translate(output[:done], limit, remembered)
+
+        return guess
+
+    def _translate(
+        self, output: list[int], limit: int, propose: Callable[[list[int], int], Proposal]
+    ) -> Proposal:
+        text, fragment = _whole_characters(self.setup.tokenizer.to_bytes(output))
+        if fragment:
+            return Proposal(
+                stop="no_match", steps=0
+            )  # only the target can finish the character that it began
+        own = self._prompt + self._codec.encode_after(self._lead_in, text)
+        if len(own) + limit > self._room:
+            return Proposal(stop="context", steps=0)
+        guess = propose(own, limit)
+        guessed_text, _ = _whole_characters(self._codec.to_bytes(guess.ids))
+        ids = self.setup.tokenizer.encode_after((self._lead_in + text)[-_LEAD_IN:], guessed_text)
+        # The inner drafter's "end" is its own end token, which has no text and so is not in `ids`.
+        return Proposal(ids[:limit], "length" if len(ids) >= limit else guess.stop, steps=guess.steps)
+
+
+def _whole_characters(data: bytes) -> tuple[str, bytes]:
+    """Split into text and the start of a character that is still open."""
+    decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
+    return decoder.decode(data), decoder.getstate()[0]
+
+
+def _deploy(asked: Deployment) -> EngineOptions | str:
+    if asked.engine != "transformers":
+        return "the draft must have the target's tokenizer"
+    if not asked.vocabulary_gap:
+        return "transformers takes vocabularies of equal size for the same tokenizer, and these are not"
+    return deploy_model(asked._replace(settings=asked.settings.but(draft_argmax=True)))
+
+
+KIND = DrafterKind(
+    "translated",
+    "translated draft",
+    TranslatedDrafter,
+    claims=lambda settings, same_tokenizer: not same_tokenizer,
+    wording=Wording(
+        no_match="The target was in the middle of a character.",
+        note="This draft has another tokenizer. It guessed text, which was split into the target's tokens.",
+    ),
+    deploy=_deploy,
+)

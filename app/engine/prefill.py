@@ -1,0 +1,29 @@
+"""Brings a cache up to a text."""
+
+from collections.abc import Iterator, Sequence
+
+from .protocols import Cache, Decoder, Seen
+
+
+def unread(cache: Cache, text: Sequence[int]) -> Sequence[int]:
+    """Rewind `cache` to where it parts from `text`, and return the rest: the last id at least."""
+    keep = min(len(cache.ids), len(text) - 1)
+    if cache.ids[:keep] != text[:keep]:
+        keep = next((i for i in range(keep) if cache.ids[i] != text[i]), keep)
+    cache.rewind(len(cache.ids) - keep)
+    return text[keep:]
+
+
+def prefill(
+    decoder: Decoder,
+    cache: Cache,
+    text: Sequence[int],
+    block: int | None = None,
+    hidden_layers: Sequence[int] = (),
+) -> Iterator[tuple[float, Seen]]:
+    """Read what `cache` lacks of `text`, less its last id. Yields the share read after each block."""
+    ids = text[len(cache.ids) : -1]
+    size = block or len(ids) or 1
+    for begin in range(0, len(ids) or 1, size):  # once at least, for an encoder
+        seen = decoder.prefill(cache, ids[begin : begin + size], hidden_layers)
+        yield len(cache.ids) / len(text), seen

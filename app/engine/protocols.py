@@ -1,0 +1,86 @@
+"""How the engine sees a model, its KV cache and a draft. torch appears here as types only."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol
+
+from ..trace.records import DraftStop, Source
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+Capability = Literal["hidden states"]
+AcceptedPath = Sequence[int]  # the accepted guesses, as indices into a proposal
+
+
+@dataclass(frozen=True)
+class Proposal:
+    """A chain of guesses in the target's vocabulary: each follows the one before it."""
+
+    ids: Sequence[int] = ()
+    stop: DraftStop = "length"
+    probabilities: Sequence["Tensor"] = ()  # the draft's distribution at each guess, where it has one
+    sampled: bool = False  # whether the ids were drawn from `probabilities`; if not, each had q = 1
+    confidences: Sequence[float] = ()
+    source: Source | None = None
+    steps: int = 1  # what it cost: passes of a draft model, or 1 for a drafter without one
+
+
+NO_GUESSES = Proposal(steps=0)
+
+
+class Seen(NamedTuple):
+    """What one pass computed."""
+
+    logits: "Tensor"  # float32, [rows, vocabulary]
+    hidden: Mapping[int, "Tensor"] = {}  # by layer, where 0 is the embedding: [positions read, width]
+
+
+class Cache(Protocol):
+    """What a model remembers of one text. A model can have several."""
+
+    ids: list[int]
+    max_length: int
+
+    def reset(self, prompt_ids: Sequence[int], *, max_length: int, max_draft: int) -> None:
+        """Empty it for a text of up to `max_length` ids, whose proposals have up to `max_draft`."""
+
+    def commit(self, path: AcceptedPath) -> None:
+        """Of the last pass's proposal, keep `path` and drop the rest. Call it once after each such pass."""
+
+    def rewind(self, count: int) -> None:
+        """Forget the last `count` ids, committed or not. The round never needs this of its target."""
+
+
+class Decoder(Protocol):
+    """One model's weights. Calls may come from different threads, one at a time."""
+
+    capabilities: frozenset[Capability]
+
+    def new_cache(self) -> Cache: ...
+
+    def start_ids(self, prompt_ids: Sequence[int]) -> list[int]:
+        """What the output continues: the prompt itself, or an encoder-decoder's start token."""
+
+    def prefill(self, cache: Any, ids: Sequence[int], hidden_layers: Sequence[int] = ()) -> Seen:
+        """Read `ids` into `cache` and predict nothing. An encoder reads the prompt on the first call."""
+
+    def forward(
+        self,
+        cache: Any,
+        ids: Sequence[int],
+        proposal: Proposal = NO_GUESSES,
+        hidden_layers: Sequence[int] = (),
+    ) -> Seen:
+        """ONE pass over `ids`, which stay in `cache`, and then the proposal, which awaits a commit.
+
+        There is a row of logits for the last of `ids`, if there are any, and one for each guess.
+        """
+
+
+class Codec(Protocol):
+    def to_bytes(self, ids: Sequence[int]) -> bytes:
+        """The text of `ids` as UTF-8, which may end inside a character. Special tokens have none."""
+
+    def encode_after(self, before: str, text: str) -> list[int]:
+        """Ids that spell `text` where it follows `before`."""

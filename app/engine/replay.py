@@ -1,0 +1,81 @@
+"""The rounds that a drafter would have had over a known text, at any draft length, without the target.
+
+Greedy output does not depend on the draft, so the cuts follow from where the draft agrees with it.
+"""
+
+import random
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, replace
+from itertools import accumulate
+from operator import mul
+from typing import NamedTuple
+
+from .protocols import Proposal
+
+# What a drafter's `score` returns. It takes the output tokens so far, the most that may be drafted, and the
+# floor on joint confidence. Its guesses need only be right up to the first wrong one.
+Score = Callable[[int, int, float], Proposal]
+
+
+class Replayed(NamedTuple):
+    drafted: int
+    accepted: int
+    emitted: int
+    steps: int
+
+
+def replay(
+    output: Sequence[int], score: Score, length: int, *, budget: int, floor: float = 0.0
+) -> list[Replayed]:
+    """`budget` is the most tokens that the run was allowed; the draft shrinks as it nears that."""
+    rounds, done = [], 0
+    while done < len(output):
+        guess = score(done, min(length, budget - done - 1), floor)
+        accepted = _agreed(guess.ids, output[done : done + len(guess.ids)])
+        rounds.append(Replayed(len(guess.ids), accepted, min(accepted + 1, len(output) - done), guess.steps))
+        done += rounds[-1].emitted
+    return rounds
+
+
+def confident_length(confidences: Sequence[float], limit: int, floor: float) -> int:
+    """How many tokens are drafted before the product of their confidences falls below `floor`."""
+    joint = accumulate(confidences[:limit], mul)
+    return next((i + 1 for i, confidence in enumerate(joint) if confidence < floor), limit)
+
+
+@dataclass(frozen=True)
+class TeacherForced:
+    """A `Score` from one pass of a draft model over the output. The lists end where its context does.
+
+    Past a cut the true text's confidences stand in, so under a floor the cuts are exact and the numbers
+    drafted are estimates.
+    """
+
+    output: Sequence[int]
+    end_ids: Collection[int]
+    choices: Sequence[int]
+    confidences: Sequence[float] = ()
+    probabilities: Sequence[float] = ()  # of the true tokens
+    sampled: bool = False  # whether a real run would draw its guesses, so that `under_sampling` applies
+
+    def __call__(self, done: int, limit: int, floor: float) -> Proposal:
+        if len(self.choices) < len(self.output):
+            limit = max(0, min(limit, len(self.choices) - done))
+        limit = confident_length(self.confidences[done : done + limit], limit, floor)
+        ids = [*self.choices[done : done + limit], *[-1] * limit][:limit]
+        judged = ids[: _agreed(ids, self.output[done : done + limit]) + 1]
+        # A draft stops at its own end token, be that right or wrong.
+        drafted = next((i + 1 for i, token in enumerate(judged) if token in self.end_ids), limit)
+        return Proposal(ids[:drafted], steps=drafted)
+
+    def under_sampling(self, p: Sequence[float], draws: random.Random) -> "TeacherForced":
+        """The rule emits x as an accepted guess with probability min(p, q), out of p in all.
+
+        So, given the text, each token was an accepted guess with probability min(1, q/p).
+        """
+        tokens = zip(self.output, p, self.probabilities, strict=False)
+        return replace(self, choices=[token if draws.random() * p < q else -1 for token, p, q in tokens])
+
+
+def _agreed(guesses: Sequence[int], truth: Sequence[int]) -> int:
+    return next((i for i, token in enumerate(truth) if token != guesses[i]), len(truth))

@@ -1,0 +1,1 @@
+"""One prompt through one pair, round by round."""

@@ -1,0 +1,107 @@
+"""Where a run's time went, and where it would have gone with another draft length."""
+
+import math
+from collections import Counter
+from collections.abc import Iterable
+from statistics import fmean
+from typing import NamedTuple
+
+from ..engine.drafters import kind_named
+from ..engine.replay import Replayed, replay
+from ..trace.costs import CostModel, Split, Work
+from ..trace.records import Trace
+
+
+def work_of(tokens: int, sizes: Iterable[int]) -> Work:
+    """Rounds that drafted `sizes` tokens, at one draft step a token."""
+    rounds = Counter(sizes)
+    return Work(tokens, rounds, sum(size * count for size, count in rounds.items()))
+
+
+def costs_of(trace: Trace) -> CostModel:
+    """The run's own costs in seconds. Pricing its own rounds with them gives back its measured times.
+
+    The passes that were timed apart supply only the shape: how a check's cost grows with its length.
+    """
+    work, rounds = _work(trace), trace.rounds
+    shape = CostModel(1, trace.pass_seconds or [1], 1, 1)
+    units = shape.price(work)
+    drafting = sum(round_.draft_seconds for round_ in rounds) if units.drafting else 0
+    checking = sum(round_.verify_seconds for round_ in rounds)
+    rest = max(0.0, sum(round_.seconds for round_ in rounds) - drafting - checking)
+    return CostModel(
+        step=trace.baseline.token_seconds if trace.baseline else math.nan,
+        checks=[seconds * checking / units.checking for seconds in shape.checks],
+        draft_step=drafting / (units.drafting or 1),
+        per_position=rest / units.rest,
+    )
+
+
+def time_split(trace: Trace) -> Split:
+    return costs_of(trace).price(_work(trace))
+
+
+def round_cost(trace: Trace) -> Split | None:
+    """An average round in target steps. Tokens per pass over its sum is the speed-up, exactly."""
+    if not (trace.baseline and trace.rounds):
+        return None
+    unit = trace.baseline.token_seconds * len(trace.rounds)
+    return Split(*(seconds / unit for seconds in time_split(trace)))
+
+
+def draft_cost(trace: Trace) -> float | None:
+    """c: the time to draft one token, in target steps."""
+    if not (trace.baseline and _work(trace).draft_steps):
+        return None
+    return costs_of(trace).draft_step / trace.baseline.token_seconds
+
+
+class WhatIf(NamedTuple):
+    length: int
+    rounds: list[Replayed]
+    speedup: float
+
+
+def what_if(trace: Trace) -> list[WhatIf]:
+    """A finished greedy run under each fixed draft length. Empty where replay would not be exact."""
+    timed = trace.settings.greedy and trace.baseline and trace.pass_seconds and trace.rounds
+    if not timed or (score := kind_named(trace.drafter).rescore(trace)) is None:
+        return []
+    tokens, costs = len(trace.output_ids), costs_of(trace)
+    budget = max(tokens, trace.settings.max_new_tokens) if trace.stop_reason == "end_token" else tokens
+    options = []
+    for length in range(1, len(trace.pass_seconds)):
+        rounds = replay(trace.output_ids, score, length, budget=budget)
+        options.append(
+            WhatIf(length, rounds, costs.speedup(work_of(tokens, (one.drafted for one in rounds))))
+        )
+    return options
+
+
+def mean_draft_length(trace: Trace) -> float:
+    return fmean(round_.drafted for round_ in trace.rounds) if trace.rounds else 0.0
+
+
+def tokens_per_second(trace: Trace) -> float | None:
+    return len(trace.output_ids) / trace.summary.decode_seconds if trace.rounds else None
+
+
+def memory_bytes(trace: Trace) -> int:
+    """Both models' weights. A model that drafts for itself is loaded once."""
+    return sum({info.name: info.weight_bytes for info in (trace.target, trace.draft) if info}.values())
+
+
+def acceptance_by_position(trace: Trace) -> list[tuple[int, int]]:
+    """(accepted, judged) for the first draft token of a round, the second, and so on."""
+    deepest = max((round_.judged for round_ in trace.rounds), default=0)
+    return [
+        (
+            sum(round_.accepted > i for round_ in trace.rounds),
+            sum(round_.judged > i for round_ in trace.rounds),
+        )
+        for i in range(deepest)
+    ]
+
+
+def _work(trace: Trace) -> Work:
+    return work_of(len(trace.output_ids), (round_.drafted for round_ in trace.rounds))

@@ -1,0 +1,25 @@
+"""`draftscope.run`."""
+
+from typing import Any
+
+from ..loading.jobs import result_of
+from ..loading.requests import ModelName, run_request
+from ..trace.records import Trace
+from .job import run_job
+
+
+def run(
+    prompt: str,
+    *,
+    target: ModelName | None = None,
+    draft: ModelName | None = None,
+    pair: str | None = None,
+    baseline: bool = True,
+    **settings: Any,
+) -> Trace:
+    """Decode `prompt` speculatively and return the record of every round.
+
+    `draft` is a model, "lookup" or "none"; `pair` names a catalogue entry instead. `settings` are the
+    command line's: max_new_tokens, draft_length, temperature and so on. Models stay loaded between calls.
+    """
+    return result_of(Trace, run_job, run_request(prompt, target, draft, pair, baseline, settings))

@@ -1,0 +1,54 @@
+"""`draftscope run`."""
+
+from typing import Annotated, Any
+
+import typer
+from rich.console import Console
+
+from ..loading.requests import run_request
+from ..terminal.flags import Draft, Out, PairName, Prompt, PromptFile, Target, required_prompt, with_settings
+from ..terminal.progress import INTERRUPTED, run_with_progress
+from ..trace.events import RoundPlayed, TraceCollector
+from ..trace.records import Trace
+from ..trace.writing import check_writable
+from . import terminal
+from .job import run_job
+
+
+@with_settings()
+def run(
+    target: Target = None,
+    draft: Draft = None,
+    pair: PairName = None,
+    prompt: Prompt = None,
+    prompt_file: PromptFile = None,
+    baseline: Annotated[bool, typer.Option(help="Time the target alone as well.")] = True,
+    out: Out = None,
+    **settings: Any,
+) -> None:
+    """Run one pair on one prompt and print every round."""
+    text = required_prompt(prompt, prompt_file)
+    request = run_request(text, target, draft, pair, baseline, settings)
+    if out:
+        check_writable(out)
+    console, collector = Console(), TraceCollector()
+    labels: dict[int, str] = {}
+    rounds = 0
+
+    def show(event: Trace | RoundPlayed) -> None:
+        nonlocal rounds
+        collector.add(event)
+        labels.update(event.labels)
+        if isinstance(event, RoundPlayed):
+            rounds += 1
+            console.print(terminal.track(rounds, event.round, labels, console.width))
+        elif not event.rounds:
+            console.print(terminal.heading(event))
+
+    finished = run_with_progress(run_job, request, console, show)
+    if trace := collector.trace():
+        console.print(terminal.conclusion(trace))
+        if out:
+            trace.save(out)
+    if not finished:
+        raise typer.Exit(INTERRUPTED)

@@ -1,0 +1,143 @@
+"""The plots of a run. A point's `customdata` is its round, counted from 0."""
+
+from itertools import accumulate
+from typing import Any
+
+import plotly.graph_objects as go
+
+from ..trace.records import Trace
+from ..viewer.figure import ACCEPTED, DRAFT, NEUTRAL, TARGET, Figure, figure
+from .analysis import acceptance_by_position
+
+_LABELLED_ROUNDS = 40  # beyond this the blocks are too thin for labels, and zooming takes over
+_INSIDE = {"textposition": "inside", "insidetextanchor": "middle", "textangle": 0, "textfont_color": "white"}
+
+
+def run_plots(trace: Trace) -> dict[str, Figure]:
+    """Only the plots that there is data for."""
+    plots = {"timeline": timeline(trace), "progress": progress(trace)} if trace.rounds else {}
+    if trace.pass_seconds:
+        plots["passes"] = pass_cost(trace.pass_seconds)
+    if any(round_.judged for round_ in trace.rounds):
+        plots["acceptance"] = acceptance(trace)
+    return plots
+
+
+def timeline(trace: Trace) -> Figure:
+    starts = _running([round_.seconds for round_ in trace.rounds])
+    short = len(trace.rounds) <= _LABELLED_ROUNDS
+    steps, checks = [], []
+    for i, (start, round_) in enumerate(zip(starts, trace.rounds, strict=False)):
+        times = (round_.draft_step_seconds if short else None) or [round_.draft_seconds]
+        steps += [
+            (start + offset, seconds, i) for offset, seconds in zip(_running(times), times, strict=False)
+        ]
+        checks.append((start + round_.draft_seconds, round_.verify_seconds, i))
+    lane = "target alone" if not trace.speculative else "speculative"
+    gains = [f"+{len(round_.emitted_ids)}" for round_ in trace.rounds] if short else None
+    bars = [
+        _blocks(steps, lane, "draft step", DRAFT),
+        _blocks(checks, lane, "target pass", TARGET, text=gains, **_INSIDE),
+    ]
+    if trace.baseline and trace.speculative:
+        times = trace.baseline.step_seconds
+        owners = [i for i, round_ in enumerate(trace.rounds) for _ in round_.emitted_ids]
+        blocks = list(zip(_running(times), times, owners + owners[-1:] * len(times), strict=False))
+        bars.append(_blocks(blocks, "target alone", "target pass", TARGET, showlegend=False))
+    return figure(
+        bars,
+        x={"title": "seconds since the prompt was read", "rangemode": "tozero", "fixedrange": short},
+        y={"showgrid": False, "ticksuffix": " "},
+        barmode="overlay",
+        bargap=0.35,
+        uniformtext={"minsize": 8, "mode": "hide"},
+    )
+
+
+def _blocks(
+    blocks: list[tuple[float, float, int]], lane: str, name: str, colour: str, **extra: Any
+) -> go.Bar:
+    gap = 0.2 if colour == DRAFT else 0.6  # a draft step is only a few pixels wide
+    return go.Bar(
+        base=[round(start, 6) for start, _, _ in blocks],
+        x=[round(seconds, 6) for _, seconds, _ in blocks],
+        y=[lane] * len(blocks),
+        customdata=[index for _, _, index in blocks],
+        hovertext=[f"{name}, {seconds * 1000:.1f} ms" for _, seconds, _ in blocks],
+        hoverinfo="text",
+        name=name,
+        orientation="h",
+        marker={"color": colour, "line": {"width": gap if len(blocks) < 300 else 0}},
+        **extra,
+    )
+
+
+def progress(trace: Trace) -> Figure:
+    hover = "%{y} tokens after %{x:.2f} s<extra></extra>"
+    lines = [
+        go.Scatter(
+            x=_running([round_.seconds for round_ in trace.rounds]),
+            y=[0, *accumulate(len(round_.emitted_ids) for round_ in trace.rounds)],
+            customdata=[0, *range(len(trace.rounds))],
+            name="this run" if not trace.speculative else "speculative",
+            mode="lines",
+            line={"color": ACCEPTED, "shape": "hv", "width": 2.5},
+            hovertemplate=hover,
+        )
+    ]
+    if trace.baseline:
+        times = _running(trace.baseline.step_seconds)
+        line = {"color": TARGET, "shape": "hv"}
+        counts = list(range(len(times)))
+        lines.append(
+            go.Scatter(x=times, y=counts, name="target alone", mode="lines", line=line, hovertemplate=hover)
+        )
+    return figure(
+        lines, x={"title": "seconds", "rangemode": "tozero"}, y={"title": "tokens", "rangemode": "tozero"}
+    )
+
+
+def pass_cost(seconds: list[float]) -> Figure:
+    positions = list(range(1, len(seconds) + 1))
+    lines = [
+        go.Scatter(
+            x=positions,
+            y=[1000 * value for value in seconds],
+            text=[f"{value / seconds[0]:.2f}× one position" for value in seconds],
+            name="one pass (measured)",
+            mode="lines+markers",
+            line={"color": TARGET, "width": 2.5},
+            hovertemplate="%{y:.0f} ms, %{text}<extra></extra>",
+        ),
+        go.Scatter(
+            x=positions,
+            y=[1000 * seconds[0] * count for count in positions],
+            name="a pass each (predicted)",
+            mode="lines",
+            line={"color": NEUTRAL, "dash": "dash"},
+            hovertemplate="%{y:.0f} ms<extra></extra>",
+        ),
+    ]
+    x = {"title": "positions checked", "dtick": 1 + len(seconds) // 14, "showgrid": False}
+    return figure(lines, x=x, y={"title": "milliseconds", "rangemode": "tozero"})
+
+
+def acceptance(trace: Trace) -> Figure:
+    counts = acceptance_by_position(trace)
+    bars = go.Bar(
+        x=list(range(1, len(counts) + 1)),
+        y=[accepted / judged for accepted, judged in counts],
+        text=[f"{accepted}/{judged}" for accepted, judged in counts],
+        textposition="outside",
+        cliponaxis=False,
+        marker_color=ACCEPTED,
+        hovertemplate="%{text} accepted<extra></extra>",
+    )
+    x = {"title": "position in the draft", "dtick": 1 + len(counts) // 14, "showgrid": False}
+    y = {"title": "accepted, of those judged", "tickformat": ".0%", "range": [0, 1.12], "dtick": 0.25}
+    return figure([bars], x=x, y=y, bargap=0.4)
+
+
+def _running(seconds: list[float]) -> list[float]:
+    """0 and each running total."""
+    return [round(total, 6) for total in accumulate(seconds, initial=0.0)]

@@ -1,0 +1,149 @@
+"""A run in words. The page and the terminal both print these."""
+
+from typing import Literal, NamedTuple
+
+from ..engine.drafters import kind_named
+from ..trace.costs import EVEN_UP_TO, Split
+from ..trace.records import Trace
+from ..trace.settings import Settings
+from ..trace.words import count, short_name
+from .analysis import mean_draft_length, round_cost
+
+_DISTURBED = 1.3  # beyond a quiet machine's drift
+
+_STOPS = {
+    "end_token": "It stopped at the end token.",
+    "max_new_tokens": "It stopped at the limit on new tokens.",
+    "context": "It stopped because the target's context was full.",
+    "stopped": "It was stopped early.",
+}
+
+
+class Verdict(NamedTuple):
+    tone: Literal["faster", "even", "slower", "unknown"]
+    headline: str
+    detail: str
+    notes: list[str]
+
+
+def draft_name(trace: Trace) -> str:
+    return short_name(trace.draft.name) if trace.draft else kind_named(trace.drafter).label
+
+
+def pair_name(trace: Trace) -> str:
+    return f"{draft_name(trace)} → {short_name(trace.target.name)}"
+
+
+def rule(settings: Settings) -> str:
+    """The acceptance rule in force."""
+    if settings.greedy:
+        return "Greedy: a guess is accepted only if it is the target's first choice."
+    return (
+        f"Sampling at temperature {settings.temperature:g}, seed {settings.seed}: "
+        "a guess is accepted with probability min(1, p/q)."
+    )
+
+
+def verdict(trace: Trace) -> Verdict:
+    tokens, passes = len(trace.output_ids), len(trace.rounds)
+    notes = [*_sameness_notes(trace), *_context_notes(trace), *_disturbance_notes(trace), *trace.warnings]
+    if not passes:
+        return Verdict("unknown", "Stopped before the first round.", "", notes)
+    took = f"{count(tokens, 'token')} took {count(passes, 'target pass')}"
+    if not trace.speculative:
+        return Verdict("unknown", "The target alone.", f"{took}, one each.", notes)
+    took += f" instead of {tokens:,}." if passes < tokens else ": no guess saved one."
+    speedup, cost = trace.summary.speedup, round_cost(trace)
+    if speedup is None or cost is None:
+        headline = "Stopped." if trace.stop_reason == "stopped" else "No speed-up measured."
+        return Verdict("unknown", headline, f"{took} The target was not timed alone.", notes)
+    same = _sameness(trace)
+    if round(speedup, 2) < 1:
+        return Verdict(
+            "slower", f"Slower: {speedup:.2f}× the target's own speed{same}.", _why(trace, cost), notes
+        )
+    if speedup < EVEN_UP_TO:
+        return Verdict("even", f"About even: {speedup:.2f}×{same}.", _why(trace, cost), notes)
+    return Verdict("faster", f"{speedup:.2f}× faster{same}.", took, notes)
+
+
+def closing_sum(trace: Trace) -> str | None:
+    cost, summary = round_cost(trace), trace.summary
+    if cost is None or not trace.speculative:
+        return None
+    return (
+        f"{summary.tokens_per_pass:.2f} tokens a round ÷ ({cost.checking:.2f} checking + "
+        f"{cost.drafting:.2f} drafting + {cost.rest:.2f} other) ≈ {summary.speedup:.2f}×"
+    )
+
+
+def timing_line(trace: Trace) -> str:
+    summary = trace.summary
+    line = f"The prompt took {summary.prefill_seconds:.2f} s and decoding {summary.decode_seconds:.2f} s."
+    if summary.end_to_end_speedup is not None and trace.speculative:
+        line += f" With the prompt included, the speed-up is {summary.end_to_end_speedup:.2f}×."
+    return f"{line} {_STOPS[trace.stop_reason]}"
+
+
+def _why(trace: Trace, cost: Split) -> str:
+    """Name the larger loss: too few tokens for the drafting, or a check that is far from free."""
+    summary = trace.summary
+    gave = f"A round gave {summary.tokens_per_pass:.2f} tokens and cost {sum(cost):.2f} target steps"
+    if summary.acceptance_rate is None:
+        return f"{gave}: nothing was drafted."
+    if cost.checking - 1 > cost.drafting and cost.checking > 1.25:
+        positions = mean_draft_length(trace) + 1
+        return (
+            f"{gave}: checking {positions:.1f} positions cost {cost.checking:.1f} times as much as one here."
+        )
+    kept = f"{summary.acceptance_rate:.0%} of the guesses were kept"
+    if summary.acceptance_rate < 0.5:
+        return f"{gave}: only {kept}, too few to pay for making them."
+    return f"{gave}: {kept}, but the draft is not cheap enough beside its target."
+
+
+def _sameness(trace: Trace) -> str:
+    if not trace.settings.greedy:
+        return ", same distribution"
+    return (
+        ", same text"
+        if trace.baseline and trace.baseline.output_ids == trace.output_ids
+        else ", different text"
+    )
+
+
+def _sameness_notes(trace: Trace) -> list[str]:
+    apart = trace.baseline.divergence if trace.baseline else None
+    if apart is None:
+        return []
+    own, other = (
+        trace.labels.get(token, f"<id {token}>") for token in (apart.baseline_id, apart.speculative_id)
+    )
+    note = f"The texts part at token {apart.index + 1}: alone the target chose {own!r}, and here {other!r}."
+    if apart.logit_gap is not None:
+        note += f" Their logits were {apart.logit_gap:.2g} apart."
+    return [f"{note} One pass over many positions rounds differently from many passes over one."]
+
+
+def _disturbance_notes(trace: Trace) -> list[str]:
+    """Only the speculative run is drawn as it goes, so a browser on the same cores slows that one alone."""
+    timed = [round_ for round_ in trace.rounds if len(round_.target_ids) <= len(trace.pass_seconds)]
+    if not (trace.baseline and timed):
+        return []
+    during = sum(round_.verify_seconds for round_ in timed)
+    after = sum(trace.pass_seconds[len(round_.draft_ids)] for round_ in timed)
+    # A long text slows the baseline's passes too, which is no disturbance.
+    excess = during / after / max(1, trace.baseline.token_seconds / trace.pass_seconds[0])
+    if excess < _DISTURBED:
+        return []
+    return [
+        f"Checking took {excess:.1f} times as long in the run as when timed afterwards, so the speed-up may "
+        "read low. Other work, such as a browser drawing the rounds, may have shared the processor."
+    ]
+
+
+def _context_notes(trace: Trace) -> list[str]:
+    notes = [_STOPS["context"]] if trace.stop_reason == "context" else []
+    if any(round_.draft_stop == "context" for round_ in trace.rounds):
+        notes.append("The draft's context ran out before the target's, which then went on alone.")
+    return notes

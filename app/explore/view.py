@@ -1,0 +1,37 @@
+"""All that the browser draws of a run."""
+
+from ..engine.drafters import kind_named
+from ..trace.records import Trace, token_states
+from ..viewer.facts import View, environment_facts, model_facts
+from .analysis import round_cost, what_if
+from .plots import run_plots
+from .verdict import pair_name, rule, timing_line, verdict
+
+
+def run_view(trace: Trace) -> View:
+    cost = round_cost(trace) if trace.speculative else None
+    models = {"Target": trace.target, "Draft": trace.draft}
+    return {
+        "trace": trace.model_dump(mode="json"),
+        "pair": pair_name(trace),
+        "wording": kind_named(trace.drafter).wording._asdict(),
+        "verdict": verdict(trace)._asdict(),
+        "cost": cost._asdict() if cost else None,
+        "rule": rule(trace.settings),
+        "timing": timing_line(trace),
+        "facts": [
+            *([role, model_facts(info)] for role, info in models.items() if info),
+            *environment_facts(trace.environment),
+        ],
+        "whatIf": what_if_view(trace),
+        "plots": run_plots(trace),
+    }
+
+
+def what_if_view(trace: Trace) -> list[View]:
+    """A round is how many tokens it emitted, and the state of the last. The others were accepted."""
+    return [
+        option._asdict()
+        | {"rounds": [[one.emitted, token_states(*one[:3])[one.emitted - 1]] for one in option.rounds]}
+        for option in what_if(trace)
+    ]

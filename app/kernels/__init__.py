@@ -1,0 +1,1 @@
+"""Ways to run a model. Each implements the engine's `Decoder`."""

@@ -1,0 +1,94 @@
+"""What every kernel shares: the list of cached ids, and the checks that keep a bad index out.
+
+In a preallocated cache, a bad index would corrupt memory instead of raising.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Generic, TypeVar
+
+import torch
+from torch import Tensor
+
+from ..engine.protocols import NO_GUESSES, AcceptedPath, Capability, Proposal, Seen
+
+
+class AttentionCache:
+    """Keys and values of attention layers, where forgetting a token is only a matter of dropping it."""
+
+    def __init__(self) -> None:
+        self.ids: list[int] = []
+        self.max_length = 0
+        self.uncommitted = 0
+
+    def reset(self, prompt_ids: Sequence[int], *, max_length: int, max_draft: int) -> None:
+        self.ids, self.max_length, self.uncommitted = [], max_length, 0
+
+    def commit(self, path: AcceptedPath) -> None:
+        if list(path) != list(range(min(len(path), self.uncommitted))):
+            raise ValueError(f"{list(path)} is not a start of the last pass's {self.uncommitted} guesses.")
+        self.rewind(self.uncommitted - len(path))
+
+    def rewind(self, count: int) -> None:
+        if not 0 <= count <= len(self.ids):
+            raise ValueError(f"Cannot rewind {count} ids: the cache holds {len(self.ids)}.")
+        del self.ids[len(self.ids) - count :]
+        self.uncommitted = 0
+
+
+_Cache = TypeVar("_Cache", bound=AttentionCache)
+
+
+class BaseDecoder(ABC, Generic[_Cache]):
+    """The engine's `Decoder`, for a kernel that supplies `new_cache` and `run`."""
+
+    capabilities: frozenset[Capability] = frozenset()
+    fallback: str | None = None  # why a slower path has taken over, if one has
+
+    def __init__(self, vocabulary: int) -> None:
+        self._vocabulary = vocabulary
+
+    @abstractmethod
+    def new_cache(self) -> _Cache: ...
+
+    @abstractmethod
+    def run(self, cache: _Cache, ids: list[int], rows: int, hidden_layers: Sequence[int]) -> Seen:
+        """Read `ids` at position `len(cache.ids)`, and return the last `rows` rows of logits."""
+
+    def start_ids(self, prompt_ids: Sequence[int]) -> list[int]:
+        return list(prompt_ids)
+
+    def prefill(self, cache: _Cache, ids: Sequence[int], hidden_layers: Sequence[int] = ()) -> Seen:
+        return self._read(cache, list(ids), 0, hidden_layers) if ids else Seen(torch.empty(0, 0))
+
+    def forward(
+        self,
+        cache: _Cache,
+        ids: Sequence[int],
+        proposal: Proposal = NO_GUESSES,
+        hidden_layers: Sequence[int] = (),
+    ) -> Seen:
+        seen = self._read(cache, [*ids, *proposal.ids], bool(ids) + len(proposal.ids), hidden_layers)
+        cache.uncommitted = len(proposal.ids)
+        return seen
+
+    def logits_of(self, ids: Sequence[int]) -> Tensor:
+        """Every row of one pass over `ids`, from an empty cache."""
+        cache = self.new_cache()
+        cache.reset(ids, max_length=len(ids), max_draft=0)
+        return self.forward(cache, [], Proposal(ids)).logits
+
+    def _read(self, cache: _Cache, ids: list[int], rows: int, hidden_layers: Sequence[int]) -> Seen:
+        if not ids:
+            raise ValueError("A pass needs at least one id.")
+        if cache.uncommitted:
+            raise ValueError("The last pass's guesses have not been committed.")
+        if min(ids) < 0 or max(ids) >= self._vocabulary:
+            wrong = next(i for i in ids if not 0 <= i < self._vocabulary)
+            raise ValueError(f"Token id {wrong} is outside this model's vocabulary of {self._vocabulary}.")
+        if len(ids) > (room := cache.max_length - len(cache.ids)):
+            raise ValueError(f"The cache has room for {room} more ids, not {len(ids)}.")
+        with torch.no_grad():
+            seen = self.run(cache, ids, rows, hidden_layers)
+        cache.ids += ids
+        return seen

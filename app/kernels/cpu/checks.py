@@ -1,0 +1,68 @@
+"""Compares each compiled path with transformers' own modules, on the model's weights, before use."""
+
+import copy
+
+import torch
+from torch import Tensor, nn
+from transformers import PreTrainedModel
+
+from ...engine.protocols import Proposal
+from ..stock import stock_decoder
+from .linear import CompiledLinear
+from .llama import LlamaDecoder
+
+_TOLERANCE = 1e-3  # of the largest value; float32 sums taken in another order differ by about 1e-6
+_SAMPLE = 256  # rows of the vocabulary
+
+
+def _compare(found: Tensor, expected: Tensor) -> None:
+    error = float((found - expected).abs().max() / expected.abs().max().clamp(min=1e-30))
+    if not error <= _TOLERANCE:  # NaN fails too
+        raise ArithmeticError(f"its results differ from transformers' by {error:.2g} of their size")
+
+
+def _excerpt(model: PreTrainedModel) -> PreTrainedModel:
+    """The model's first layer and the start of its vocabulary, over the same memory."""
+    shared = {id(p): nn.Parameter(p.detach(), requires_grad=False) for p in model.parameters()}
+    layers = model.model.layers
+    memo = {**shared, id(layers): nn.ModuleList([copy.deepcopy(layers[0], dict(shared))])}
+    excerpt = copy.deepcopy(model, memo)
+    for module in (excerpt.model.embed_tokens, excerpt.lm_head):
+        module.weight = nn.Parameter(module.weight[:_SAMPLE], requires_grad=False)
+    excerpt.lm_head.out_features = len(excerpt.lm_head.weight)
+    excerpt.model.embed_tokens.padding_idx = None
+    return excerpt
+
+
+def check_whole_step(model: PreTrainedModel) -> None:
+    """Prefill, a pass with a cut and a longer pass must give float32 transformers' logits."""
+    excerpt = _excerpt(model)
+    ids = [(37 * i + 11) % excerpt.lm_head.out_features for i in range(12)]
+    decoder = LlamaDecoder(excerpt)
+    cache = decoder.new_cache()
+    cache.reset(ids, max_length=len(ids), max_draft=5)
+    decoder.prefill(cache, ids[:5])
+    step = decoder.forward(cache, ids[5:6], Proposal(ids[:3])).logits[:1]
+    cache.commit([])
+    found = torch.cat([step, decoder.forward(cache, [], Proposal(ids[6:])).logits])
+    _compare(found, stock_decoder(excerpt.float()).logits_of(ids)[5:])
+
+
+@torch.no_grad()
+def check_layers(model: PreTrainedModel, layers: dict[str, CompiledLinear]) -> None:
+    """One layer of each shape must give the product that its float32 original gives."""
+    generator = torch.Generator().manual_seed(0)
+    for name in {(layer.stored.shape, layer.stored.dtype): name for name, layer in layers.items()}.values():
+        original, x = model.get_submodule(name), torch.randn(7, layers[name].in_features, generator=generator)
+        found = layers[name](x)
+        if isinstance(original, nn.Linear):  # only its last rows: a whole head is too large to copy
+            bias = None if original.bias is None else original.bias[-_SAMPLE:].float()
+            _compare(found[:, -_SAMPLE:], nn.functional.linear(x, original.weight[-_SAMPLE:].float(), bias))
+        else:
+            _compare(found, copy.deepcopy(original).float()(x))
+
+
+def check_runs(model: PreTrainedModel) -> None:
+    """Fails where a model's own code reaches into a layer that has been replaced."""
+    if stock_decoder(model).logits_of([1, 2, 3]).isnan().any():
+        raise ArithmeticError("its logits are not numbers")

@@ -1,0 +1,157 @@
+"""A whole step of a Llama-family model as one plan."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from transformers import PreTrainedModel
+
+from ...engine.protocols import Seen
+from ..architecture import attention_windows, has_static_rope
+from ..base import AttentionCache, BaseDecoder
+from .plan import ATTEND, BLOCK, PACK, PROJECT, ROTATE, Runner, fits, make_plan, packed_buffer
+from .vectors import SPAN
+
+_CLASSES = {"LlamaForCausalLM", "MistralForCausalLM", "Qwen2ForCausalLM", "Qwen3ForCausalLM"}
+
+
+def is_supported(model: PreTrainedModel) -> bool:
+    if (
+        type(model).__name__ not in _CLASSES
+        or model.config.hidden_act != "silu"
+        or not has_static_rope(model)
+    ):
+        return False
+    weights = [module.weight for module in model.modules() if isinstance(module, nn.Linear)]
+    return len({w.dtype for w in weights}) == 1 and all(fits(w) and w.is_contiguous() for w in weights)
+
+
+_KEPT_CACHE = 1024  # a cache above this many positions is given back once texts are short again
+
+
+def _aligned_zeros(*shape: int) -> Tensor:
+    """numpy's zeros take memory only once written, so a generous `max_length` costs nothing."""
+    flat = torch.from_numpy(np.zeros(int(np.prod(shape)) + 16, np.float32))
+    return flat[-flat.data_ptr() % 64 // 4 :][: len(flat) - 16].view(shape)
+
+
+class LlamaCache(AttentionCache):
+    """Plans point straight at their keys and values, so each cache has a step of its own."""
+
+    def __init__(self, model: PreTrainedModel) -> None:
+        super().__init__()
+        self._model = model
+        self.step: _Step | None = None
+
+    def reset(self, prompt_ids: Sequence[int], *, max_length: int, max_draft: int) -> None:
+        super().reset(prompt_ids, max_length=0, max_draft=max_draft)  # no room, should allocating fail
+        if self.step is None or not max_length <= self.step.capacity <= max(4 * max_length, _KEPT_CACHE):
+            self.step = None  # frees the old one first
+            self.step = _Step(self._model, SPAN * -(-max_length // SPAN))
+        self.max_length = max_length
+
+
+class LlamaDecoder(BaseDecoder[LlamaCache]):
+    """Reads the model's weights where they lie. Its caches are float32."""
+
+    def __init__(self, model: PreTrainedModel) -> None:
+        self._model, self._embeddings = model, model.model.embed_tokens.weight.detach()
+        super().__init__(len(self._embeddings))
+
+    def new_cache(self) -> LlamaCache:
+        return LlamaCache(self._model)
+
+    def run(self, cache: LlamaCache, ids: list[int], rows: int, hidden_layers: Sequence[int]) -> Seen:
+        assert cache.step, "a cache has no room until it is reset"
+        logits = torch.empty(rows, self._model.lm_head.out_features, dtype=torch.float32)
+        for begin in range(0, len(ids), BLOCK):
+            block = ids[begin : begin + BLOCK]
+            end = max(0, rows - (len(ids) - begin - len(block)))  # rows of logits up to the end of this block
+            embedded = self._embeddings.index_select(0, torch.tensor(block))
+            cache.step.run(embedded, len(cache.ids) + begin, logits[max(0, end - len(block)) : end])
+        return Seen(logits)
+
+
+class _Step:
+    """The plans for a whole step, and the buffers that they point at."""
+
+    @torch.no_grad()
+    def __init__(self, model: PreTrainedModel, capacity: int) -> None:
+        config, body, head = model.config, model.model, model.lm_head
+        heads, kv_heads = config.num_attention_heads, config.num_key_value_heads
+        hidden, inner, width = config.hidden_size, config.intermediate_size, body.layers[0].self_attn.head_dim
+        widest = max(hidden, inner, heads * width)
+        self._hidden, self._packed = _aligned_zeros(BLOCK, hidden), packed_buffer(widest)
+        qkv, mixed = (
+            _aligned_zeros(BLOCK, (heads + 2 * kv_heads) * width),
+            _aligned_zeros(BLOCK, heads * width),
+        )
+        gate_up = _aligned_zeros(BLOCK, 2 * inner)
+        cos, sin = body.rotary_emb(self._hidden, torch.arange(capacity)[None])
+        angles = torch.cat([cos[0, :, : width // 2], sin[0, :, : width // 2]], dim=-1)
+        cache = _aligned_zeros(len(body.layers), 2, capacity, kv_heads, SPAN * -(-width // SPAN))
+
+        stages: list[dict[str, Any]] = []
+        for layer, (keys, values), window in zip(body.layers, cache, attention_windows(config), strict=False):
+            attention, mlp = layer.self_attn, layer.mlp
+            shared = {"source": qkv, "stride": qkv.shape[1], "width": width, "keys": keys, "values": values}
+            shared |= {"heads": heads, "kv_heads": kv_heads, "window": window or capacity}
+            norms = _gains(attention.q_norm, attention.k_norm) if hasattr(attention, "q_norm") else {}
+            projections = attention.q_proj, attention.k_proj, attention.v_proj
+            stages += self._linear(self._hidden, qkv, *projections, **_gains(layer.input_layernorm))
+            stages.append({"operation": ROTATE, "angles": angles, **shared, **norms})
+            cached = len(stages)
+            stages.append({"operation": ATTEND, "target": mixed, "scale": attention.scaling, **shared})
+            stages += self._linear(mixed, self._hidden, attention.o_proj)
+            norms = _gains(layer.post_attention_layernorm)
+            stages += self._linear(self._hidden, gate_up, mlp.gate_proj, mlp.up_proj, **norms)
+            stages += self._linear(gate_up, self._hidden, mlp.down_proj, gated=True)
+        last = self._linear(self._hidden, torch.empty(0, head.out_features), head, **_gains(body.norm))
+
+        self._stages = stages + last  # keeps alive every tensor that the plans point at
+        self._body, self._head = make_plan(stages), make_plan(last)
+        self._cache_only = self._body[:cached]
+        self._runner = Runner(head.weight.dtype, widest, capacity)
+        self.capacity = capacity
+
+    def run(self, embedded: Tensor, position: int, logits: Tensor) -> None:
+        """Cache up to BLOCK tokens, and fill `logits` for the last of them."""
+        tokens, rows = len(embedded), len(logits)
+        self._hidden[:tokens] = embedded
+        # Without logits to give, the last layer has only its cache to fill.
+        self._runner.run(self._body if rows else self._cache_only, tokens, position)
+        if rows:
+            self._head["source"][0] = self._hidden[tokens - rows].data_ptr()
+            self._head["target"][-1] = logits.data_ptr()
+            self._runner.run(self._head, rows)
+
+    def _linear(
+        self, source: Tensor, target: Tensor, *layers: nn.Linear, **prepare: Any
+    ) -> list[dict[str, Any]]:
+        """Pack `source`; write the layers' outputs side by side in `target`, or add to the residual."""
+        width, column = layers[0].in_features, 0
+        packing = {"source": source, "stride": source.shape[1], "target": self._packed, "width": width}
+        stages = [{"operation": PACK, **packing, **prepare}]
+        for layer in layers:
+            stages.append(
+                {
+                    "operation": PROJECT,
+                    "independent": column > 0,
+                    "source": self._packed,
+                    "width": width,
+                    "weights": layer.weight.detach(),
+                    "rows": layer.out_features,
+                    "bias": 0 if layer.bias is None else layer.bias.detach().float().contiguous(),
+                    "target": target[:, column:],
+                    "stride": target.shape[1],
+                    "residual": target is self._hidden,
+                }
+            )
+            column += layer.out_features
+        return stages
+
+
+def _gains(*norms: Any) -> dict[str, Any]:
+    return {"gains": torch.cat([norm.weight.float() for norm in norms]), "epsilon": norms[0].variance_epsilon}

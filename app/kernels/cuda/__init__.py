@@ -1,0 +1,1 @@
+"""Short passes replayed as CUDA graphs over a static KV cache."""

@@ -1,0 +1,92 @@
+"""A pass whose shapes and addresses never change, which is what a CUDA graph needs."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from transformers import DynamicCache, PreTrainedModel
+
+from ..architecture import attention_windows, has_static_rope
+
+# These take their positions and masks from the caller, and never read a tensor back to the host.
+_MODEL_TYPES = {
+    "gemma",
+    "gemma2",
+    "gemma3_text",
+    "gpt2",
+    "gpt_neox",
+    "llama",
+    "mistral",
+    "phi3",
+    "qwen2",
+    "qwen3",
+}
+
+
+def is_supported(model: PreTrainedModel) -> bool:
+    takes_masks = model.config._attn_implementation in ("sdpa", "eager")
+    return model.config.model_type in _MODEL_TYPES and takes_masks and has_static_rope(model)
+
+
+class _Slots(DynamicCache):
+    """Writes keys and values at `positions` and returns every slot: the mask decides which count."""
+
+    positions: Tensor
+
+    def __init__(self, capacity: int) -> None:
+        super().__init__()
+        self._capacity = capacity
+        self.buffers: dict[int, list[Tensor]] = {}
+
+    def update(
+        self, keys: Tensor, values: Tensor, layer_idx: int, *_: Any, **__: Any
+    ) -> tuple[Tensor, Tensor]:
+        if layer_idx not in self.buffers:
+            self.buffers[layer_idx] = [
+                new.new_zeros(*new.shape[:2], self._capacity, new.shape[3]) for new in (keys, values)
+            ]
+        all_keys, all_values = self.buffers[layer_idx]
+        return all_keys.index_copy_(2, self.positions, keys), all_values.index_copy_(
+            2, self.positions, values
+        )
+
+
+class StaticPass:
+    """transformers' own modules over a cache of fixed size. It keeps no length, so rewinding is free."""
+
+    def __init__(self, model: PreTrainedModel, capacity: int) -> None:
+        self.capacity = capacity
+        self._model, self._dtype = model, model.dtype
+        self._cache = _Slots(capacity)
+        self._slots = torch.arange(capacity, device=model.device)
+        self._windows = attention_windows(model.config)
+
+    def __call__(self, inputs: Tensor, rows: int) -> Tensor:
+        """`inputs` holds the first position, then the ids. Returns float32 logits: [rows, vocabulary]."""
+        ids = inputs[1:]
+        positions = self._cache.positions = inputs[:1] + self._slots[: len(ids)]
+        age = positions[:, None] - self._slots
+        masks = {
+            "sliding_attention" if window else "full_attention": self._mask(age, window)
+            for window in set(self._windows)
+        }
+        output = self._model(
+            input_ids=ids[None],
+            position_ids=positions[None],
+            attention_mask=masks if len(masks) > 1 else masks.popitem()[1],
+            cache=self._cache,
+            use_cache=True,
+            logits_to_keep=rows,
+        )
+        return output.logits[0].float()
+
+    def clear(self) -> None:
+        """Masking multiplies by zero, which would not silence an infinity left by an earlier text."""
+        for buffers in self._cache.buffers.values():
+            for buffer in buffers:
+                buffer.zero_()
+
+    def _mask(self, age: Tensor, window: int | None) -> Tensor:
+        hidden = (age < 0) | (age >= window) if window else age < 0
+        mask = torch.zeros_like(age, dtype=self._dtype).masked_fill_(hidden, torch.finfo(self._dtype).min)
+        return mask[None, None]

@@ -1,0 +1,102 @@
+"""Decoders that run transformers' own modules."""
+
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from transformers import DynamicCache, EncoderDecoderCache, PreTrainedModel
+
+from ..engine.protocols import Seen
+from .base import AttentionCache, BaseDecoder
+
+
+class StockCache(AttentionCache):
+    """It keeps every position, so a sliding window rewinds like any other layer."""
+
+    def __init__(self, new_layers: Callable[[], Any] = DynamicCache) -> None:
+        super().__init__()
+        self._new_layers, self.layers = new_layers, new_layers()
+        self.prompt_ids: Sequence[int] = ()
+        self.encoded: Any = None  # an encoder's reading of the prompt
+
+    def reset(self, prompt_ids: Sequence[int], *, max_length: int, max_draft: int) -> None:
+        super().reset(prompt_ids, max_length=max_length, max_draft=max_draft)
+        self.layers, self.prompt_ids, self.encoded = self._new_layers(), prompt_ids, None
+
+    @torch.no_grad()
+    def rewind(self, count: int) -> None:
+        super().rewind(count)
+        if count:
+            self.layers.crop(-count)
+
+
+class CausalDecoder(BaseDecoder[StockCache]):
+    capabilities = frozenset({"hidden states"})
+
+    def __init__(self, model: PreTrainedModel) -> None:
+        super().__init__(len(model.get_input_embeddings().weight))
+        self._model = model
+        self._trims_logits = "logits_to_keep" in inspect.signature(model.forward).parameters
+
+    def new_cache(self) -> StockCache:
+        return StockCache()
+
+    def run(self, cache: StockCache, ids: list[int], rows: int, hidden_layers: Sequence[int]) -> Seen:
+        trim = {"logits_to_keep": max(1, rows)} if self._trims_logits else {}
+        output = self._model(
+            input_ids=self._batch(ids),
+            cache=cache.layers,
+            use_cache=True,
+            output_hidden_states=bool(hidden_layers),
+            **trim,
+        )
+        return Seen(_last(output, rows), {layer: output.hidden_states[layer][0] for layer in hidden_layers})
+
+    def _batch(self, ids: Sequence[int]) -> Tensor:
+        return torch.tensor([list(ids)], device=self._model.device)
+
+
+class EncoderDecoder(CausalDecoder):
+    """A T5-like model: the encoder reads the prompt once, and the rounds run in the decoder."""
+
+    capabilities = frozenset()
+
+    def __init__(self, model: PreTrainedModel) -> None:
+        super().__init__(model)
+        self._vocabulary = model.config.get_text_config(decoder=True).vocab_size
+
+    def new_cache(self) -> StockCache:
+        return StockCache(lambda: EncoderDecoderCache(DynamicCache(), DynamicCache()))
+
+    def start_ids(self, prompt_ids: Sequence[int]) -> list[int]:
+        first = self._model.generation_config.decoder_start_token_id
+        return [self._model.config.decoder_start_token_id if first is None else first]
+
+    def prefill(self, cache: StockCache, ids: Sequence[int], hidden_layers: Sequence[int] = ()) -> Seen:
+        self._encode(cache)
+        return super().prefill(cache, ids)
+
+    def run(self, cache: StockCache, ids: list[int], rows: int, hidden_layers: Sequence[int]) -> Seen:
+        output = self._model(
+            encoder_outputs=self._encode(cache),
+            decoder_input_ids=self._batch(ids),
+            cache=cache.layers,
+            use_cache=True,
+        )
+        return Seen(_last(output, rows))
+
+    @torch.no_grad()
+    def _encode(self, cache: StockCache) -> Any:
+        if cache.encoded is None:
+            cache.encoded = self._model.get_encoder()(input_ids=self._batch(cache.prompt_ids))
+        return cache.encoded
+
+
+def stock_decoder(model: PreTrainedModel) -> CausalDecoder:
+    return EncoderDecoder(model) if model.config.is_encoder_decoder else CausalDecoder(model)
+
+
+def _last(output: Any, rows: int) -> Tensor:
+    return output.logits[0, output.logits.shape[1] - rows :].float()

@@ -1,0 +1,124 @@
+"""Picks the lesson's examples from the recordings. Each is found by a rule, so that it survives a new one."""
+
+from itertools import accumulate
+from typing import NamedTuple
+
+from ..explore.analysis import draft_cost, mean_draft_length, round_cost
+from ..trace.records import Position, Trace
+from .records import Lesson
+
+LONGEST = 16  # the longest draft that the arithmetic considers
+
+_RACE_TOKENS = 14
+
+
+class Sources(NamedTuple):
+    lesson: Lesson
+    runs: dict[str, Trace]
+    titles: dict[str, str]
+
+
+class Distributions(NamedTuple):
+    """Two distributions over the same tokens. The last token, None, stands for all the others."""
+
+    context: str
+    tokens: list[str | None]
+    p: list[float]
+    q: list[float]
+
+
+class Point(NamedTuple):
+    """A run's terms in the formula, and what it measured."""
+
+    alpha: float
+    gamma: float
+    c: float
+    v: float
+    tokens: float
+    cost: float
+
+
+def opening_rounds(trace: Trace) -> int:
+    """How many rounds make about a sentence."""
+    totals = accumulate(len(round_.emitted_ids) for round_ in trace.rounds)
+    return next(count for count, total in enumerate(totals, start=1) if total >= _RACE_TOKENS)
+
+
+def cut_round(trace: Trace) -> int:
+    """The first round with accepted, rejected and discarded guesses."""
+    return next(
+        i
+        for i, round_ in enumerate(trace.rounds)
+        if round_.rejected and 2 <= round_.accepted < len(round_.draft_ids) - 1
+    )
+
+
+def bonus_round(trace: Trace) -> int:
+    """Of the full rounds that end in a bonus, the one that takes the least room to draw."""
+    full = trace.settings.longest_draft + 1
+    found = [i for i, round_ in enumerate(trace.rounds) if len(round_.emitted_ids) == full]
+    return min(found, key=lambda i: len("".join(trace.rounds[i].pieces)))
+
+
+def read_seconds(lesson: Lesson) -> float:
+    """The time to fetch the target's weights once."""
+    return lesson.costs.model.weight_bytes / lesson.read_bytes_per_second
+
+
+def position_seconds(lesson: Lesson) -> float:
+    """One position's arithmetic, from the longest pass, where arithmetic sets the cost."""
+    return lesson.costs.one_pass[-1] / len(lesson.costs.one_pass)
+
+
+def knee(lesson: Lesson) -> int:
+    """How many positions can be computed while the weights are fetched."""
+    return round(read_seconds(lesson) / position_seconds(lesson))
+
+
+def point_of(trace: Trace) -> Point:
+    summary, cost = trace.summary, round_cost(trace)
+    assert cost and summary.alpha and summary.tokens_per_pass, "the shipped runs have drafts and baselines"
+    c = draft_cost(trace) or 0.0
+    return Point(
+        summary.alpha, mean_draft_length(trace), c, cost.checking, summary.tokens_per_pass, sum(cost)
+    )
+
+
+def telling_position(trace: Trace) -> Distributions:
+    """A judged position of a sampled run that a few bars show, and where a naive rule errs plainly."""
+    found, written = [], ""
+    for round_ in trace.rounds:
+        for position, piece in zip(round_.positions[: round_.judged], round_.pieces, strict=False):
+            found.append(_odds(trace, position, written))
+            written += piece
+        written += "".join(round_.pieces[round_.judged :])
+    return max((odds for odds in found if len(odds.tokens) > 1), key=_clarity)
+
+
+def overdrawn(odds: Distributions) -> int:
+    """The token that is most plainly kept some of the time and rejected some of the time."""
+    return max(range(len(odds.tokens) - 1), key=lambda i: min(odds.p[i], odds.q[i] - odds.p[i]))
+
+
+def redrawn_from_p(p: list[float], q: list[float]) -> list[float]:
+    """What comes out if a rejected guess is replaced by a draw from p, not from the residual."""
+    kept = list(map(min, p, q))
+    return [share + (1 - sum(kept)) * wanted for share, wanted in zip(kept, p, strict=True)]
+
+
+def distance(a: list[float], b: list[float]) -> float:
+    """Total variation: the share of draws that land on the wrong token."""
+    return sum(abs(x - y) for x, y in zip(a, b, strict=True)) / 2
+
+
+def _clarity(odds: Distributions) -> tuple[bool, bool, float]:
+    over, pooled = overdrawn(odds), max(odds.p[-1], odds.q[-1])
+    error = distance(redrawn_from_p(odds.p, odds.q), odds.p)
+    return min(odds.p[over], odds.q[over] - odds.p[over]) >= 0.05, len(odds.tokens) >= 4, error - pooled / 2
+
+
+def _odds(trace: Trace, position: Position, context: str) -> Distributions:
+    shown = [candidate for candidate in position.candidates if max(candidate.p, candidate.q or 0) >= 0.03]
+    p, q = [candidate.p for candidate in shown], [candidate.q or 0 for candidate in shown]
+    tokens = [*(trace.labels[candidate.id] for candidate in shown), None]
+    return Distributions(context, tokens, [*p, max(0, 1 - sum(p))], [*q, max(0, 1 - sum(q))])

@@ -1,0 +1,139 @@
+"""Every number and quoted token in the lesson's text, by the name that the text uses for it."""
+
+from statistics import fmean
+
+from ..trace.costs import best_length, expected_speedup, expected_tokens
+from ..trace.records import Trace
+from .analysis import (
+    LONGEST,
+    Sources,
+    bonus_round,
+    cut_round,
+    knee,
+    overdrawn,
+    point_of,
+    position_seconds,
+    read_seconds,
+    telling_position,
+)
+from .records import Lesson
+
+Facts = dict[str, object]
+
+
+def facts(sources: Sources) -> dict[str, str]:
+    sky, loss, lesson = sources.runs["sky"], sources.runs["loss"], sources.lesson
+    groups = {
+        "sky": _run(sky) | _formula(sky),
+        "loss": _run(loss),
+        "round": _rounds(sky),
+        "table": _table(lesson),
+        "feed": _feeds(lesson),
+        "cost": _costs(lesson, sky.settings.longest_draft + 1),
+        "odds": _odds(sources.runs["sampled"]),
+    }
+    return {f"{group}.{name}": str(value) for group, named in groups.items() for name, value in named.items()}
+
+
+def _ms(seconds: float) -> str:
+    return f"{seconds * 1000:.0f}"
+
+
+def _run(trace: Trace) -> Facts:
+    assert trace.draft and trace.baseline, "the lesson's runs have a draft model and a baseline"
+    point, tokens = point_of(trace), len(trace.output_ids)
+    positions = sum(len(round_.target_ids) for round_ in trace.rounds)
+    return {
+        "smaller": f"{trace.target.parameters / trace.draft.parameters:.2g}",
+        "length": trace.settings.longest_draft,
+        "rows": trace.settings.longest_draft + 1,
+        "tokens": tokens,
+        "passes": len(trace.rounds),
+        "positions": positions,
+        "guesses": positions - len(trace.rounds),
+        "step_ms": _ms(trace.baseline.token_seconds),
+        "alone_seconds": f"{trace.baseline.decode_seconds:.1f}",
+        "speedup": f"{trace.summary.speedup:.2f}",
+        "alpha": f"{point.alpha:.2f}",
+        "c": f"{point.c:.2f}",
+        "v": f"{point.v:.2f}",
+        "yield": f"{point.tokens:.2f}",
+        "cost": f"{point.cost:.2f}",
+    }
+
+
+def _formula(trace: Trace) -> Facts:
+    """From the terms as they are printed, so that a reader's own sum comes out the same."""
+    point, gamma = point_of(trace), trace.settings.longest_draft
+    alpha, c, v = (round(term, 2) for term in (point.alpha, point.c, point.v))
+    return {
+        "expected": f"{expected_tokens(alpha, gamma):.2f}",
+        "predicted": f"{expected_speedup(alpha, gamma, c, v):.2f}",
+        "best": best_length(alpha, c, v, LONGEST),
+        "longest": LONGEST,
+        "longest_chance": f"{alpha**LONGEST:.1%}",
+    }
+
+
+def _rounds(trace: Trace) -> Facts:
+    cut, bonus = (trace.rounds[find(trace)] for find in (cut_round, bonus_round))
+    before = [token for round_ in trace.rounds[: cut_round(trace)] for token in round_.emitted_ids]
+    return {
+        "last": trace.labels[(trace.start_ids + before)[-1]],
+        "draft_ms": _ms(cut.draft_seconds),
+        "check_ms": _ms(cut.verify_seconds),
+        "accepted": cut.accepted,
+        "rejected": trace.labels[cut.draft_ids[cut.accepted]],
+        "correction": trace.labels[cut.emitted_ids[-1]],
+        "emitted": len(cut.emitted_ids),
+        "bonus": trace.labels[bonus.emitted_ids[-1]],
+        "bonus_emitted": len(bonus.emitted_ids),
+    }
+
+
+def _table(lesson: Lesson) -> Facts:
+    table = lesson.tables[0]
+    rows = table.target.rows
+    middle = len(rows) // 2
+    return {
+        "text": table.text,
+        "rows": len(rows),
+        "last": rows[-1].predicted,
+        "seen": "".join(row.token for row in rows[: middle + 1]),
+        "said": rows[middle].predicted,
+        "came": rows[middle + 1].token,
+        "loss": f"{fmean(row.loss for row in rows if row.loss is not None):.2f}",
+    }
+
+
+def _feeds(lesson: Lesson) -> Facts:
+    usable: Facts = {name: check.accepted + 1 for name, check in lesson.feeds.items()}
+    return {"rows": len(lesson.feeds["own"].rows), **usable}
+
+
+def _costs(lesson: Lesson, rows: int) -> Facts:
+    costs, stock, model = lesson.costs.one_pass, lesson.stock_costs.one_pass, lesson.costs.model
+    return {
+        "gigabytes": f"{model.weight_bytes / 1e9:.2f}",
+        "bandwidth": f"{lesson.read_bytes_per_second / 1e9:.1f}",
+        "read_ms": _ms(read_seconds(lesson)),
+        "step_ms": _ms(costs[0]),
+        "gigaflop": f"{2 * model.parameters / 1e9:.1f}",
+        "position_ms": _ms(position_seconds(lesson)),
+        "longest": len(costs),
+        "knee": knee(lesson),
+        "ratio": f"{costs[rows - 1] / costs[0]:.1f}",
+        "stock_ratio": f"{stock[rows - 1] / stock[0]:.1f}",
+    }
+
+
+def _odds(trace: Trace) -> Facts:
+    odds = telling_position(trace)
+    over = overdrawn(odds)
+    return {
+        "token": odds.tokens[over],
+        "p": f"{odds.p[over]:.0%}",
+        "q": f"{odds.q[over]:.0%}",
+        "kept": f"{odds.p[over] / odds.q[over]:.0%}",
+        "overlap": f"{sum(map(min, odds.p, odds.q)):.2f}",
+    }

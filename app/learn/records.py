@@ -1,0 +1,85 @@
+"""What single passes leave behind: the tables that Learn shows, and its recording."""
+
+from itertools import takewhile
+from typing import Annotated, Literal
+
+from pydantic import Field, computed_field
+
+from ..trace.records import Document, Elapsed, Environment, ModelInfo, Probability, Record
+
+
+class Row(Record):
+    """One position of a pass. The last row has no next token, so it has neither `agrees` nor `loss`."""
+
+    token: str
+    predicted: str
+    p: Probability
+    agrees: bool | None  # whether `predicted` is the next row's token
+    loss: float | None  # -ln of the probability given to the next row's token
+
+
+class Pass(Record):
+    rows: Annotated[list[Row], Field(min_length=1)]
+    seconds: Elapsed
+
+
+class Reading(Pass):
+    """One model's pass over a whole text, beside the same text fed token by token."""
+
+    model: ModelInfo
+    stepwise_seconds: Elapsed
+    stepwise_difference: float  # the largest, over all logits
+    stepwise_agrees: bool  # on every first choice
+    largest_logit: float
+
+
+class Inspection(Record):
+    """What a target and its draft predict at every position of a text."""
+
+    text: str
+    target: Reading
+    draft: Reading | None
+    environment: Environment
+
+
+class Edit(Record):
+    """A target's tables for a text and for a changed copy."""
+
+    before: Inspection
+    after: Inspection
+    moved: list[float]  # the largest change of a logit, for each row that both have
+
+
+class GuessCheck(Pass):
+    """A pass over the last token of `context` and the guesses that follow it."""
+
+    context: str
+    guess: str
+    model: ModelInfo
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def accepted(self) -> int:
+        return len(list(takewhile(lambda row: row.agrees, self.rows)))
+
+
+class PassCosts(Record):
+    """Item i is the time for i + 1 positions."""
+
+    model: ModelInfo
+    one_pass: list[Elapsed]
+    a_pass_each: list[Elapsed]
+
+
+class Lesson(Document):
+    """All that Learn shows and Explore's recordings do not hold."""
+
+    kind: Literal["lesson"] = "lesson"
+    environment: Environment
+    tables: list[Inspection]
+    edits: list[Edit]
+    feeds: dict[Literal["filler", "draft", "own"], GuessCheck]
+    guesses: list[GuessCheck]
+    costs: PassCosts
+    stock_costs: PassCosts
+    read_bytes_per_second: Annotated[float, Field(gt=0)]

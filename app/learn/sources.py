@@ -1,0 +1,25 @@
+"""The recordings that Learn shows, and the pair that runs a reader's own text."""
+
+from ..loading.catalogue import Pair
+from ..trace.reading import read_document
+from ..trace.records import Trace
+from ..web.policy import Policy
+from ..web.recordings import examples, recording_path
+from .analysis import Sources
+from .job import SMALL_PAIR
+from .records import Lesson
+
+RECORDING = recording_path("learn", "lesson")
+
+_LIVE_PAIRS = (SMALL_PAIR, "smollm2-light", "smollm2")  # smallest first
+
+
+def sources() -> Sources:
+    """Only the shipped files: the lesson's words would not fit a host's own recordings."""
+    shipped = examples("explore")
+    runs = {name: read_document(recording_path("explore", name), Trace) for name in shipped}
+    return Sources(read_document(RECORDING, Lesson), runs, {name: shipped[name]["title"] for name in runs})
+
+
+def live_pair(policy: Policy) -> Pair:
+    return next((policy.pairs[name] for name in _LIVE_PAIRS if name in policy.pairs), policy.default_pair)

@@ -1,0 +1,55 @@
+"""All that Learn draws, worked out here so that the browser only has to lay it out."""
+
+from typing import Any
+
+from ..engine.drafters import kind_named
+from ..explore.analysis import round_cost
+from ..explore.view import what_if_view
+from ..trace.records import Trace
+from .analysis import (
+    LONGEST,
+    Sources,
+    bonus_round,
+    cut_round,
+    knee,
+    opening_rounds,
+    point_of,
+    telling_position,
+)
+from .plots import cost_curves, length_axes, run_map
+
+
+def lesson_data(sources: Sources) -> dict[str, Any]:
+    lesson, runs = sources.lesson, sources.runs
+    sky, loss, sampled = runs["sky"], runs["loss"], runs["sampled"]
+    numbers = {name: str(number) for number, name in enumerate(runs, start=1)}
+    points = {name: point_of(trace) for name, trace in runs.items()}
+    return {
+        **lesson.model_dump(mode="json"),
+        "sky": _run(sky) | {"opening": opening_rounds(sky), "cut": cut_round(sky), "bonus": bonus_round(sky)},
+        "loss": _run(loss) | {"whatIf": what_if_view(loss)},
+        "odds": telling_position(sampled)._asdict()
+        | {"temperature": sampled.settings.temperature, "prompt": sampled.prompt},
+        "longest": LONGEST,
+        "points": {
+            name: point._asdict() | {"number": numbers[name], "title": sources.titles[name]}
+            for name, point in points.items()
+        },
+        "plots": {
+            "costs": cost_curves(lesson.costs, knee(lesson)),
+            "stock": cost_curves(lesson.stock_costs),
+            "lengths": length_axes(),
+            "map": run_map({numbers[name]: point for name, point in points.items()}),
+        },
+    }
+
+
+def _run(trace: Trace) -> dict[str, Any]:
+    """Without the candidates, which are most of a trace and would be sent with every visit."""
+    cost = round_cost(trace)
+    slim = trace.model_dump(mode="json", exclude={"rounds": {"__all__": {"positions"}}})
+    return {
+        "trace": slim,
+        "wording": kind_named(trace.drafter).wording._asdict(),
+        "cost": cost and cost._asdict(),
+    }

@@ -1,0 +1,1 @@
+"""Finds, checks and loads real models, and pairs them for the engine."""

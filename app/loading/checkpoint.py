@@ -1,0 +1,145 @@
+"""All that can be known of a model before its weights are downloaded."""
+
+import inspect
+import json
+from dataclasses import dataclass
+
+import torch
+import transformers
+from transformers import AutoConfig, AutoTokenizer, DynamicCache, PreTrainedConfig, PreTrainedModel
+from transformers.cache_utils import DynamicLayer, DynamicSlidingWindowLayer
+from transformers.quantizers import AutoHfQuantizer
+
+from ..errors import DraftscopeError, first_line
+from ..trace.settings import Settings
+from .hub import ModelFiles, locate
+from .tokenizer import Tokenizer
+
+_ENCODER_CONTEXT = 2048  # T5 has no limit of its own, and its encoder's memory grows with the square
+_SUGGESTION = "Choose one that generates text, such as HuggingFaceTB/SmolLM2-135M-Instruct"
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    files: ModelFiles
+    config: PreTrainedConfig
+    model_class: type[PreTrainedModel]
+    tokenizer: Tokenizer
+
+    @property
+    def name(self) -> str:
+        return self.files.name
+
+    @property
+    def quantised(self) -> bool:
+        return getattr(self.config, "quantization_config", None) is not None
+
+    @property
+    def context(self) -> int | None:
+        """The most positions that it was built for."""
+        unstated = _ENCODER_CONTEXT if self.config.is_encoder_decoder else None
+        return getattr(self.config.get_text_config(decoder=True), "max_position_embeddings", unstated)
+
+    def bytes_needed(self, settings: Settings, device: torch.device) -> int:
+        """An estimate of its weights once loaded."""
+        if self.quantised:
+            return self.files.weight_bytes
+        stored = (self.config.dtype or torch.float32).itemsize
+        if settings.dtype in ("float16", "bfloat16"):
+            loaded = 2
+        elif device.type == "cpu":
+            loaded = 4 if settings.kernel == "stock" else stored
+        else:
+            loaded = 4 if settings.dtype == "float32" else stored
+        return self.files.weight_bytes * loaded // stored
+
+
+def open_checkpoint(name: str) -> Checkpoint:
+    """Read a model's config and tokenizer, and refuse it now if it could never run here."""
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    files = locate(name)
+    config = _read_config(files)
+    model_class = _model_class(files.name, config)
+    _check_rewinds(files.name, config, model_class)
+    checkpoint = Checkpoint(files, config, model_class, _read_tokenizer(files))
+    if checkpoint.quantised:
+        _check_quantiser(files.name, config)
+    return checkpoint
+
+
+def _read_config(files: ModelFiles) -> PreTrainedConfig:
+    try:
+        fields = json.loads((files.folder / "config.json").read_bytes())
+        kind = fields.get("model_type")
+        if kind in transformers.CONFIG_MAPPING:
+            return AutoConfig.from_pretrained(files.folder, trust_remote_code=False)
+    except Exception as error:  # transformers validates configs with errors of many kinds
+        raise DraftscopeError(f"{files.name} has an unreadable config.json: {first_line(error)}") from None
+    if "auto_map" in fields:
+        raise DraftscopeError(
+            f"{files.name} needs code from its repository, which Draftscope never runs. "
+            "Choose an architecture that is built into transformers."
+        )
+    raise DraftscopeError(
+        f"{files.name} has model type {kind!r}, which this transformers does not know. "
+        "Upgrade transformers, or choose another model."
+    )
+
+
+def _model_class(name: str, config: PreTrainedConfig) -> type[PreTrainedModel]:
+    kind = type(config)
+    if config.is_encoder_decoder:
+        known = transformers.MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING
+    elif kind in transformers.MODEL_FOR_MASKED_LM_MAPPING and not getattr(config, "is_decoder", False):
+        raise DraftscopeError(f"{name} is an encoder ({config.model_type}): it cannot write. {_SUGGESTION}.")
+    else:
+        known = transformers.MODEL_FOR_CAUSAL_LM_MAPPING
+    if kind not in known:
+        raise DraftscopeError(f"{name} ({config.model_type}) is not a language model. {_SUGGESTION}.")
+    return known[kind]
+
+
+def _check_rewinds(name: str, config: PreTrainedConfig, model_class: type[PreTrainedModel]) -> None:
+    """A rejected token has to be taken back, and only plain attention can do that by forgetting."""
+    try:
+        layers = {type(layer) for layer in DynamicCache(config=config).layers}
+    except (KeyError, AttributeError, TypeError):
+        layers = {object}
+    if (
+        getattr(model_class, "_is_stateful", False)
+        or not layers <= {DynamicLayer, DynamicSlidingWindowLayer}
+        or "cache" not in inspect.signature(model_class.forward).parameters
+    ):
+        raise cannot_rewind(name, config)
+
+
+def cannot_rewind(name: str, config: PreTrainedConfig) -> DraftscopeError:
+    return DraftscopeError(
+        f"{name} is a {config.model_type} model, whose recurrent or special state cannot be rewound after "
+        "a rejected token. Choose a model with attention layers only."
+    )
+
+
+def _read_tokenizer(files: ModelFiles) -> Tokenizer:
+    remedy = "Save the model's tokenizer files beside its config.json"
+    try:
+        inner = AutoTokenizer.from_pretrained(files.folder, trust_remote_code=False)
+    except Exception as error:  # likewise: a missing file, a missing package, remote code
+        raise DraftscopeError(
+            f"{files.name} has no usable tokenizer ({first_line(error)}). {remedy}."
+        ) from None
+    if len(inner) <= len(inner.all_special_ids) + 1:  # what transformers builds when the files are absent
+        raise DraftscopeError(f"{files.name} has no tokenizer. {remedy}.")
+    return Tokenizer(inner)
+
+
+def _check_quantiser(name: str, config: PreTrainedConfig) -> None:
+    described = config.quantization_config
+    method = described.get("quant_method", "bitsandbytes") if isinstance(described, dict) else described
+    try:
+        AutoHfQuantizer.from_config(described, pre_quantized=True).validate_environment(device_map=None)
+    except Exception as error:  # the quantisers' messages name the package to install
+        raise DraftscopeError(
+            f"{name} is quantised with {method} and cannot load here: {first_line(error)}"
+        ) from None

@@ -1,0 +1,71 @@
+"""The process's loaded models, and the lock that lets one job at a time use them."""
+
+import logging
+import threading
+from collections import deque
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing, contextmanager
+from functools import cache
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from ..errors import DraftscopeError
+
+if TYPE_CHECKING:
+    from .pool import ModelPool
+
+Asked = TypeVar("Asked")
+Event = TypeVar("Event")
+_Result = TypeVar("_Result")
+
+# A job is handed its request and the pool. It yields picklable events and remembers nothing.
+Job = Callable[[Asked, "ModelPool"], Generator[Event, None, None]]
+
+LOCK = threading.Lock()
+
+
+@cache
+def shared_pool() -> "ModelPool":
+    from .pool import ModelPool
+
+    return ModelPool()
+
+
+def events_of(job: Job[Asked, Event], asked: Asked) -> Generator[Event, None, None]:
+    """Run a job on the shared pool. The caller holds `LOCK`."""
+    yield from recovering(job(asked, shared_pool()), shared_pool())
+
+
+def recovering(events: Generator[Event, None, None], pool: "ModelPool") -> Generator[Event, None, None]:
+    """`events`, but running out of memory drops the models and says so."""
+    from .devices import is_out_of_memory
+
+    try:
+        yield from events
+    except Exception as error:
+        if not is_out_of_memory(error):
+            raise
+    else:
+        return
+    pool.clear()  # out here, where no traceback holds on to the tensors
+    raise DraftscopeError("The machine ran out of memory. Try a shorter prompt or a smaller pair.")
+
+
+def explain(error: Exception) -> str:
+    """What to tell the user. An unforeseen error's text may hold the host's paths, so it is only logged."""
+    if isinstance(error, DraftscopeError):
+        return str(error)
+    logging.getLogger("draftscope").error("A job failed", exc_info=error)
+    return f"The run failed with {type(error).__name__}. The log has the details."
+
+
+@contextmanager
+def running(job: Job[Asked, Event], asked: Asked) -> Iterator[Iterator[Event]]:
+    """A job's events, with the models held until the block ends."""
+    with LOCK, closing(events_of(job, asked)) as events:
+        yield events
+
+
+def result_of(kind: type[_Result], job: Job[Asked, Any], asked: Asked) -> _Result:
+    """Run a job to its end, and return its last event of this kind."""
+    with running(job, asked) as events:
+        return deque((event for event in events if isinstance(event, kind)), maxlen=1).pop()

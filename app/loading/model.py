@@ -1,0 +1,180 @@
+"""A model with its weights in memory."""
+
+import math
+from collections import Counter
+from collections.abc import Hashable
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import SafetensorError, safe_open
+from transformers import PreTrainedModel
+
+from ..engine.protocols import Cache, Proposal
+from ..engine.timing import trial_pass
+from ..errors import DraftscopeError, first_line
+from ..kernels.choice import Kernel, choose_kernel
+from ..kernels.stock import stock_decoder
+from ..trace.records import Environment, ModelDetails, ModelInfo
+from ..trace.settings import Settings
+from .catalogue import on_zero_gpu
+from .checkpoint import Checkpoint, cannot_rewind
+from .devices import WEIGHTS_SHARE, clock_for, environment, gpus_of, memory_of
+from .hub import weight_files
+
+_PREFILL_BLOCK = 96
+_STORED = {"BF16": torch.bfloat16, "F16": torch.float16, "F32": torch.float32}
+
+
+class Model:
+    def __init__(
+        self, checkpoint: Checkpoint, settings: Settings, device: torch.device, spare: int = 0
+    ) -> None:
+        """Load the weights, leaving `spare` bytes of a GPU for another model."""
+        module = _load(checkpoint, settings, device, spare)
+        self.checkpoint, self.device = checkpoint, device
+        self.tokenizer, self.context = checkpoint.tokenizer, checkpoint.context
+        self.embedding_size: int = module.get_input_embeddings().weight.shape[0]
+        self.vocabulary_size: int = module.config.get_text_config(decoder=True).vocab_size
+        ends = module.generation_config.eos_token_id
+        self.end_ids: list[int] = [] if ends is None else [ends] if isinstance(ends, int) else list(ends)
+        self.devices = {parameter.device for parameter in module.parameters()}
+        self.clock = clock_for(self.devices)
+        places = set(getattr(module, "hf_device_map", {}).values())
+        self._offloaded = "disk" in places or (device.type != "cpu" and "cpu" in places)
+        self._parameters: int = module.num_parameters()
+        counted = {name: weight.numel() * weight.element_size() for name, weight in module.named_parameters()}
+        self._kernel = _kernel(module, settings, device)
+        # The stock CPU path widens the weights; the others keep what was loaded.
+        self.weight_bytes = (
+            module.get_memory_footprint() if self._kernel.name == "stock" else sum(counted.values())
+        )
+        self.decoder = self._kernel.decoder
+        self.encoder_decoder: bool = checkpoint.config.is_encoder_decoder
+        # A CPU takes minutes over a long prompt, so it reads in blocks, between which it can be stopped.
+        self.prefill_block = _PREFILL_BLOCK if device.type == "cpu" else None
+        self._caches: dict[Hashable, Cache] = {}
+        self._warm: set[int] = set()
+
+    def cache(self, user: Hashable) -> Cache:
+        """Each user's cache is kept between runs, because its buffers and graphs are slow to make."""
+        if user not in self._caches:
+            self._caches[user] = self.decoder.new_cache()
+        return self._caches[user]
+
+    def empty_cache(self, user: Hashable, prompt_ids: list[int], max_length: int, max_draft: int) -> Cache:
+        cache = self.cache(user)
+        cache.reset(prompt_ids, max_length=min(max_length, self.context or max_length), max_draft=max_draft)
+        return cache
+
+    def read(self, prompt_ids: list[int], *, spare: int) -> Cache:
+        """A cache that holds the prompt less its last token, to try passes of up to `spare` positions on."""
+        cache = self.empty_cache(("target", 0), prompt_ids, len(prompt_ids) + spare, spare - 1)
+        self.decoder.prefill(cache, self.decoder.start_ids(prompt_ids)[:-1])
+        return cache
+
+    def warm_up(self, user: Hashable, max_length: int, positions: int) -> None:
+        """Pay the one-time costs (paging, compiling, graph capture) before any clock runs."""
+        cache = self.empty_cache(user, [0], max(max_length, positions + 4), positions - 1)
+        if not self._warm:
+            self._check_rewind(cache)
+        for count in range(1, min(positions, cache.max_length - len(cache.ids)) + 1):
+            if count == 1 or count not in self._warm:
+                trial_pass(self.decoder, cache, [0] * count)()
+                self._warm.add(count)
+
+    def info(self) -> ModelInfo:
+        return ModelInfo(
+            name=self.checkpoint.name,
+            revision=self.checkpoint.files.revision,
+            parameters=self._parameters,
+            weight_bytes=self.weight_bytes,
+            device=", ".join(sorted(map(str, self.devices))),
+            kernel="stock" if self.decoder.fallback else self._kernel.name,
+            precision=self._kernel.precision,
+        )
+
+    def details(self) -> ModelDetails:
+        return ModelDetails(
+            **dict(self.info()), vocabulary=self.vocabulary_size, encoder_decoder=self.encoder_decoder
+        )
+
+    def environment(self) -> Environment:
+        return environment(self.device)
+
+    def warnings(self) -> list[str]:
+        notes = [self._kernel.note, self.decoder.fallback]
+        emulated = self.device.type == "cuda" and torch.cuda.get_device_capability(self.device)[0] < 8
+        if emulated and "bfloat16" in self._kernel.precision:
+            notes.append("This GPU only emulates bfloat16, which distorts timings. Set dtype to float16.")
+        if self._offloaded:
+            notes.append("Part of it is offloaded, so the timings measure copying, not decoding.")
+        return [f"{self.checkpoint.name}: {note}" for note in notes if note]
+
+    def _check_rewind(self, cache: Cache) -> None:
+        """Configs can hide state, so try it: a detour that is taken back must leave no mark."""
+        a, b, c, d = (self.embedding_size * n // 7 for n in (1, 2, 3, 4))
+        self.decoder.forward(cache, [a])
+        tries = []
+        for ids in ([b, c], [d, a], [b, c]):
+            tries.append(self.decoder.forward(cache, [], Proposal(ids)).logits[-1])
+            cache.commit([])
+        rounding = 1e-3 if "float32" in self._kernel.precision else 0.05
+        if (tries[2] - tries[0]).std() > rounding * tries[0].std():
+            raise cannot_rewind(self.checkpoint.name, self.checkpoint.config)
+
+
+def _kernel(module: PreTrainedModel, settings: Settings, device: torch.device) -> Kernel:
+    if device.type == "cpu" and settings.dtype in ("float16", "bfloat16"):
+        note = f"{settings.dtype} arithmetic is slow on most CPUs; dtype auto is faster."
+        return Kernel("stock", settings.dtype, note, stock_decoder(module))
+    return choose_kernel(module, stock=settings.kernel == "stock")
+
+
+def _load(checkpoint: Checkpoint, settings: Settings, device: torch.device, spare: int) -> PreTrainedModel:
+    folder, name = checkpoint.files.folder, checkpoint.name
+    try:
+        # The CPU computes in float32 from the stored weights, so float32 needs no wider copy there.
+        as_stored = settings.dtype == "auto" or (settings.dtype == "float32" and device.type == "cpu")
+        stored = "auto" if checkpoint.quantised else _stored_dtype(folder)
+        module, report = checkpoint.model_class.from_pretrained(
+            folder,
+            dtype=stored if as_stored else getattr(torch, settings.dtype),
+            use_safetensors=True,
+            output_loading_info=True,
+            **placement(device, checkpoint.bytes_needed(settings, device), spare),
+        )
+    except ImportError as error:
+        raise DraftscopeError(f"{name} needs another package: {first_line(error)}") from None
+    except torch.OutOfMemoryError:
+        raise
+    except (OSError, ValueError, RuntimeError, SafetensorError) as error:
+        raise DraftscopeError(f"{name} did not load: {first_line(error)}. Download it again.") from None
+    if missing := sorted(report["missing_keys"]):
+        raise DraftscopeError(
+            f"{name} lacks weights that writing text needs, such as {missing[0]}. Choose a language model."
+        )
+    module.eval().requires_grad_(False)
+    return module.to(device) if on_zero_gpu() else module
+
+
+def placement(device: torch.device, needed: int, spare: int) -> dict[str, Any]:
+    """Where accelerate should put the weights: on one device if they fit, else over all, then the CPU."""
+    if device.type == "cpu" or on_zero_gpu():  # ZeroGPU can only follow `.to`
+        return {}
+    if device.type != "cuda" or needed + spare <= WEIGHTS_SHARE * memory_of(device):
+        return {"device_map": device}
+    gpus = gpus_of(device)
+    room = {gpu: int(WEIGHTS_SHARE * memory_of(torch.device("cuda", gpu))) for gpu in gpus}
+    room[gpus[0]] = max(0, room[gpus[0]] - spare)
+    return {"device_map": "auto", "max_memory": {**room, "cpu": memory_of(torch.device("cpu")) * 3 // 4}}
+
+
+def _stored_dtype(folder: Path) -> torch.dtype:
+    """From the weights themselves: a config may name a narrower type, and loading would round to it."""
+    sizes: Counter[str] = Counter()
+    for file in weight_files(folder):
+        with safe_open(file, "pt") as tensors:
+            for part in map(tensors.get_slice, tensors.keys()):
+                sizes[part.get_dtype()] += math.prod(part.get_shape())
+    return _STORED.get(max(sizes, key=sizes.__getitem__), torch.float32)

@@ -1,0 +1,193 @@
+"""Puts loaded models together into something that the engine can run."""
+
+from collections.abc import Generator
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+from transformers import (
+    RepetitionPenaltyLogitsProcessor,
+    TemperatureLogitsWarper,
+    TopKLogitsWarper,
+    TopPLogitsWarper,
+)
+
+from ..engine.drafters import KINDS, kind_for_model
+from ..engine.drafters.base import Drafter, DrafterKind, DraftModel, Setup
+from ..engine.generation import Generation
+from ..engine.protocols import Cache, Decoder
+from ..engine.replay import Score
+from ..engine.sampling import Sampler
+from ..engine.timing import Clock, Timed
+from ..errors import DraftscopeError
+from ..prompts.chat import Chat
+from ..trace.records import NO_DRAFT
+from ..trace.settings import Settings
+from .devices import clock_for
+from .model import Model
+
+
+def sampler_for(settings: Settings) -> Sampler:
+    """The same processors, in the same order, as transformers' `generate`."""
+    penalties, warpers = [], []
+    if settings.repetition_penalty != 1:
+        penalties.append(RepetitionPenaltyLogitsProcessor(settings.repetition_penalty))
+    if settings.temperature not in (0, 1):
+        warpers.append(TemperatureLogitsWarper(settings.temperature))
+    if settings.top_k:
+        warpers.append(TopKLogitsWarper(settings.top_k))
+    if settings.top_p < 1:
+        warpers.append(TopPLogitsWarper(settings.top_p))
+    return Sampler(greedy=settings.greedy, penalties=penalties, warpers=warpers, seed=settings.seed or 0)
+
+
+@dataclass(frozen=True)
+class Pairing:
+    """A target, what drafts for it, and one prompt. Make one with `pair_models`."""
+
+    target: Model
+    draft: Model | None
+    kind: DrafterKind
+    settings: Settings
+    chat: Chat
+    prompt_ids: list[int]
+    lane: int = 0  # pairings that run side by side have a cache each
+
+    @property
+    def clock(self) -> Clock:
+        return clock_for(self.target.devices | (self.draft.devices if self.draft else set()))
+
+    @property
+    def start_ids(self) -> list[int]:
+        return self.target.decoder.start_ids(self.prompt_ids)
+
+    @property
+    def same_tokenizer(self) -> bool:
+        return self.draft is not None and self.draft.tokenizer.matches(self.target.tokenizer)
+
+    @property
+    def longest_draft(self) -> int:
+        return 0 if self.kind.name == NO_DRAFT else self.settings.longest_draft
+
+    def alone(self) -> "Pairing":
+        """The baseline: the same in all but its drafter."""
+        return replace(self, draft=None, kind=KINDS[NO_DRAFT])
+
+    def drafting_for_itself(self) -> "Pairing":
+        return replace(self, draft=self.target, kind=kind_for_model(self.settings, same_tokenizer=True))
+
+    def warnings(self) -> list[str]:
+        notes = self.target.warnings()
+        if self.draft:
+            notes += self.draft.warnings()
+            kernels = self.draft.info().kernel, self.target.info().kernel
+            if kernels[0] != kernels[1]:
+                notes.append(
+                    "The draft runs on the {} kernel and the target on {}, so their costs are not like "
+                    "for like.".format(*kernels)
+                )
+        if self.settings.system and (self.settings.raw or not self.target.tokenizer.has_chat_template):
+            notes.append(
+                "No chat template is in use, so the system message stands before the prompt as text."
+            )
+        return list(dict.fromkeys(notes))
+
+    def warm_up(self) -> None:
+        longest = len(self.prompt_ids) + self.settings.max_new_tokens
+        self.target.warm_up(("target", self.lane), longest, self.longest_draft + 1)
+        if self.draft:
+            self.draft.warm_up(("draft", self.lane), longest, 2)
+
+    def empty_cache(self, spare: int = 0) -> Cache:
+        """The target's, with room for the run and `spare` positions more."""
+        longest = len(self.prompt_ids) + self.settings.max_new_tokens + spare
+        return self.target.empty_cache(
+            ("target", self.lane), self.prompt_ids, longest, max(self.longest_draft, spare - 1)
+        )
+
+    def generation(self, cache: Cache | None = None) -> Generation:
+        """A fresh run, on an empty cache unless one is given."""
+        cache, clock = cache or self.empty_cache(), self.clock
+        room = min(self.settings.max_new_tokens, cache.max_length - len(self.start_ids))
+        timed: Any = Timed(self.draft and self.draft.decoder, clock, "forward")
+        drafter = self.drafter(room, timed)
+        return Generation(
+            target=self.target.decoder,
+            cache=cache,
+            drafter=drafter,
+            sampler=drafter.setup.sampler,
+            start_ids=self.start_ids,
+            max_new_tokens=self.settings.max_new_tokens,
+            draft_length=self.longest_draft,
+            end_ids=self.target.end_ids,
+            clock=clock,
+            prefill_block=self.target.prefill_block,
+            draft_step_seconds=timed.take_seconds,
+            detokenize=self.target.tokenizer.detokenizer(strip_start=self.target.encoder_decoder),
+        )
+
+    def drafter(self, new_tokens: int, decoder: Decoder | None = None) -> Drafter:
+        """One with room for `new_tokens`. `decoder` stands in for the draft model's own."""
+        draft = None
+        if model := self.draft:
+            draft = DraftModel(
+                decoder or model.decoder,
+                model.cache(("draft", self.lane)),
+                model.tokenizer,
+                model.embedding_size,
+                model.vocabulary_size,
+                model.end_ids,
+                model.context,
+                partial(self._encode_for, model),
+            )
+        setup = Setup(
+            prompt_ids=self.prompt_ids,
+            start_ids=self.start_ids,
+            max_length=len(self.start_ids) + new_tokens,
+            max_draft=self.longest_draft,
+            end_ids=self.target.end_ids,
+            vocabulary_size=self.target.vocabulary_size,
+            tokenizer=self.target.tokenizer,
+            sampler=sampler_for(self.settings),
+            draft=draft,
+            min_confidence=self.settings.confidence_floor,
+            min_joint_confidence=self.settings.joint_confidence_floor,
+            argmax=self.settings.draft_argmax,
+        )
+        return self.kind.build(setup)
+
+    def score(self, output: list[int], new_tokens: int) -> Generator[float, None, Score]:
+        """The drafter's guesses along a known output. Yields while it reads the prompt."""
+        drafter = self.drafter(new_tokens)
+        yield from drafter.prefill(self.target.prefill_block)
+        return drafter.score(output)
+
+    def _encode_for(self, draft: Model) -> list[int]:
+        ids = draft.tokenizer.encode_prompt(self.chat, raw=self.settings.raw)
+        answers = self.target.tokenizer.has_chat_template and not self.settings.raw
+        if answers and not (draft.tokenizer.has_chat_template or draft.encoder_decoder):
+            ids += draft.tokenizer.encode_after("", "\n\n")  # or it would carry on the question
+        return ids
+
+
+def pair_models(target: Model, draft: Model | str, settings: Settings, chat: Chat) -> Pairing:
+    """`draft` is a model, or the keyword of a drafter that has none."""
+    prompt_ids = target.tokenizer.encode_prompt(chat, raw=settings.raw)
+    if target.context is not None and len(prompt_ids) >= target.context:
+        raise DraftscopeError(
+            f"The prompt has {len(prompt_ids)} tokens, and {target.checkpoint.name} holds "
+            f"{target.context} with its output. Shorten the prompt."
+        )
+    if isinstance(draft, str):
+        model, kind = None, KINDS[draft]
+    else:
+        model, kind = (
+            draft,
+            kind_for_model(settings, same_tokenizer=draft.tokenizer.matches(target.tokenizer)),
+        )
+    if missing := kind.needs - target.decoder.capabilities:
+        raise DraftscopeError(
+            f"The drafter {kind.name} needs {' and '.join(sorted(missing))} from its target, and the "
+            f"{target.info().kernel} kernel gives none for {target.checkpoint.name}. Try the stock kernel."
+        )
+    return Pairing(target, model, kind, settings, chat, prompt_ids)

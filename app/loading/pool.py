@@ -1,0 +1,174 @@
+"""Keeps loaded models within a memory budget; the least recently used goes first."""
+
+import os
+from collections import OrderedDict
+from collections.abc import Generator, Sequence
+from typing import NamedTuple
+
+import torch
+from accelerate.utils.memory import clear_device_cache
+
+from ..engine.drafters import keywords, model_names
+from ..errors import DraftscopeError
+from ..prompts.chat import user_says
+from ..trace.events import Status
+from ..trace.settings import Settings
+from .catalogue import on_zero_gpu
+from .checkpoint import Checkpoint, open_checkpoint
+from .devices import WEIGHTS_SHARE, choose_device, gpus_of, memory_of
+from .hub import clean_name, download
+from .model import Model
+from .pairing import Pairing, pair_models
+from .requests import Request
+
+_GB = 1e9
+
+
+class _Key(NamedTuple):
+    name: str
+    device: torch.device
+    dtype: str
+    kernel: str
+
+
+class ModelPool:
+    """Not thread-safe: its owner runs one job at a time."""
+
+    def __init__(self, budget: float | None = None) -> None:
+        self._budget = budget
+        self._models: OrderedDict[_Key, Model] = OrderedDict()
+        self._checked: dict[str, Checkpoint] = {}  # the last check's, so that loading need not repeat it
+
+    def checkpoints(self, names: Sequence[str]) -> list[Checkpoint]:
+        """Configs and tokenizers, read afresh unless the model is loaded."""
+        loaded = {key.name: model.checkpoint for key, model in self._models.items()}
+        names = [clean_name(name) for name in names]
+        self._checked = {name: loaded.get(name) or open_checkpoint(name) for name in dict.fromkeys(names)}
+        return [self._checked[name] for name in names]
+
+    def holds(self, names: Sequence[str], settings: Settings) -> bool:
+        return all(key in self._models for key in _keys(names, settings))
+
+    def check(self, target: str, draft: str, settings: Settings) -> Generator[Status, None, str]:
+        """What can be said of a pair before any weights are downloaded. One that cannot run raises."""
+        yield Status("Checking the models")
+        if target in keywords():
+            raise DraftscopeError(f"{target!r} can only be a draft. The target must be a model.")
+        device, checkpoints = choose_device(settings.device), self.checkpoints(model_names([target, draft]))
+        distinct = {checkpoint.name: checkpoint for checkpoint in checkpoints}.values()
+        needed, room = sum(one.bytes_needed(settings, device) for one in distinct), memory_of(device)
+        _check_fit(needed, device)
+        findings = []
+        if len(checkpoints) == 2:
+            same = checkpoints[0].tokenizer.matches(checkpoints[1].tokenizer)
+            findings.append(
+                "The tokenizers match." if same else "The tokenizers differ: drafts pass through text."
+            )
+        findings.append(
+            f"The cache can rewind. The weights take {needed / _GB:.1f} of {room / _GB:.0f} GB on {device}."
+        )
+        if needed > WEIGHTS_SHARE * room:
+            findings.append(
+                "They will be split over devices; any part left on the CPU makes timings meaningless."
+            )
+        missing = sum(sum(checkpoint.files.missing.values()) for checkpoint in distinct)
+        findings.append(f"{missing / _GB:.2f} GB to download." if missing else "Nothing to download.")
+        return " ".join(findings)
+
+    def pair(self, request: Request) -> Generator[Status, None, Pairing]:
+        """Check, download, load and warm up a request's models."""
+        names, settings = model_names([request.draft]), request.settings
+        if not self.holds([request.target, *names], settings):
+            yield Status((yield from self.check(request.target, request.draft, settings)), notable=True)
+        target, *drafts = yield from self.acquire([request.target, *names], settings)
+        chat = user_says(request.prompt).with_system(settings.system)
+        pairing = pair_models(target, drafts[0] if drafts else request.draft, settings, chat)
+        yield Status("Warming up")
+        pairing.warm_up()
+        return pairing
+
+    def acquire(self, names: Sequence[str], settings: Settings) -> Generator[Status, None, list[Model]]:
+        """The models that one run needs together, downloaded and loaded as necessary."""
+        keys = _keys(names, settings)
+        device = keys[0].device
+        wanted = [key for key in dict.fromkeys(keys) if key not in self._models]
+        if wanted:
+            checked, self._checked = self._checked, {}
+            checkpoints = {key: checked.get(key.name) or open_checkpoint(key.name) for key in wanted}
+            needs = {key: self._models[key].weight_bytes for key in keys if key in self._models}
+            needs |= {key: found.bytes_needed(settings, device) for key, found in checkpoints.items()}
+            _check_fit(sum(needs.values()), device)
+            yield from _download(list(checkpoints.values()))
+            self._make_room(needs, device)
+            for key, checkpoint in checkpoints.items():
+                yield Status(f"Loading {checkpoint.name}")
+                spare = sum(needs.values()) - needs[key] if key == keys[0] else 0
+                self._models[key] = Model(checkpoint, settings, device, spare)
+        for key in keys:
+            self._models.move_to_end(key)
+        return [self._models[key] for key in keys]
+
+    def loaded(self) -> list[str]:
+        """Names, from the least to the most recently used."""
+        return [key.name for key in self._models]
+
+    def clear(self) -> None:
+        if not on_zero_gpu():  # there, models can only be placed at start-up
+            self._models.clear()
+        clear_device_cache(garbage_collection=True)
+
+    def _make_room(self, needs: dict[_Key, int], device: torch.device) -> None:
+        idle = [key for key in self._models if key not in needs and key.device == device]
+        held = sum(needs.values()) + sum(self._models[key].weight_bytes for key in idle)
+        while idle and held > self._limit(device):
+            held -= self._models.pop(idle.pop(0)).weight_bytes
+        clear_device_cache(garbage_collection=True)
+
+    def _limit(self, device: torch.device) -> float:
+        if self._budget is not None:
+            return self._budget
+        if on_zero_gpu():
+            return float("inf")  # nothing can be loaded again once the page is up
+        if text := os.environ.get("DRAFTSCOPE_MEMORY_GB"):
+            try:
+                return float(text) * _GB
+            except ValueError:
+                raise DraftscopeError(f"DRAFTSCOPE_MEMORY_GB is {text!r}. Set it to a number.") from None
+        return min(memory_of(device) / 2, 9 * _GB) if device.type == "cpu" else memory_of(device) * 0.75
+
+
+def _keys(names: Sequence[str], settings: Settings) -> list[_Key]:
+    device = choose_device(settings.device)
+    return [_Key(clean_name(name), device, settings.dtype, settings.kernel) for name in names]
+
+
+def _room_on(device: torch.device) -> int:
+    """The most that weights can take. accelerate can spread them over every GPU and the CPU's memory."""
+    if device.type != "cuda" or on_zero_gpu():
+        return memory_of(device)
+    return sum(memory_of(torch.device("cuda", gpu)) for gpu in gpus_of(device)) + memory_of(
+        torch.device("cpu")
+    )
+
+
+def _check_fit(needed: int, device: torch.device) -> None:
+    room = _room_on(device)
+    if needed > WEIGHTS_SHARE * room:
+        raise DraftscopeError(
+            f"These models need about {needed / _GB:.1f} GB and this machine has {room / _GB:.1f} GB. "
+            "Choose a smaller pair, such as smollm2-light."
+        )
+
+
+def _download(checkpoints: list[Checkpoint]) -> Generator[Status, None, None]:
+    total = sum(sum(checkpoint.files.missing.values()) for checkpoint in checkpoints)
+    if total:
+        yield Status(f"Downloading {total / _GB:.2f} GB of weights, once", 0.0)
+    before = 0
+    for checkpoint in checkpoints:
+        for done in download(checkpoint.files):
+            progress = f"{(before + done) / _GB:.2f} of {total / _GB:.2f} GB"
+            yield Status(
+                f"Downloading {checkpoint.name}: {progress}", min(1, (before + done) / max(total, 1))
+            )
+        before += sum(checkpoint.files.missing.values())

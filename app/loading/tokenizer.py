@@ -1,0 +1,124 @@
+"""A tokenizer seen as bytes, because a token need not hold a whole character."""
+
+import codecs
+import re
+from collections.abc import Callable, Sequence
+from functools import cached_property
+
+from transformers import PreTrainedTokenizerBase
+from transformers.convert_slow_tokenizer import bytes_to_unicode
+
+from ..errors import DraftscopeError, first_line
+from ..prompts.chat import Chat
+
+_BYTE_OF = {character: byte for byte, character in bytes_to_unicode().items()}
+_BYTE_TOKEN = re.compile(r"<0x([0-9A-F]{2})>")
+
+
+class Tokenizer:
+    def __init__(self, inner: PreTrainedTokenizerBase) -> None:
+        self._inner = inner
+        self._added = {token: added.content for token, added in inner.added_tokens_decoder.items()}
+        self._special = set(inner.all_special_ids) | {
+            token for token, added in inner.added_tokens_decoder.items() if added.special
+        }
+        backend = getattr(inner, "backend_tokenizer", None)
+        self._byte_level = backend is not None and "ByteLevel" in repr(backend.decoder)
+        self._bytes: dict[int, bytes] = {}
+
+    @property
+    def has_chat_template(self) -> bool:
+        return bool(self._inner.chat_template)
+
+    @cached_property
+    def vocabulary(self) -> dict[str, int]:
+        return self._inner.get_vocab()
+
+    def matches(self, other: "Tokenizer") -> bool:
+        """Whether ids mean the same to both. One may have added tokens that the other lacks."""
+        small, large = sorted((self.vocabulary, other.vocabulary), key=len)
+        return small.items() <= large.items()
+
+    def encode_prompt(self, chat: Chat, *, raw: bool = False) -> list[int]:
+        """Ids for a conversation. With no template, or `raw`, the messages are joined as plain text."""
+        if self.has_chat_template and not raw:
+            try:
+                text = self._inner.apply_chat_template(
+                    [dict(message) for message in chat.messages],
+                    tokenize=False,
+                    add_generation_prompt=True,
+                    **chat.template_options,
+                )
+            except Exception as error:  # a template is a program, and raises what it likes
+                raise DraftscopeError(
+                    f"The chat template refused the prompt: {first_line(error)}. Try it as raw text."
+                ) from None
+            return self._encode(text)  # the template has written any BOS already
+        text = "\n\n".join(message["content"] for message in chat.messages)
+        ids = self._inner.encode(text, verbose=False)
+        bos = self._inner.bos_token_id
+        if ids[:2] == [bos, bos]:  # the user pasted a prompt that had been through a template
+            return ids[1:]
+        if not ids and bos is None:
+            raise DraftscopeError("The prompt is empty, and this model has no start token. Type a prompt.")
+        return ids or [bos]
+
+    def encode_after(self, before: str, text: str) -> list[int]:
+        """Ids that spell `text` where it follows `before`, without the space that some add at a start."""
+        wanted = text.encode()
+        for lead_in in (before, "\n"):
+            ids = self._encode(lead_in + text)
+            first, size = len(ids), 0
+            while first and size < len(wanted):
+                first -= 1
+                size += len(self._token_bytes(ids[first]))
+            if self.to_bytes(ids[first:]) == wanted:
+                return ids[first:]
+        return self._encode(text)
+
+    def to_bytes(self, ids: Sequence[int]) -> bytes:
+        return b"".join(map(self._token_bytes, ids))
+
+    def detokenizer(self, *, strip_start: bool = False) -> Callable[[int], str]:
+        """A function that gives the text that each further token adds. A fragment adds none."""
+        decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
+
+        def detokenize(token: int) -> str:
+            nonlocal strip_start
+            piece = decoder.decode(self._token_bytes(token))
+            if strip_start:
+                piece = piece.lstrip(" ")
+                strip_start = not piece
+            return piece
+
+        return detokenize
+
+    def label(self, token: int) -> str:
+        """One token on its own: its text, a special token's name, or a fragment's bytes."""
+        if token in self._special:
+            return self._added.get(token) or self._inner.convert_ids_to_tokens(token)
+        text = self._token_bytes(token).decode(errors="surrogateescape")
+        text = re.sub("[\udc80-\udcff]", lambda byte: f"<0x{ord(byte[0]) - 0xDC00:02X}>", text)
+        return text or f"<id {token}>"
+
+    def _encode(self, text: str) -> list[int]:
+        return self._inner.encode(text, add_special_tokens=False, verbose=False)
+
+    def _token_bytes(self, token: int) -> bytes:
+        if token not in self._bytes:
+            self._bytes[token] = self._look_up(token)
+        return self._bytes[token]
+
+    def _look_up(self, token: int) -> bytes:
+        name = self._inner.convert_ids_to_tokens(token)
+        if name is None or token in self._special:
+            return b""
+        if token in self._added and "▁" not in name:
+            return self._added[token].encode()
+        if self._byte_level and set(name) <= _BYTE_OF.keys():
+            return bytes(_BYTE_OF[character] for character in name)
+        if byte := _BYTE_TOKEN.fullmatch(name):
+            return bytes.fromhex(byte[1])
+        # Decoders drop a first token's leading space, so it is read as a second one.
+        join = self._inner.convert_tokens_to_string
+        return join(["a", name])[len(join(["a"])) :].encode()

@@ -1,1 +1,0 @@
-"""Turns results into plots, pages and terminal output."""

@@ -1,0 +1,74 @@
+"""The flags that several commands share."""
+
+import inspect
+from collections.abc import Callable, Iterable
+from functools import wraps
+from pathlib import Path
+from typing import Annotated, Any, get_args
+
+from typer import Option
+
+from ..engine.drafters import keywords
+from ..errors import DraftscopeError
+from ..trace.reading import read_text
+from ..trace.settings import Settings
+
+_DRAFT = f"A model, or one of {', '.join(keywords())}"
+
+Target = Annotated[str | None, Option(metavar="MODEL", help="A Hub id or a folder.")]
+Pairs = Annotated[list[str] | None, Option(metavar="NAME", help="A pair from the catalogue; repeat it.")]
+PairName = Annotated[str | None, Option(metavar="NAME", help="A pair from the catalogue.")]
+Draft = Annotated[str | None, Option(metavar="MODEL", help=f"{_DRAFT}.")]
+Drafts = Annotated[list[str] | None, Option(metavar="MODEL", help=f"{_DRAFT}; repeat it.")]
+Prompt = Annotated[str | None, Option(help="The prompt.")]
+PromptFile = Annotated[Path | None, Option(help="A text file that holds the prompt.")]
+Out = Annotated[Path | None, Option(help="Save the result here as JSON.")]
+
+
+def with_settings(
+    names: Iterable[str] = Settings.model_fields,
+) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Give a command the settings' flags. It receives their values as its `**settings`."""
+
+    def decorate(command: Callable[..., None]) -> Callable[..., None]:
+        own = [p for p in inspect.signature(command).parameters.values() if p.kind != p.VAR_KEYWORD]
+        flags = [_flag(name) for name in names]
+
+        @wraps(command)
+        def flagged(**values: Any) -> None:
+            command(**values)
+
+        flagged.__signature__ = inspect.Signature(own + flags)  # type: ignore[attr-defined]
+        flagged.__annotations__ = {parameter.name: parameter.annotation for parameter in own + flags}
+        return flagged
+
+    return decorate
+
+
+def _flag(name: str) -> inspect.Parameter:
+    field = Settings.model_fields[name]
+    kinds = get_args(field.annotation) or [field.annotation]
+    # Settings does the checking, so whatever is not plainly a number or a switch is passed on as text.
+    kind = kinds[0] if kinds[0] in (bool, int, float) and not isinstance(field.default, str) else str
+    choices = f" One of {', '.join(kinds)}." if isinstance(kinds[0], str) else ""
+    default = "" if field.default is None or kind is bool else f" Default: {field.default}."
+    help_text = f"{field.title}. {field.description}.{choices}{default}"
+    annotation = Annotated[kind | None, Option(f"--{name.replace('_', '-')}", help=help_text)]  # type: ignore[valid-type]
+    return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
+
+
+def prompt_text(prompt: str | None, file: Path | None) -> str | None:
+    if file is None:
+        return prompt
+    if prompt is not None:
+        raise DraftscopeError("Give either --prompt or --prompt-file, not both.")
+    text = read_text(file).rstrip("\n")  # editors add the last newline; it is not part of the prompt
+    if not text:
+        raise DraftscopeError(f"{file} is empty. Write the prompt in it.")
+    return text
+
+
+def required_prompt(prompt: str | None, file: Path | None) -> str:
+    if (text := prompt_text(prompt, file)) is None:
+        raise DraftscopeError("There is no prompt. Give --prompt or --prompt-file.")
+    return text

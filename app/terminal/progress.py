@@ -1,0 +1,49 @@
+"""Runs a job under a progress line. Ctrl-C stops it and keeps what it had made."""
+
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from rich.console import Console
+from rich.markup import escape
+from rich.progress import BarColumn, Progress, TextColumn
+
+from ..loading.jobs import Asked, Job, running
+from ..trace.events import Status
+from .text import plain
+
+INTERRUPTED = 130
+
+
+def run_with_progress(
+    job: Job[Asked, Any], asked: Asked, console: Console, receive: Callable[[Any], None]
+) -> bool:
+    """Pass each event but the statuses to `receive`. Returns whether the job finished."""
+    # Redrawing only between passes keeps a drawing thread off the cores that are being timed.
+    progress = Progress(
+        TextColumn("{task.description}"),
+        BarColumn(),
+        console=console,
+        transient=True,
+        auto_refresh=False,
+        disable=not sys.stdout.isatty(),
+    )
+    task = progress.add_task("Starting", total=1)  # the first import of torch takes seconds
+    try:
+        if not progress.disable:
+            progress.start()
+        with running(job, asked) as events:
+            for event in events:
+                if not isinstance(event, Status):
+                    receive(event)
+                elif event.notable:
+                    console.print(plain(event.text, "dim"))
+                else:
+                    text = escape(plain(event.text).plain)
+                    progress.update(task, description=text, completed=event.fraction or 0, refresh=True)
+    except KeyboardInterrupt:
+        return False
+    finally:
+        if not progress.disable:
+            progress.stop()
+    return True

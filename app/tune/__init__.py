@@ -1,0 +1,1 @@
+"""Which draft, and how long, for a set of prompts."""

@@ -1,0 +1,122 @@
+"""A report's conclusions: its figures, and what to do about them in words."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from ..trace.costs import EVEN_UP_TO
+from ..trace.words import count
+from .analysis import best_fixed, by_category, results
+from .concurrency import by_batch, concurrency_line
+from .engines import engine_settings
+from .records import Advice, Report, Result
+
+HEADS = "Trained heads (EAGLE, MTP) were not evaluated. If your target has one, try it too."
+
+_AUTO_MARGIN = 1.03  # auto's cost is an estimate, and every engine has a fixed length
+_DOUBTFUL = 0.15
+_SKIPS_NAMED = 3
+
+
+def concluded(report: Report) -> Report:
+    """The report with all that follows from its measurements worked out afresh."""
+    rows = results(report) if report.prompts else []
+    report = report.model_copy(
+        update={
+            "results": rows,
+            "categories": by_category(report, rows),
+            "batches": by_batch(report, rows),
+            "engines": engine_settings(report, rows) if rows else [],
+        }
+    )
+    return report.model_copy(update={"advice": _advice(report)})
+
+
+def finalists(report: Report) -> list[Result]:
+    """Each draft's best fixed length, and its auto."""
+    bests = [best_fixed(report.results, draft.name) for draft in report.drafts] if report.results else []
+    return [row for row in report.results if row.draft_length == "auto" or row in bests]
+
+
+def leader(report: Report) -> Result:
+    return max(
+        finalists(report), key=lambda row: _trusted(row) / (_AUTO_MARGIN if row.draft_length == "auto" else 1)
+    )
+
+
+def _trusted(row: Result) -> float:
+    """The prediction, marked down if real runs fell clearly short of it."""
+    return row.predicted_speedup * (1 + miss if (miss := _miss(row)) < -_DOUBTFUL else 1)
+
+
+def _miss(row: Result) -> float:
+    if row.measured_speedup is None or row.predicted_on_measured is None:
+        return 0.0
+    return row.measured_speedup / row.predicted_on_measured - 1
+
+
+def _advice(report: Report) -> Advice:
+    if not report.prompts:
+        headline = "No prompt has finished."
+        return Advice(draft=None, draft_length=None, headline=headline, detail="", notes=list(_notes(report)))
+    best = leader(report)
+    choice = f"{report.draft_labels()[best.draft]} at draft length {best.draft_length}"
+    evidence = f"{best.predicted_speedup:.2f}× over {count(len(report.prompts), 'prompt')}"
+    if best.measured_speedup is not None:
+        evidence += (
+            f". Run for real on {best.measured_prompts} of them it gave {best.measured_speedup:.2f}×, "
+            f"where {best.predicted_on_measured:.2f}× was predicted"
+        )
+    notes = list(_notes(report))
+    if _trusted(best) < EVEN_UP_TO:
+        detail = f"The best choice, {choice}, is predicted at {evidence}."
+        return Advice(draft=None, draft_length=None, headline="Don't speculate.", detail=detail, notes=notes)
+    return Advice(
+        draft=best.draft,
+        draft_length=best.draft_length,
+        headline=f"Use {choice} for about {_trusted(best):.1f}×.",
+        detail=" ".join(
+            filter(None, [f"Predicted: {evidence}.", concurrency_line(report.batches, best.draft)])
+        ),
+        notes=notes,
+    )
+
+
+def _notes(report: Report) -> Iterator[str]:
+    if not report.finished:
+        done = len(report.prompts) + len(report.skipped)
+        yield f"This sweep is unfinished: {done:,} of {count(report.planned, 'prompt')} are done."
+    for skipped in report.skipped[:_SKIPS_NAMED]:
+        yield f"Prompt {skipped.index + 1} was skipped. {skipped.reason}"
+    if len(report.skipped) > _SKIPS_NAMED:
+        yield f"{len(report.skipped):,} prompts were skipped in all; the saved report lists them."
+    if logged := sum(prompt.logged for prompt in report.prompts):
+        yield (
+            f"For {count(logged, 'prompt')} a logged response was replayed, up to "
+            f"{report.settings.max_new_tokens} tokens. The rounds are estimates, as good as the logs are "
+            "like this target's own text."
+        )
+    if not report.settings.greedy:
+        yield "Under sampling the rounds are estimates: right in distribution, from one sample a prompt."
+    labels = report.draft_labels()
+    for row in finalists(report):
+        if abs(miss := _miss(row)) > _DOUBTFUL:
+            yield (
+                f"Real runs of {labels[row.draft]} at length {row.draft_length} were {abs(miss):.0%} "
+                f"{'faster' if miss > 0 else 'slower'} than predicted. Was the machine busy with other work?"
+            )
+    if report.results and report.results[0].rounds_exact and (apart := _replays_matched(report)[False]):
+        yield (
+            f"{count(apart, 'real run')} took other rounds than replayed. One pass over many positions "
+            "rounds differently from many passes over one, which can tip a near tie."
+        )
+    yield from report.warnings
+
+
+def _replays_matched(report: Report) -> Counter[bool]:
+    tallies = {prompt.index: prompt.tallies for prompt in report.prompts}
+    return Counter(
+        tally.rounds == run.rounds
+        for check in report.checks
+        for run in check.runs
+        if (tally := tallies[check.index].get(run.draft, {}).get(str(run.draft_length)))
+    )

@@ -1,0 +1,147 @@
+"""Prices replayed rounds with measured costs, and sets real runs beside them."""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from statistics import median
+
+from ..trace.costs import CostModel
+from .records import (
+    LENGTHS,
+    CategoryResult,
+    Interval,
+    Length,
+    PromptResult,
+    Report,
+    Result,
+    Timing,
+    work_of_tallies,
+)
+
+_SHORT = 128  # below this many cached tokens, attention is too small a part of a pass to matter
+_T = {1: 12.706, 2: 4.303, 3: 3.182, 4: 2.776, 5: 2.571}  # Student's t for 95%, by degrees of freedom
+
+Times = tuple[float, float]  # one prompt's seconds: the target alone, and with a draft
+
+
+def band(context: int) -> int:
+    """Prompts whose lengths are within a factor of √2 share their timings."""
+    return int(2 * math.log2(max(context, _SHORT)))
+
+
+def pooled(timings: Sequence[Timing], draft: str, fallback: CostModel | None = None) -> CostModel:
+    """Ratios are taken within each timing first, so that a slow period of the machine cancels out.
+
+    `fallback` supplies the draft's step if these timings lack it, as they do beyond its context.
+    """
+    step = median(own.passes[0] for own in timings)
+    passes = zip(*([seconds / own.passes[0] for seconds in own.passes] for own in timings), strict=False)
+    drafting = [own.draft_steps[draft] / own.passes[0] for own in timings if draft in own.draft_steps]
+    draft_step = median(drafting or [fallback.draft_step / fallback.step if fallback else 0])
+    return CostModel(step, [step * median(ratios) for ratios in passes], step * draft_step)
+
+
+class Pricer:
+    """Prices each prompt with the timings nearest its own length. The report must have a prompt."""
+
+    def __init__(self, report: Report) -> None:
+        banded = defaultdict(list)
+        for timing in report.timings:
+            banded[band(timing.context)].append(timing)
+        self._costs = {
+            draft.name: {
+                number: pooled(own, draft.name, pooled(report.timings, draft.name))
+                for number, own in banded.items()
+            }
+            for draft in report.drafts
+        }
+
+    def times(self, prompt: PromptResult, draft: str, length: Length) -> Times:
+        bands = self._costs[draft]
+        costs = bands[min(bands, key=lambda number: abs(number - band(prompt.context)))]
+        work = work_of_tallies(prompt.output_tokens, [prompt.tallies[draft][str(length)]])
+        return work.tokens * costs.step, sum(costs.price(work))
+
+
+def speedup(times: Sequence[Times]) -> float:
+    return sum(alone for alone, _ in times) / sum(drafted for _, drafted in times)
+
+
+def interval(times: Sequence[Times]) -> Interval | None:
+    """95%, over prompts: the delta method for a ratio of sums, on a log scale."""
+    n = len(times)
+    if n < 2:
+        return None
+    alone, drafted = (sum(column) for column in zip(*times, strict=True))
+    error = math.sqrt(n / (n - 1) * sum((a / alone - d / drafted) ** 2 for a, d in times))
+    spread = math.exp(error * _T.get(n - 1, 1.96 + 2.4 / (n - 1) + 3 / (n - 1) ** 2))
+    return alone / drafted / spread, alone / drafted * spread
+
+
+def results(report: Report) -> list[Result]:
+    pricer = Pricer(report)
+    return [_result(report, pricer, draft.name, length) for draft in report.drafts for length in LENGTHS]
+
+
+def best_fixed(rows: Sequence[Result], draft: str) -> Result:
+    """The shortest of the lengths that tie for the best prediction."""
+    own = (row for row in rows if row.draft == draft and row.draft_length != "auto")
+    return max(own, key=lambda row: row.predicted_speedup)
+
+
+def by_category(report: Report, rows: Sequence[Result]) -> list[CategoryResult]:
+    """Each draft at its best length overall, since a server runs one length for every request."""
+    if not any(prompt.category for prompt in report.prompts):
+        return []
+    pricer, groups = Pricer(report), defaultdict(list)
+    for prompt in report.prompts:
+        groups[prompt.category or "no category"].append(prompt)
+    bests = [best_fixed(rows, draft.name) for draft in report.drafts]
+    return [
+        CategoryResult(
+            category=category,
+            prompts=len(prompts),
+            draft=best.draft,
+            draft_length=best.draft_length,
+            tokens_per_pass=sum(prompt.output_tokens for prompt in prompts)
+            / sum(prompt.tallies[best.draft][str(best.draft_length)].rounds for prompt in prompts),
+            predicted_speedup=speedup([pricer.times(one, best.draft, best.draft_length) for one in prompts]),
+        )
+        for category, prompts in groups.items()
+        for best in bests
+    ]
+
+
+def _result(report: Report, pricer: Pricer, draft: str, length: Length) -> Result:
+    tallies = [prompt.tallies[draft][str(length)] for prompt in report.prompts]
+    rounds, drafted, accepted, judged, steps = (
+        sum(getattr(tally, name) for tally in tallies)
+        for name in ("rounds", "drafted", "accepted", "judged", "steps")
+    )
+    tokens = sum(prompt.output_tokens for prompt in report.prompts)
+    predicted = {prompt.index: pricer.times(prompt, draft, length) for prompt in report.prompts}
+    # Sampled runs differ in length, so the baseline is scaled to each run's tokens.
+    measured = {
+        check.index: (check.baseline_token_seconds * run.tokens, run.seconds)
+        for check in report.checks
+        for run in check.runs
+        if (run.draft, run.draft_length) == (draft, length)
+    }
+    return Result.model_construct(  # a damaged file's sums may pass the bounds that its parts kept
+        draft=draft,
+        draft_length=length,
+        rounds=rounds,
+        rounds_exact=report.settings.greedy and not any(prompt.logged for prompt in report.prompts),
+        tokens=tokens,
+        drafted=drafted,
+        draft_steps=steps,
+        alpha=accepted / judged if judged else None,
+        acceptance_rate=accepted / drafted if drafted else None,
+        tokens_per_pass=tokens / rounds,
+        predicted_speedup=speedup(list(predicted.values())),
+        predicted_interval=interval(list(predicted.values())),
+        measured_speedup=speedup(list(measured.values())) if measured else None,
+        measured_interval=interval(list(measured.values())),
+        measured_prompts=len(measured),
+        predicted_on_measured=speedup([predicted[index] for index in measured]) if measured else None,
+    )

@@ -1,0 +1,132 @@
+"""Settings to paste into other engines, each for the best draft that the engine can run.
+
+A drafter's own options come from its registry entry. Every name and limit, there and here, was read in the
+source of the version given. Read it again before changing one.
+"""
+
+import json
+import shlex
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from ..engine.drafters import kind_named
+from ..engine.drafters.base import Deployment, EngineName, EngineOptions, auto_class
+from ..trace.costs import EVEN_UP_TO
+from ..trace.words import short_name
+from .analysis import best_fixed
+from .records import EngineSettings, Report, Result, SweptDraft
+
+_SAMPLING = ("temperature", "top_k", "top_p")
+
+Written = tuple[str, list[str]]  # the code, and notes on it
+
+
+class _Engine(NamedTuple):
+    name: EngineName
+    version: str
+    runs_encoders: bool
+    write: Callable[[Report, EngineOptions, int], Written]
+
+
+def engine_settings(report: Report, rows: Sequence[Result]) -> list[EngineSettings]:
+    ranked = sorted(report.drafts, key=lambda draft: -best_fixed(rows, draft.name).predicted_speedup)
+    return [_settings(engine, report, ranked, rows) for engine in _ENGINES]
+
+
+def _settings(
+    engine: _Engine, report: Report, ranked: list[SweptDraft], rows: Sequence[Result]
+) -> EngineSettings:
+    labels, passed_over = report.draft_labels(), []
+    for draft in ranked:
+        best = best_fixed(rows, draft.name)
+        options = _unsafe_name(report, draft) or _options(engine, report, draft, int(best.draft_length))
+        if isinstance(options, str):
+            passed_over.append(f"Not {labels[draft.name]}: {options}.")
+            continue
+        code, notes = engine.write(report, options, int(best.draft_length))
+        chosen = f"With {labels[draft.name]} at length {best.draft_length}, {_worth(best)}"
+        notes = [chosen, *notes, *options.notes, *passed_over]
+        return EngineSettings(engine=engine.name, version=engine.version, code=code, notes=notes)
+    return EngineSettings(engine=engine.name, version=engine.version, code=None, notes=passed_over)
+
+
+def _options(engine: _Engine, report: Report, draft: SweptDraft, length: int) -> EngineOptions | str:
+    if not engine.runs_encoders and any(
+        model and model.encoder_decoder for model in (report.target, draft.model)
+    ):
+        return "these settings cover decoder-only models"
+    kind = kind_named(draft.kind)
+    if (kind.claims is None) != (draft.model is None):
+        return "the report does not say which model it is"
+    return kind.deploy(Deployment(engine.name, report.target, draft.model, length, report.settings))
+
+
+def _worth(row: Result) -> str:
+    tokens = f"{row.tokens_per_pass:.2f} tokens a pass."
+    if row.predicted_speedup >= EVEN_UP_TO:
+        return tokens
+    return f"{tokens} That gained nothing here ({row.predicted_speedup:.2f}×), so measure before adopting it."
+
+
+def _unsafe_name(report: Report, draft: SweptDraft) -> str | None:
+    """Quoting cannot stop a name from being read as a flag, or its control codes from reaching a terminal."""
+    names = [model.name for model in (report.target, draft.model) if model]
+    if all(name.isprintable() and not name.startswith("-") for name in names):
+        return None
+    return "a model's name is not safe to paste"
+
+
+def _requests_note(report: Report) -> str:
+    names = ("temperature",) if report.settings.greedy else _SAMPLING
+    asked = ", ".join(f"{name} {getattr(report.settings, name):g}" for name in names)
+    return f"The figures hold for requests with {asked}."
+
+
+def _command(*lines: Sequence[object]) -> str:
+    return " \\\n  ".join(shlex.join(map(str, line)) for line in lines if line)
+
+
+def _transformers(report: Report, draft: EngineOptions, length: int) -> Written:
+    settings, target, auto = report.settings, report.target.name, auto_class(report.target)
+    lines = [
+        f"from transformers import {auto}, AutoTokenizer\n",
+        f"tokenizer = AutoTokenizer.from_pretrained({target!r})",
+        f"model = {auto}.from_pretrained({target!r}, device_map='auto')",
+        *draft.preamble,
+    ]
+    if settings.raw or not report.chat_template:
+        lines.append("\ninputs = tokenizer('Your prompt', return_tensors='pt')")
+    else:
+        options = f", **{report.template_options!r}" if report.template_options else ""
+        lines += [
+            "\nmessages = [{'role': 'user', 'content': 'Your prompt'}]",
+            "inputs = tokenizer.apply_chat_template(",
+            f"    messages, add_generation_prompt=True, return_dict=True, return_tensors='pt'{options}",
+            ")",
+        ]
+    names = ["max_new_tokens", "repetition_penalty", *(() if settings.greedy else _SAMPLING)]
+    arguments = {**draft.options, "do_sample": not settings.greedy} | {
+        name: getattr(settings, name) for name in names
+    }
+    lines += ["output = model.generate(", "    **inputs.to(model.device),"]
+    lines += [f"    {name}={value}," for name, value in arguments.items()]
+    return "\n".join([*lines, ")", "print(tokenizer.decode(output[0]))"]), []
+
+
+def _vllm(report: Report, draft: EngineOptions, length: int) -> Written:
+    config = json.dumps({**draft.options, "num_speculative_tokens": length})
+    command = _command(["vllm", "serve", report.target.name], ["--speculative-config", config])
+    return command, [_requests_note(report)]
+
+
+def _llama_cpp(report: Report, draft: EngineOptions, length: int) -> Written:
+    server = ["llama-server", "--model", f"./{short_name(report.target.name)}.gguf"]
+    notes = [_requests_note(report), "Convert the weights to GGUF first. Quantising them changes acceptance."]
+    return _command(server, *draft.options.items()), notes
+
+
+_ENGINES = [
+    _Engine("transformers", "5.27.1", True, _transformers),
+    _Engine("vLLM", "0.35.0", False, _vllm),
+    _Engine("llama.cpp", "commit f5e6915c2", False, _llama_cpp),
+]

@@ -1,0 +1,169 @@
+"""The Tune tab's inputs: what they ask for, checked against the host's policy, and their form as a link."""
+
+import json
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+import gradio as gr
+from gradio.components import Component
+
+from ..engine.drafters import keywords, model_names
+from ..engine.drafters.lookup import LOOKUP
+from ..errors import DraftscopeError
+from ..loading import catalogue
+from ..loading.hub import is_on_disk
+from ..prompts.files import prompts_in
+from ..prompts.rows import Prompt, Prompts
+from ..trace.records import NO_DRAFT
+from ..trace.settings import Settings, checked
+from ..trace.words import short_name
+from ..web.controls import SettingsControls, plain_text
+from ..web.policy import Policy
+from ..web.site import QUIET, Values
+from .records import MOST_DRAFTS, Report
+from .sweep import SWEEP_SETTINGS, Sweep, prompts_of, sweep_of, swept_models, template_options_in
+
+_NUMBERS = {
+    "sample": ("Random sample", "Empty takes every prompt"),
+    "checks": ("Prompts run for real", "Empty takes 3 to 8"),
+    "max_batch": ("Concurrent requests", "The most to price, if any"),
+}
+
+
+class TuneForm:
+    def __init__(self, policy: Policy) -> None:
+        self._policy = policy
+        self._settings = SettingsControls(policy)
+        self._boxes: dict[str, Component] = {}
+
+    def add_models(self) -> None:
+        policy, pairs = self._policy, self._policy.pairs.values()
+        local = [] if policy.hosted else list(catalogue.local_checkpoints())
+        drafts = [pair.draft for pair in pairs if pair.draft != NO_DRAFT]
+        shared: dict[str, Any] = {"allow_custom_value": not policy.hosted, "min_width": 260}
+        self._target = gr.Dropdown(
+            list(dict.fromkeys([*(pair.target for pair in pairs), *local])),
+            value=policy.default_pair.target,
+            label="Target",
+            scale=2,
+            **shared,
+        )
+        self._drafts = gr.Dropdown(
+            list(dict.fromkeys([*drafts, *(name for name in keywords() if name != NO_DRAFT), *local])),
+            value=[name for name in dict.fromkeys([policy.default_pair.draft, LOOKUP]) if name != NO_DRAFT],
+            label="Drafts to try",
+            multiselect=True,
+            scale=3,
+            **shared,
+        )
+
+    def add_prompts(self) -> None:
+        with gr.Row(elem_classes="ds-tune-prompts"):
+            self._lines = gr.Textbox(
+                label="Prompts",
+                placeholder="One a line. Left empty, a built-in set of six kinds of task is used.",
+                lines=2,
+                max_lines=8,
+                scale=2,
+                min_width=260,
+            )
+            self._file = gr.File(
+                label="Or a file: text, CSV, TSV, JSON, JSONL", scale=1, min_width=260, elem_id="tune-file"
+            )
+        gr.on(None, self._download_note, [self._target, self._drafts], plain_text(""), **QUIET)
+
+    def add_settings(self) -> None:
+        with gr.Row(elem_classes="ds-settings"):
+            for name, (label, info) in _NUMBERS.items():
+                self._boxes[name] = gr.Textbox(label=label, info=info, max_lines=1, min_width=150)
+            self._boxes["template_options"] = gr.Textbox(
+                label="Template options", info="enable_thinking=false; one a line", min_width=150
+            )
+            self._logged = gr.Checkbox(
+                True, label="Replay logged responses", info="Where the file has them", min_width=150
+            )
+            self._settings.add(SWEEP_SETTINGS)
+
+    @property
+    def restored(self) -> list[Component]:
+        return [self._target, self._drafts, self._boxes["template_options"], *self._settings.inputs.values()]
+
+    @property
+    def inputs(self) -> list[Component]:
+        return [*self.restored, *self._boxes.values(), self._lines, self._file, self._logged]
+
+    def read(self, values: Values) -> Sweep:
+        policy = self._policy
+        if not policy.live_tune:
+            raise DraftscopeError(
+                "Live sweeps are off on this server. Run draftscope tune on your own machine."
+            )
+        if not (values[self._target] and values[self._drafts]):
+            raise DraftscopeError("Name a target and at least one draft. A draft may be lookup.")
+        target, drafts = swept_models(values[self._target], values[self._drafts], [])
+        for draft in drafts:
+            policy.check_models(target, draft)
+        typed = {name: str(values[box] or "").strip() for name, box in self._boxes.items()}
+        settings = self._settings.read(values)
+        around = typed["template_options"] + str(settings["system"] or "")
+        policy.check_prompt(around)
+        prompts = self._prompts(values)
+        sweep = sweep_of(
+            target,
+            drafts,
+            prompts._replace(items=[self._limited(prompt, around) for prompt in prompts.items]),
+            settings,
+            logged=values[self._logged],
+            template_options=template_options_in(typed.pop("template_options").splitlines()),
+            **{name: text or None for name, text in typed.items()},
+        )
+        policy.check_settings(sweep.settings)
+        policy.check_prompt_count(len(sweep.prompts))
+        return sweep
+
+    def showing(self, query: Mapping[str, str]) -> dict[Component, Any]:
+        """It only fills the form, so a link can never start a sweep or a download."""
+        settings = checked(Settings, **{name: query.get(name) for name in self._settings.inputs})
+        shown = self._settings.showing(settings)
+        shown[self._boxes["template_options"]] = query.get("template_options", "")
+        drafts = [query[f"draft{n}"] for n in range(1, MOST_DRAFTS + 1) if f"draft{n}" in query]
+        with suppress(DraftscopeError):  # models that this server does not offer stay out of the form
+            for draft in drafts or [NO_DRAFT]:
+                self._policy.check_models(query["target"], draft)
+            shown |= {self._target: query["target"], self._drafts: drafts}
+        return shown
+
+    def _prompts(self, values: Values) -> Prompts:
+        lines, file = values[self._lines] or "", values[self._file]
+        if lines.strip() and file:
+            raise DraftscopeError("There are both typed prompts and a file. Clear one of them.")
+        return prompts_in(lines, "The prompts box") if lines.strip() else prompts_of(file)
+
+    def _limited(self, prompt: Prompt, around: str) -> Prompt:
+        """One prompt over the host's limit is skipped, like one that is too long for the model."""
+        try:
+            parts = [value for message in prompt.messages for value in message.values()]
+            self._policy.check_prompt("".join(map(str, [around, *parts, *prompt.template_options.values()])))
+        except DraftscopeError as error:
+            return Prompt([{"role": "user", "content": ""}], refused=str(error))
+        return prompt._replace(response=prompt.response and prompt.response[: self._policy.prompt_characters])
+
+    def _download_note(self, target: str | None, drafts: list[str] | None) -> str:
+        """Only of the catalogue's models, so that typed text never reaches the file system."""
+        known = {name for pair in self._policy.pairs.values() for name in (pair.target, pair.draft)}
+        chosen = model_names(name for name in [target, *(drafts or [])] if name and name in known)
+        missing = [] if catalogue.on_zero_gpu() else [name for name in chosen if not is_on_disk(name)]
+        return f"The first sweep downloads {', '.join(map(short_name, missing))}." if missing else ""
+
+
+def query_of(report: Report) -> dict[str, str]:
+    """The models and every setting that is not a default. Never the prompts."""
+    query = {"target": report.target.name}
+    query |= {f"draft{n}": draft.name for n, draft in enumerate(report.drafts, start=1)}
+    query |= {name: str(value) for name, value in report.settings.model_dump(exclude_defaults=True).items()}
+    if options := report.template_options:
+        query["template_options"] = "\n".join(
+            f"{name}={json.dumps(value)}" for name, value in options.items()
+        )
+    return query

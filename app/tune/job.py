@@ -1,0 +1,242 @@
+"""A sweep: one target run a prompt, replayed for every draft and length, then checked with real runs."""
+
+import random
+from collections.abc import Callable, Generator, Sequence
+from functools import partial
+from time import monotonic
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from ..engine.drafters import model_names
+from ..errors import DraftscopeError
+from ..prompts.chat import Chat
+from ..trace.events import Status, reporting
+from ..trace.settings import Settings
+from ..trace.words import count
+from .analysis import band, best_fixed, results
+from .plan import check_count, resumed, spread, time_left
+from .processes import Processes
+from .records import (
+    BatchCosts,
+    Check,
+    Length,
+    PromptResult,
+    RealRun,
+    Report,
+    Result,
+    Skipped,
+    SweptDraft,
+    Timing,
+)
+from .replay import AUTO, LONGEST_PASS, PromptReplay
+from .sweep import Sweep, Swept
+from .timing import time_rounds, time_wide_passes
+
+if TYPE_CHECKING:
+    from ..loading.model import Model
+    from ..loading.pairing import Pairing
+    from ..loading.pool import ModelPool
+
+_Done = TypeVar("_Done")
+_Steps = Generator[Status | Swept, None, _Done]
+_Findings = Generator[object, None, dict[str, list[Any]]]  # what one prompt adds to the report's lists
+
+_TIMINGS_A_BAND = 3
+_RETIME_EVERY = 8  # prompts, so that a long sweep's costs keep getting surer
+_WIDEST_PASS = 2048  # positions; bounds the logits held in memory
+
+
+def tune_job(sweep: Sweep, pool: "ModelPool") -> _Steps[None]:
+    """Yields the report so far after each prompt. The last one is finished."""
+    processes = Processes(shared=sweep.shared)
+    settings = sweep.settings.but(
+        device=processes.device(sweep.settings.device), draft_length=LONGEST_PASS - 1
+    )
+    names = [sweep.target, *model_names(sweep.drafts)]
+    if not pool.holds(names, settings):
+        for draft in sweep.drafts:
+            yield from pool.check(sweep.target, draft, settings)
+    target, *models = yield from pool.acquire(names, settings)
+    loaded = dict(zip(names[1:], models, strict=True))
+    yield Status("Warming up")
+    drafts: dict[str, Model | str] = {draft: loaded.get(draft, draft) for draft in sweep.drafts}
+    yield from _Sweeper(sweep, settings, processes, target, drafts).run()
+
+
+class _Sweeper:
+    def __init__(
+        self,
+        sweep: Sweep,
+        settings: Settings,
+        processes: Processes,
+        target: "Model",
+        drafts: dict[str, "Model | str"],
+    ) -> None:
+        self._sweep, self._settings, self._processes = sweep, settings, processes
+        self._target, self._drafts = target, drafts
+        self._report = resumed(processes.gather(sweep.earlier)[0], self._first_report(), sweep)
+        self._timing_seconds = 0.0  # most prompts are not timed, so this is no part of their pace
+
+    def run(self) -> _Steps[None]:
+        sweep = self._sweep
+        done = {entry.index for entry in self._report.prompts} | {
+            entry.index for entry in self._report.skipped
+        }
+        checks = check_count(sweep)
+        yield from self._share("Prompt", range(len(sweep.prompts)), done, self._replay, checks)
+        if not self._report.prompts:
+            raise DraftscopeError(f"No prompt could run. {self._report.skipped[0].reason}")
+
+        rows = results(self._report)
+        bests = [best_fixed(rows, draft) for draft in self._drafts]
+        done = {check.index for check in self._report.checks}
+        yield from self._share(
+            "Real run", spread(self._report.prompts)[:checks], done, partial(self._check, bests), 0
+        )
+        costs = None
+        if sweep.max_batch and self._processes.rank == 0:
+            status = Status(f"Timing passes for up to {count(sweep.max_batch, 'concurrent request')}")
+            costs = yield from reporting(self._time_batches(sweep.max_batch, bests), status)
+        update = {"batch_costs": self._processes.gather(costs)[0], "resume_key": None}
+        yield Swept(self._report.model_copy(update=update), "Finished")
+
+    def _share(
+        self,
+        noun: str,
+        indices: Sequence[int],
+        done: set[int],
+        work: Callable[[int], _Findings],
+        checks_to_follow: int,
+    ) -> _Steps[None]:
+        """Each process takes one index at a time, and what they found is merged after each."""
+        todo, size = [index for index in indices if index not in done], self._processes.size
+        began, left = monotonic() - self._timing_seconds, ""
+        for first in range(0, len(todo), size):
+            turn = todo[first : first + size]
+            before = len(indices) - len(todo) + first
+            status = Status(f"{noun} {before + 1:,} of {len(indices):,}{left}", before / len(indices))
+            yield status
+            rank = self._processes.rank
+            found = (yield from reporting(work(turn[rank]), status)) if rank < len(turn) else {}
+            for additions in self._processes.gather(found):
+                grown = {name: [*getattr(self._report, name), *new] for name, new in additions.items()}
+                self._report = self._report.model_copy(update=grown)
+            finished = first + len(turn)
+            pace = (monotonic() - self._timing_seconds - began) / finished
+            left = time_left(pace * (len(todo) - finished) + checks_to_follow / size * self._check_seconds())
+            yield Swept(self._report, f"{noun} {before + len(turn):,} of {len(indices):,} done{left}")
+
+    def _check_seconds(self) -> float:
+        """Roughly: a check is a baseline and two runs a draft, none of them much slower than the baseline."""
+        if not self._report.prompts:
+            return 0
+        alone = self._report.timings[-1].passes[0] * self._report.prompts[-1].output_tokens
+        return alone * (1 + 2 * len(self._drafts))
+
+    def _pairings(self, index: int) -> dict[str, "Pairing"]:
+        from ..loading.pairing import pair_models
+
+        prompt, settings = self._sweep.prompts[index], self._settings
+        if prompt.refused:
+            raise DraftscopeError(prompt.refused)
+        options = self._sweep.template_options | dict(prompt.template_options)
+        chat = Chat(prompt.messages, options).with_system(settings.system)
+        # By the prompt's place, so that neither resuming nor sharing changes its sample.
+        settings = settings.but(seed=random.Random(f"{settings.seed or 0} {index}").getrandbits(31))
+        return {
+            name: pair_models(self._target, draft, settings, chat) for name, draft in self._drafts.items()
+        }
+
+    def _first_report(self) -> Report:
+        """Warms the models up on the first prompt that they can take."""
+        sweep, problems = self._sweep, []
+        for index in range(len(sweep.prompts)):
+            try:
+                pairings = self._pairings(index)
+                break
+            except DraftscopeError as error:
+                problems.append(error)
+        else:
+            raise DraftscopeError(f"No prompt could run. {problems[0]}")
+        for pairing in pairings.values():
+            pairing.warm_up()
+        warnings = [*sweep.notes, *(note for pairing in pairings.values() for note in pairing.warnings())]
+        return Report(
+            target=self._target.details(),
+            drafts=[
+                SweptDraft(name=name, kind=own.kind.name, model=own.draft.details() if own.draft else None)
+                for name, own in pairings.items()
+            ],
+            settings=sweep.settings,
+            chat_template=self._target.tokenizer.has_chat_template,
+            template_options=sweep.template_options,
+            auto_length=AUTO.longest_draft,
+            auto_confidence=AUTO.joint_confidence_floor,
+            environment=self._target.environment(),
+            warnings=list(dict.fromkeys(warnings)),
+            planned=len(sweep.prompts),
+            resume_key=sweep.key,
+        )
+
+    def _replay(self, index: int) -> _Findings:
+        prompt = self._sweep.prompts[index]
+        try:
+            replayed = PromptReplay(self._pairings(index))
+        except DraftscopeError as error:
+            return {"skipped": [Skipped(index=index, reason=str(error))]}
+        if prompt.response:
+            replayed.take_logged(prompt.response)
+        if not (logged := bool(replayed.output)):
+            yield from replayed.generate()
+        tallies = {}
+        for draft in self._drafts:
+            tallies[draft] = yield from replayed.tallies(draft)
+        result = PromptResult(
+            index=index,
+            text=prompt.text,
+            category=prompt.category,
+            logged=logged,
+            prompt_tokens=len(replayed.alone.prompt_ids),
+            output_tokens=len(replayed.output),
+            tallies=tallies,
+        )
+        timings: list[Timing] = []
+        held = sum(band(timing.context) == band(result.context) for timing in self._report.timings)
+        if held < _TIMINGS_A_BAND or index % _RETIME_EVERY == _RETIME_EVERY - 1:
+            # The last prompt may be its band's only chance of a median.
+            repeats = _TIMINGS_A_BAND - held if index == len(self._sweep.prompts) - 1 else 2 - held
+            began = monotonic()
+            timings = yield from time_rounds(replayed, max(1, repeats))
+            self._timing_seconds += monotonic() - began
+        return {"prompts": [result], "timings": timings}
+
+    def _check(self, bests: list[Result], index: int) -> _Findings:
+        replayed, runs = PromptReplay(self._pairings(index)), []
+        fixed: list[tuple[str, Length]] = [(best.draft, best.draft_length) for best in bests]
+        auto: list[tuple[str, Length]] = [(draft, "auto") for draft in self._drafts]
+        # The baseline goes in the middle, nearest in time to all that it is compared with.
+        for draft, length in [*fixed, ("", 0), *auto]:
+            generation, tokens, times = replayed.generation(draft, length or "auto"), 0, []
+            yield from generation.prefill()
+            for round_ in generation.rounds():
+                tokens += len(round_.emitted_ids)
+                times.append(round_.seconds)
+                yield None
+            runs.append(
+                RealRun(
+                    draft=draft, draft_length=length, tokens=tokens, rounds=len(times), seconds=sum(times)
+                )
+            )
+        alone = runs.pop(len(fixed))
+        return {
+            "checks": [Check(index=index, baseline_token_seconds=alone.seconds / alone.tokens, runs=runs)]
+        }
+
+    def _time_batches(self, largest: int, bests: list[Result]) -> Generator[object, None, BatchCosts]:
+        # Larger batches favour shorter drafts, so the best single-request length is the longest needed.
+        widest = largest * max(2, *(1 + best.drafted / best.rounds for best in bests))
+        target = yield from time_wide_passes(self._target, min(widest, _WIDEST_PASS))
+        drafts = {}
+        for name, model in self._drafts.items():
+            if not isinstance(model, str):
+                drafts[name] = yield from time_wide_passes(model, largest)
+        return BatchCosts(max_batch=largest, target=target, drafts=drafts)

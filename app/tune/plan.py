@@ -1,0 +1,46 @@
+"""Where a sweep resumes, which prompts it runs for real, and how long it will take."""
+
+import random
+from collections import Counter
+from collections.abc import Sequence
+
+from ..errors import DraftscopeError
+from .records import PromptResult, Report
+from .sweep import Sweep
+
+
+def resumed(earlier: Report | None, fresh: Report, sweep: Sweep) -> Report:
+    if earlier is None:
+        return fresh
+    if (earlier.planned, [draft.name for draft in earlier.drafts]) != (fresh.planned, sweep.drafts):
+        raise DraftscopeError("The unfinished report is of another sweep. Start a new one.")
+    # The text comes from the prompts again, as the report may have been saved without it.
+    prompts = [one.model_copy(update={"text": sweep.prompts[one.index].text}) for one in earlier.prompts]
+    kept = {name: getattr(earlier, name) for name in ("skipped", "timings", "checks")}
+    warnings = [*earlier.warnings, *fresh.warnings]
+    if earlier.environment.hardware != fresh.environment.hardware:
+        warnings.append(f"The sweep began on {earlier.environment.hardware}, so its timings mix machines.")
+    return fresh.model_copy(update={"prompts": prompts, "warnings": list(dict.fromkeys(warnings)), **kept})
+
+
+def check_count(sweep: Sweep) -> int:
+    wanted = min(8, max(3, len(sweep.prompts) // 4)) if sweep.checks is None else sweep.checks
+    return min(wanted, len(sweep.prompts))
+
+
+def spread(prompts: Sequence[PromptResult]) -> list[int]:
+    """Indices in a fixed random order that takes from every category before it repeats one."""
+    shuffled = random.Random(0).sample(sorted(prompts, key=lambda prompt: prompt.index), len(prompts))
+    seen: Counter[str | None] = Counter()
+    turns = {}
+    for prompt in shuffled:
+        seen[prompt.category] += 1
+        turns[prompt.index] = seen[prompt.category]
+    return sorted(turns, key=turns.__getitem__)
+
+
+def time_left(seconds: float) -> str:
+    for unit, size in (("h", 3600), ("min", 60)):
+        if seconds >= 1.5 * size:
+            return f", about {seconds / size:.0f} {unit} left"
+    return f", about {seconds:.0f} s left" if seconds >= 1 else ""

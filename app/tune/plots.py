@@ -1,0 +1,105 @@
+"""The plots of a sweep. Every draft is a shade of amber, with a marker of its own."""
+
+from collections.abc import Iterator
+from itertools import cycle
+from typing import Any
+
+import plotly.graph_objects as go
+
+from ..trace.costs import expected_speedup
+from ..viewer.figure import DRAFT, NEUTRAL, Figure, figure, text
+from .analysis import best_fixed, pooled
+from .records import FIXED_LENGTHS, LONGEST_SWEPT, Report, Result
+
+_SHADES = (DRAFT, "#b5533c", "#8f8a2e", "#a9746e")
+_MARKS = ("circle", "square", "diamond", "triangle-up", "cross", "x", "star", "triangle-down")
+_AUTO_AT = LONGEST_SWEPT + 1.5  # auto has no place among the numbers, so it stands apart
+_LENGTH_AXIS = {
+    "title": "draft length",
+    "tickvals": [*FIXED_LENGTHS, _AUTO_AT],
+    "ticktext": [*map(str, FIXED_LENGTHS), "auto"],
+    "tickangle": 0,
+    "range": [0.5, _AUTO_AT + 0.8],
+    "showgrid": False,
+}
+_BREAK_EVEN = [
+    {"type": "line", "xref": "paper", "x0": 0, "x1": 1, "y0": 1, "y1": 1, "layer": "below"}
+    | {"line": {"color": NEUTRAL, "width": 1.5}}
+]
+_SPEEDUP_AXIS = {"title": "speed-up (1× is the target alone)", "rangemode": "tozero", "ticksuffix": "×"}
+
+
+def report_plots(report: Report) -> dict[str, Figure]:
+    plots = {"tokens": _tokens(report), "speedup": _speedups(report)}
+    return plots | {"batches": _batches(report)} if report.batches else plots
+
+
+def _styles(report: Report) -> Iterator[tuple[str, dict[str, Any]]]:
+    labels = report.draft_labels()
+    for draft, colour, mark in zip(report.drafts, cycle(_SHADES), _MARKS):
+        name = text(labels[draft.name][-60:])
+        line, marker = {"color": colour, "width": 2}, {"color": colour, "symbol": mark, "size": 7}
+        yield draft.name, {"name": name, "mode": "lines+markers", "line": line, "marker": marker}
+
+
+def _place(row: Result) -> float:
+    return _AUTO_AT if row.draft_length == "auto" else row.draft_length
+
+
+def _curve(report: Report, draft: str, field: str, unit: str, style: dict[str, Any]) -> go.Scatter:
+    *fixed, auto = (row for row in report.results if row.draft == draft)
+    rows = [*fixed, None, auto]  # the gap keeps the line off auto
+    return go.Scatter(
+        x=[row and _place(row) for row in rows],
+        y=[row and round(getattr(row, field), 4) for row in rows],
+        hovertemplate=f"%{{y:.2f}}{unit}<extra></extra>",
+        **style,
+    )
+
+
+def _tokens(report: Report) -> Figure:
+    lines = [
+        _curve(report, name, "tokens_per_pass", " tokens a pass", style) for name, style in _styles(report)
+    ]
+    y = {"title": "tokens per target pass", "rangemode": "tozero"}
+    return figure(lines, x=_LENGTH_AXIS, y=y, height=320, showlegend=True)
+
+
+def _speedups(report: Report) -> Figure:
+    lines = []
+    for draft, (name, style) in zip(report.drafts, _styles(report), strict=True):
+        lines.append(_curve(report, name, "predicted_speedup", "× predicted", style))
+        if (alpha := best_fixed(report.results, name).alpha) is not None:
+            costs = pooled(report.timings, name)
+            c = costs.draft_step / costs.step if draft.model else 0
+            lines.append(
+                go.Scatter(
+                    x=list(FIXED_LENGTHS),
+                    y=[round(expected_speedup(alpha, gamma, c), 4) for gamma in FIXED_LENGTHS],
+                    mode="lines",
+                    line=style["line"] | {"dash": "dash", "width": 1.3},
+                    hovertemplate=f"%{{y:.2f}}× by the formula, α={alpha:.2f}, c={c:.2f}<extra></extra>",
+                    showlegend=False,
+                )
+            )
+    key = {"color": NEUTRAL, "dash": "dash", "width": 1.3}
+    lines.append(go.Scatter(x=[None], y=[None], name="paper's formula", mode="lines", line=key))
+    return figure(lines, x=_LENGTH_AXIS, y=_SPEEDUP_AXIS, height=320, shapes=_BREAK_EVEN)
+
+
+def _batches(report: Report) -> Figure:
+    lines = []
+    for name, style in _styles(report):
+        own = [row for row in report.batches if row.draft == name]
+        lines.append(
+            go.Scatter(
+                x=[row.batch for row in own],
+                y=[round(row.predicted_speedup, 4) for row in own],
+                customdata=[row.draft_length for row in own],
+                hovertemplate="%{y:.2f}× at length %{customdata}<extra></extra>",
+                **style,
+            )
+        )
+    sizes = sorted({row.batch for row in report.batches})
+    x = {"title": "concurrent requests", "type": "log", "tickvals": sizes, "showgrid": False}
+    return figure(lines, x=x, y=_SPEEDUP_AXIS, height=280, shapes=_BREAK_EVEN, showlegend=True)

@@ -1,0 +1,293 @@
+"""What a sweep leaves behind. `docs/formats.md` describes every field."""
+
+import csv
+import io
+from collections.abc import Sequence
+from itertools import zip_longest
+from os import PathLike
+from pathlib import Path
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, JsonValue, model_validator
+
+from ..engine.drafters import draft_label
+from ..errors import DraftscopeError
+from ..trace.costs import Work, linear_costs
+from ..trace.records import (
+    Count,
+    Document,
+    DrafterName,
+    Elapsed,
+    Environment,
+    ModelDetails,
+    Probability,
+    Record,
+)
+from ..trace.settings import LONGEST_DRAFT, Settings
+from ..trace.writing import write_text
+
+LONGEST_SWEPT = 12
+MOST_DRAFTS = 8
+LARGEST_BATCH = 256
+
+Length = int | Literal["auto"]
+FIXED_LENGTHS = range(1, LONGEST_SWEPT + 1)
+LENGTHS: list[Length] = [*FIXED_LENGTHS, "auto"]
+
+Positive = Annotated[int, Field(ge=1, lt=2**53)]
+Interval = tuple[float, float]
+
+
+class Tally(Record):
+    """One prompt's replayed rounds under one draft and length."""
+
+    sizes: Annotated[list[Count], Field(max_length=LONGEST_DRAFT + 1)]  # rounds that drafted 0, 1, ... tokens
+    accepted: Count
+    judged: Count
+    steps: Count  # passes of the draft model, or lookups
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if not self.rounds or not self.accepted <= self.judged <= self.drafted:
+            raise ValueError("the counts of rounds and tokens do not fit together")
+        return self
+
+    @property
+    def rounds(self) -> int:
+        return sum(self.sizes)
+
+    @property
+    def drafted(self) -> int:
+        return sum(size * rounds for size, rounds in enumerate(self.sizes))
+
+
+def work_of_tallies(tokens: int, tallies: Sequence[Tally]) -> Work:
+    sizes = zip_longest(*(tally.sizes for tally in tallies), fillvalue=0)
+    return Work(tokens, dict(enumerate(map(sum, sizes))), sum(tally.steps for tally in tallies))
+
+
+class PromptResult(Record):
+    index: Count
+    text: str | None
+    category: str | None
+    logged: bool
+    prompt_tokens: Positive
+    output_tokens: Positive
+    tallies: dict[str, dict[str, Tally]]  # by draft, then by length
+
+    @property
+    def context(self) -> int:
+        """Tokens in the cache halfway through the output."""
+        return self.prompt_tokens + self.output_tokens // 2
+
+
+class Skipped(Record):
+    index: Count
+    reason: str
+
+
+class Timing(Record):
+    """Seconds, taken together at one context length. `passes[n]` checks n draft tokens."""
+
+    context: Positive
+    passes: Annotated[list[Elapsed], Field(min_length=LONGEST_SWEPT + 1)]
+    draft_steps: dict[str, Elapsed]
+
+
+class RealRun(Record):
+    draft: str
+    draft_length: Length
+    tokens: Positive
+    rounds: Positive
+    seconds: Elapsed
+
+
+class Check(Record):
+    """One prompt run for real, beside the target alone."""
+
+    index: Count
+    baseline_token_seconds: Elapsed
+    runs: list[RealRun]
+
+
+class BatchCosts(Record):
+    """Seconds for a pass over 1, 2, 4, ... positions."""
+
+    max_batch: Annotated[int, Field(ge=2, le=LARGEST_BATCH)]
+    target: Annotated[list[Elapsed], Field(min_length=1, max_length=20)]
+    drafts: dict[str, Annotated[list[Elapsed], Field(min_length=1, max_length=20)]]
+
+
+class SweptDraft(Record):
+    name: str
+    kind: DrafterName
+    model: ModelDetails | None
+
+
+class Result(Record):
+    """One draft at one length, over all the prompts."""
+
+    draft: str
+    draft_length: Length
+    rounds: Count
+    rounds_exact: bool
+    tokens: Count
+    drafted: Count
+    draft_steps: Count
+    alpha: float | None
+    acceptance_rate: float | None
+    tokens_per_pass: float
+    predicted_speedup: float
+    predicted_interval: Interval | None
+    measured_speedup: float | None = None
+    measured_interval: Interval | None = None
+    measured_prompts: Count = 0
+    predicted_on_measured: float | None = None
+
+
+class CategoryResult(Record):
+    category: str
+    prompts: Count
+    draft: str
+    draft_length: Length
+    tokens_per_pass: float
+    predicted_speedup: float
+
+
+class BatchResult(Record):
+    draft: str
+    batch: Positive
+    draft_length: Positive
+    predicted_speedup: float
+
+
+class EngineSettings(Record):
+    engine: str
+    version: str
+    code: str | None  # None where the engine cannot run any of the drafts
+    notes: list[str]
+
+
+class Advice(Record):
+    draft: str | None  # None: don't speculate
+    draft_length: Length | None
+    headline: str
+    detail: str
+    notes: list[str]
+
+
+class Report(Document):
+    """Which draft, and how long, on one set of prompts and one machine."""
+
+    kind: Literal["report"] = "report"
+    target: ModelDetails
+    drafts: Annotated[list[SweptDraft], Field(min_length=1, max_length=MOST_DRAFTS)]
+    settings: Settings
+    chat_template: bool  # whether the target has one
+    template_options: dict[str, JsonValue] = Field(default_factory=dict)
+    auto_length: Positive
+    auto_confidence: Probability
+    environment: Environment
+    warnings: list[str] = Field(default_factory=list)
+    planned: Positive
+    resume_key: str | None = None  # a digest of what was asked, until the sweep has finished
+    prompts: list[PromptResult] = Field(default_factory=list)
+    skipped: list[Skipped] = Field(default_factory=list)
+    timings: list[Timing] = Field(default_factory=list)
+    checks: list[Check] = Field(default_factory=list)
+    batch_costs: BatchCosts | None = None
+    # The rest follows from the above, and is worked out afresh wherever a report is shown.
+    results: list[Result] = Field(default_factory=list)
+    categories: list[CategoryResult] = Field(default_factory=list)
+    batches: list[BatchResult] = Field(default_factory=list)
+    engines: list[EngineSettings] = Field(default_factory=list)
+    advice: Advice | None = None
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        names, lengths = {draft.name for draft in self.drafts}, set(map(str, LENGTHS))
+        indices = [entry.index for entry in self.prompts] + [entry.index for entry in self.skipped]
+        if len(names) < len(self.drafts) or len(set(indices)) < len(indices):
+            raise ValueError("a draft or a prompt is listed twice")
+        if any(index >= self.planned for index in indices):
+            raise ValueError("there are more prompts than were planned")
+        for prompt in self.prompts:
+            if set(prompt.tallies) != names or any(set(own) != lengths for own in prompt.tallies.values()):
+                raise ValueError("each prompt needs a tally for every draft and length")
+        if self.prompts and not self.timings:
+            raise ValueError("the prompts have no timings")
+        if not {check.index for check in self.checks} <= {prompt.index for prompt in self.prompts}:
+            raise ValueError("a check has no prompt")
+        return self
+
+    @property
+    def finished(self) -> bool:
+        return self.resume_key is None
+
+    def save(self, path: str | PathLike[str], *, prompt_text: bool = True) -> None:
+        """Write JSON, or the results alone if `path` ends in .csv."""
+        if Path(path).suffix.lower() == ".csv":
+            write_text(path, results_csv(self))
+        else:
+            Document.save(self if prompt_text else self._without_text(), path)
+
+    def work(self, draft: str, length: Length) -> Work:
+        tallies = [prompt.tallies[draft][str(length)] for prompt in self.prompts]
+        return work_of_tallies(sum(prompt.output_tokens for prompt in self.prompts), tallies)
+
+    def draft_labels(self) -> dict[str, str]:
+        """Short names, unless two would be alike."""
+        short = {draft.name: draft_label(draft.name) for draft in self.drafts}
+        return {name: label if [*short.values()].count(label) == 1 else name for name, label in short.items()}
+
+    def what_if(
+        self, target_ms: float, draft_ms: float, position_ms: float = 0.0
+    ) -> dict[tuple[str, Length], float]:
+        """Speed-ups by (draft, length) from other step times. A drafter with no model is taken to be free.
+
+        `position_ms` is what each further position adds to a pass of the target.
+        """
+        check_step_times(target_ms, draft_ms, position_ms)
+        costs = {
+            draft.name: linear_costs(target_ms, draft_ms if draft.model else 0, position_ms)
+            for draft in self.drafts
+        }
+        return {
+            (name, length): costs[name].speedup(self.work(name, length))
+            for name in (costs if self.prompts else [])
+            for length in LENGTHS
+        }
+
+    def _without_text(self) -> Self:
+        prompts = [prompt.model_copy(update={"text": None}) for prompt in self.prompts]
+        return self.model_copy(update={"prompts": prompts, "settings": self.settings.but(system=None)})
+
+    def __repr__(self) -> str:
+        return f"<Report on {self.target.name}: {self.advice.headline if self.advice else 'no result yet'}>"
+
+
+def check_step_times(target_ms: float, *others: float) -> None:
+    if not (0 < target_ms < 1e9 and all(0 <= ms < 1e9 for ms in others)):
+        raise DraftscopeError("The target's step must take more than 0 ms, and the others 0 or more.")
+
+
+def results_csv(report: Report) -> str:
+    rows = []
+    for result in report.results:
+        row = {"target": report.target.name, **result.model_dump()}
+        for kind in ("predicted", "measured"):
+            row[f"{kind}_low"], row[f"{kind}_high"] = row.pop(f"{kind}_interval") or (None, None)
+        rows.append({name: _cell(value) for name, value in row.items()})
+    text = io.StringIO()
+    if rows:
+        writer = csv.DictWriter(text, list(rows[0]), quoting=csv.QUOTE_NONNUMERIC)
+        writer.writeheader()
+        writer.writerows(rows)
+    return text.getvalue()
+
+
+def _cell(value: object) -> object:
+    """A spreadsheet runs a cell that starts like a formula, unless an apostrophe comes first."""
+    if isinstance(value, str) and (value[:1].isspace() or value[:1] in tuple("=+-@＝＋－＠")):
+        return f"'{value}"
+    return round(value, 4) if isinstance(value, float) else value

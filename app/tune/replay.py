@@ -1,0 +1,103 @@
+"""One prompt of a sweep: the target's text, and the rounds that each draft would have had over it."""
+
+import random
+from collections import Counter
+from collections.abc import Generator, Mapping, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, cast
+
+from ..engine.replay import Replayed, TeacherForced, replay
+from ..trace.settings import Settings
+from .records import FIXED_LENGTHS, LONGEST_SWEPT, Length, Tally
+
+if TYPE_CHECKING:
+    from ..engine.generation import Generation
+    from ..loading.pairing import Pairing
+
+AUTO = Settings(draft_length="auto")
+LONGEST_PASS = max(LONGEST_SWEPT, AUTO.longest_draft) + 1
+
+_SMALL = 1 / 8  # of the target's weights: a draft this small seldom costs more than it saves
+_LEAD_IN = 16  # tokens of the prompt that decide how a logged response's first word is split
+
+
+class PromptReplay:
+    """A target, its candidate drafts by name, and one prompt, which the target reads only once."""
+
+    def __init__(self, pairings: Mapping[str, "Pairing"]) -> None:
+        self.pairings = pairings
+        self.alone = next(iter(pairings.values())).alone()
+        self.output: list[int] = []
+        self._cache = self.alone.empty_cache(spare=LONGEST_PASS)
+        # The most tokens that the output was allowed.
+        self._budget = min(
+            self.alone.settings.max_new_tokens, self._cache.max_length - len(self.alone.start_ids)
+        )
+        self._p: Sequence[float] = ()  # the target's, for each token of a sampled output
+
+    def generation(self, draft: str | None = None, length: Length = "auto") -> "Generation":
+        """A real run from the end of the prompt. With no draft it is the baseline."""
+        self._cache.rewind(max(0, len(self._cache.ids) - len(self.alone.start_ids) + 1))
+        pairing = self.pairings[draft] if draft else self.alone
+        return replace(pairing, settings=pairing.settings.but(draft_length=length)).generation(self._cache)
+
+    def generate(self) -> Generator[object, None, None]:
+        """The target's own text. Greedy text is the same with any draft, so a small one may hurry it."""
+        greedy = self.alone.settings.greedy
+        generation, p = self.generation(self._small_draft() if greedy else None), []
+        yield from generation.prefill()
+        for round_ in generation.rounds():
+            self.output += round_.emitted_ids
+            p += [one.p for one in round_.positions[0].candidates if one.id == self.output[-1]]
+            yield round_
+        self._p = () if greedy else p
+
+    def take_logged(self, response: str) -> None:
+        """Use a logged response as the output. The target does not have to read it, or the prompt."""
+        target = self.alone.target
+        before = target.tokenizer.to_bytes(self.alone.start_ids[-_LEAD_IN:]).decode(errors="ignore")
+        ids = target.tokenizer.encode_after(before, f" {response}" if target.encoder_decoder else response)
+        self.output = [token for token in ids if token < target.vocabulary_size][: self._budget]
+        self._budget = len(self.output) or self._budget
+
+    def tallies(self, draft: str) -> Generator[object, None, dict[str, Tally]]:
+        """By length. Yields between lengths, so that the caller can stop."""
+        pairing, found = self.pairings[draft], {}
+        score = yield from pairing.score(self.output, self._budget)
+        if isinstance(score, TeacherForced) and score.sampled:
+            draws = random.Random(f"accepted {pairing.settings.seed}")
+            score = score.under_sampling((yield from self._target_probabilities()), draws)
+        for length in reversed(FIXED_LENGTHS):  # a drafter may reuse a long guess for a shorter one
+            found[str(length)] = _tally(replay(self.output, score, length, budget=self._budget))
+            yield length
+        auto = replay(
+            self.output, score, AUTO.longest_draft, budget=self._budget, floor=AUTO.joint_confidence_floor
+        )
+        return {**dict(reversed(found.items())), "auto": _tally(auto)}
+
+    def _small_draft(self) -> str | None:
+        """Chosen by size and not by timings, which would then decide how a near tie falls."""
+        sizes = {
+            name: own.draft.weight_bytes
+            for name, own in self.pairings.items()
+            if own.draft and own.same_tokenizer
+        }
+        smallest = min(sizes, key=sizes.__getitem__, default=None)
+        return smallest if smallest and sizes[smallest] <= _SMALL * self.alone.target.weight_bytes else None
+
+    def _target_probabilities(self) -> Generator[object, None, Sequence[float]]:
+        """The target did not write a logged response, so it scores it as a draft would."""
+        if not self._p:
+            score = yield from self.alone.drafting_for_itself().score(self.output, self._budget)
+            self._p = cast(TeacherForced, score).probabilities
+        return self._p
+
+
+def _tally(rounds: Sequence[Replayed]) -> Tally:
+    sizes = Counter(round_.drafted for round_ in rounds)
+    return Tally(
+        sizes=[sizes[size] for size in range(max(sizes) + 1)],
+        accepted=sum(round_.accepted for round_ in rounds),
+        judged=sum(min(round_.drafted, round_.emitted) for round_ in rounds),
+        steps=sum(round_.steps for round_ in rounds),
+    )

@@ -1,0 +1,125 @@
+"""What a user asks of Tune, from what was typed or passed."""
+
+import hashlib
+import json
+import random
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from os import PathLike
+from typing import Annotated, Any
+
+from pydantic import Field, JsonValue
+
+from ..engine.drafters.lookup import LOOKUP
+from ..errors import DraftscopeError
+from ..loading import catalogue
+from ..loading.requests import ModelName, Request, named_pairs
+from ..paths import ASSETS
+from ..prompts.files import read_prompts
+from ..prompts.rows import Prompt, Prompts, check_template_options, prompts_from
+from ..trace.records import NO_DRAFT, Record
+from ..trace.settings import Settings, checked
+from .records import LARGEST_BATCH, MOST_DRAFTS, Report
+
+BUILT_IN = ASSETS / "tune" / "prompts.jsonl"
+SWEPT_SETTINGS = ("draft_length", "min_confidence")
+SWEEP_SETTINGS = [name for name in Settings.model_fields if name not in SWEPT_SETTINGS]
+
+PromptSource = str | PathLike[str] | Iterable[Any] | None
+
+
+@dataclass(frozen=True)
+class Sweep:
+    target: str
+    drafts: list[str]
+    prompts: list[Prompt]
+    settings: Settings
+    template_options: dict[str, Any] = field(default_factory=dict)
+    checks: int | None = None  # prompts to run for real; None chooses by the size of the sweep
+    max_batch: int | None = None
+    notes: list[str] = field(default_factory=list)
+    earlier: Report | None = None  # an unfinished report to go on from
+    shared: bool = False  # whether to share the prompts with the other processes of `accelerate launch`
+
+    @property
+    def key(self) -> str:
+        """Equal for two sweeps only if one's finished prompts hold for the other."""
+        asked = [self.target, self.drafts, self.prompts, self.settings.model_dump(), self.template_options]
+        return hashlib.sha256(json.dumps(asked, sort_keys=True).encode()).hexdigest()
+
+
+@dataclass(frozen=True)
+class Swept:
+    """A job's event: the report so far, without its conclusions."""
+
+    report: Report
+    progress: str
+
+
+class _Options(Record):
+    sample: Annotated[int, Field(ge=1)] | None = None
+    checks: Annotated[int, Field(ge=0)] | None = None
+    max_batch: Annotated[int, Field(ge=2, le=LARGEST_BATCH)] | None = None
+    logged: bool = True
+    template_options: dict[str, JsonValue] = Field(default_factory=dict)
+
+
+def prompts_of(source: PromptSource) -> Prompts:
+    """From a file's path, a list of rows, or the built-in set."""
+    if source is None or isinstance(source, str | PathLike):
+        return read_prompts(BUILT_IN if source is None else source)
+    return prompts_from(((f"item {n}", row) for n, row in enumerate(source, start=1)), "The list of prompts")
+
+
+def template_options_in(assignments: Iterable[str]) -> dict[str, Any]:
+    """From NAME=VALUE, where a value that is not JSON is text."""
+    options: dict[str, Any] = {}
+    for assignment in filter(str.strip, assignments):
+        name, sign, value = (part.strip() for part in assignment.partition("="))
+        if not sign:
+            raise DraftscopeError(f"The template option {name[:40]!r} has no value. Write it as NAME=VALUE.")
+        options[name] = value
+        with suppress(ValueError, RecursionError):
+            options[name] = json.loads(value.lower() if value in ("True", "False") else value)
+    return options
+
+
+def swept_models(
+    target: ModelName | None, drafts: Sequence[ModelName], pairs: Sequence[str]
+) -> tuple[str, list[str]]:
+    """One target and its drafts. With nothing named, the default pair and lookup."""
+    if target is None and not pairs and not drafts:
+        pairs, drafts = [catalogue.default_pair().name], [LOOKUP]
+    if target is None and pairs and drafts:
+        target = catalogue.pair(pairs[0]).target
+    named = [
+        checked(Request, prompt="", target=own, draft=draft)
+        for own, draft in named_pairs(target, drafts, pairs)
+    ]
+    candidates = list(dict.fromkeys(request.draft for request in named))
+    if len({request.target for request in named}) > 1:
+        raise DraftscopeError("A sweep has one target, and these pairs have several. Run one for each.")
+    if NO_DRAFT in candidates:
+        raise DraftscopeError("Every draft is compared with none already. Name a model or lookup.")
+    if len(candidates) > MOST_DRAFTS:
+        raise DraftscopeError(f"A sweep takes up to {MOST_DRAFTS} drafts. Name fewer.")
+    return named[0].target, candidates
+
+
+def sweep_of(
+    target: str, drafts: list[str], prompts: Prompts, settings: Mapping[str, Any], **options: Any
+) -> Sweep:
+    """`options` are sample, checks, max_batch, logged and template_options."""
+    if swept := next((name for name in SWEPT_SETTINGS if settings.get(name) is not None), None):
+        raise DraftscopeError(f"A sweep tries every draft length and auto, so leave {swept} out.")
+    chosen, asked = checked(Settings, **settings), checked(_Options, **options)
+    items, notes = prompts.items, list(prompts.notes)
+    if asked.sample and asked.sample < len(items):
+        notes.append(f"These prompts are a random sample of {asked.sample:,} from {len(items):,}.")
+        places = random.Random(chosen.seed or 0).sample(range(len(items)), asked.sample)
+        items = [items[place] for place in sorted(places)]
+    if not asked.logged:
+        items = [prompt._replace(response=None) for prompt in items]
+    template_options = check_template_options(asked.template_options)
+    return Sweep(target, drafts, items, chosen, template_options, asked.checks, asked.max_batch, notes)

@@ -1,0 +1,83 @@
+"""A concluded report's tables, as text cells. The page and the terminal both print these."""
+
+from collections import defaultdict
+from typing import NamedTuple
+
+from .advice import finalists
+from .records import Interval, Report, Result
+
+
+class TextTable(NamedTuple):
+    headings: list[str]
+    rows: list[list[str]]
+    marked: int | None = None  # the row that the advice names
+
+
+def finalist_table(report: Report) -> TextTable:
+    labels, rows, advice = report.draft_labels(), finalists(report), report.advice
+    chosen = (advice.draft, advice.draft_length) if advice else None
+    return TextTable(
+        ["draft", "length", "tokens a pass", "predicted", "real runs", "predicted for those", "measured"],
+        [
+            [
+                labels[row.draft],
+                str(row.draft_length),
+                f"{row.tokens_per_pass:.2f}",
+                _gain(row.predicted_speedup, row.predicted_interval),
+                str(row.measured_prompts),
+                _gain(row.predicted_on_measured),
+                _gain(row.measured_speedup, row.measured_interval),
+            ]
+            for row in rows
+        ],
+        next((i for i, row in enumerate(rows) if (row.draft, row.draft_length) == chosen), None),
+    )
+
+
+def length_table(report: Report) -> TextTable:
+    """Each cell is rounds, tokens a pass and the predicted speed-up."""
+    rows = defaultdict(list)
+    for row in report.results:
+        rows[str(row.draft_length)].append(
+            f"{_rounds(row)} · {row.tokens_per_pass:.2f} · {_gain(row.predicted_speedup)}"
+        )
+    return TextTable(
+        ["length", *report.draft_labels().values()], [[name, *cells] for name, cells in rows.items()]
+    )
+
+
+def category_table(report: Report) -> TextTable:
+    """Each cell is tokens a pass and the predicted speed-up."""
+    labels, rows, headings = report.draft_labels(), defaultdict(list), {}
+    for row in report.categories:
+        headings[row.draft] = f"{labels[row.draft]}, length {row.draft_length}"
+        rows[row.category, row.prompts].append(f"{row.tokens_per_pass:.2f} · {_gain(row.predicted_speedup)}")
+    return TextTable(
+        ["category", "prompts", *headings.values()],
+        [[name, f"{prompts:,}", *cells] for (name, prompts), cells in rows.items()],
+    )
+
+
+def batch_table(report: Report) -> TextTable:
+    labels = report.draft_labels()
+    cells = {
+        (row.batch, row.draft): f"{_gain(row.predicted_speedup)} at length {row.draft_length}"
+        for row in report.batches
+    }
+    return TextTable(
+        ["requests", *labels.values()],
+        [
+            [str(batch), *(cells.get((batch, draft), "–") for draft in labels)]
+            for batch in sorted({batch for batch, _ in cells})
+        ],
+    )
+
+
+def _rounds(row: Result) -> str:
+    return f"{'' if row.rounds_exact else '≈'}{row.rounds:,}"
+
+
+def _gain(speedup: float | None, interval: Interval | None = None) -> str:
+    if speedup is None:
+        return "–"
+    return f"{speedup:.2f}×" + (f" ({interval[0]:.2f}–{interval[1]:.2f})" if interval else "")

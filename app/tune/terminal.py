@@ -1,0 +1,58 @@
+"""A concluded report for a terminal."""
+
+from collections.abc import Mapping
+
+from rich import box
+from rich.console import Console
+from rich.table import Table as RichTable
+
+from ..terminal.text import plain
+from .advice import HEADS
+from .records import LENGTHS, Length, Report
+from .tables import TextTable, batch_table, category_table, finalist_table, length_table
+
+_LONGEST_WORD = 22
+
+
+def print_report(console: Console, report: Report) -> None:
+    if advice := report.advice:
+        console.print(plain(advice.headline, "bold green" if advice.draft else "bold"), plain(advice.detail))
+        for note in advice.notes:
+            console.print(plain(note, "yellow"))
+    if not report.results:
+        return
+    _print(console, "Speed-up, with 95% intervals over prompts", finalist_table(report))
+    _print(console, "Every length: rounds · tokens a pass · predicted speed-up", length_table(report))
+    _print(console, "By category: tokens a pass · predicted speed-up", category_table(report))
+    _print(console, "Concurrent requests: predicted speed-up", batch_table(report))
+    for engine in report.engines:
+        console.print(plain(f"\n{engine.engine} (checked against {engine.version})", "bold"))
+        for note in engine.notes:
+            console.print(plain(note, "dim"))
+        if engine.code:
+            console.print(plain(engine.code), soft_wrap=True)  # a wrapped line would not paste
+    console.print(plain(f"\n{HEADS}", "dim"))
+
+
+def print_what_if(console: Console, report: Report, speedups: Mapping[tuple[str, Length], float]) -> None:
+    labels = report.draft_labels()
+    rows = [[str(length), *(f"{speedups[name, length]:.2f}×" for name in labels)] for length in LENGTHS]
+    _print(console, "Predicted from your step times", TextTable(["length", *labels.values()], rows))
+
+
+def _print(console: Console, title: str, table: TextTable) -> None:
+    if not table.rows:
+        return
+    crowded = len(table.headings) > 5
+    drawn = RichTable(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    for i, heading in enumerate(table.headings):
+        words = [word for cell in (heading, *(row[i] for row in table.rows)) for word in cell.split()]
+        # Wide enough for whole words, and no wider if the terminal is narrow.
+        width = (
+            min(_LONGEST_WORD, max(map(len, words), default=1)) if console.width < 110 and crowded else None
+        )
+        drawn.add_column(plain(heading), justify="right" if i else "left", overflow="fold", width=width)
+    for i, row in enumerate(table.rows):
+        cells = (plain(cell.replace("× (", "×\n(")) for cell in row)
+        drawn.add_row(*cells, style="bold" if i == table.marked else None)
+    console.print(plain(f"\n{title}", "bold"), drawn)

@@ -1,0 +1,80 @@
+"""Times what a sweep's rounds are priced with."""
+
+from collections.abc import Callable, Generator
+from dataclasses import replace
+from functools import partial
+from statistics import median
+from typing import TYPE_CHECKING
+
+from ..engine.drafters.base import Drafter
+from ..engine.prefill import unread
+from ..engine.protocols import Proposal
+from ..engine.timing import filler, time_in_turns, trial_pass
+from .records import Timing
+from .replay import LONGEST_PASS, PromptReplay
+
+if TYPE_CHECKING:
+    from ..loading.model import Model
+
+_STRIDE = 4  # the single step and the drafts are timed again after this many longer passes
+_DRAFTED = 3
+_BATCH_REPEATS = 3
+_LONG_ENOUGH = 1.5  # seconds; a pass this long has averaged its own noise out
+
+
+class _Filler(Drafter):
+    def propose(self, text: list[int], limit: int) -> Proposal:
+        return Proposal(filler(text[::-1], limit))
+
+
+def time_rounds(prompt: PromptReplay, repeats: int) -> Generator[object, None, list[Timing]]:
+    """Rounds of every size, sampling and recording included, halfway through the prompt's output."""
+    run = prompt.generation()
+    text = (run.start_ids + prompt.output[: len(prompt.output) // 2])[
+        : max(1, run.cache.max_length - LONGEST_PASS)
+    ]
+    unread(run.cache, text)
+    run = replace(run, start_ids=text, drafter=_Filler(run.drafter.setup), end_ids=())
+    yield from run.prefill()
+    drafters = {name: own.drafter(len(prompt.output) + LONGEST_PASS) for name, own in prompt.pairings.items()}
+    for drafter in drafters.values():
+        yield from drafter.prefill(run.prefill_block)
+        drafter.propose(text, 1)
+
+    def check(size: int) -> None:
+        run.cache.rewind(1 + run.round(text, size).accepted)
+
+    def draft(name: str) -> int:
+        return drafters[name].propose(text, _DRAFTED).steps  # none, where the text is beyond its context
+
+    tasks: list[tuple[int | str, Callable[[], int | None]]] = []
+    for size in range(1, LONGEST_PASS):
+        tasks.append((size, partial(check, size)))
+        if size % _STRIDE == 1 or size == LONGEST_PASS - 1:
+            tasks += [(0, partial(check, 0)), *((name, partial(draft, name)) for name in drafters)]
+    timings = []
+    for _ in range(repeats):
+        seconds = yield from time_in_turns(tasks, 1, run.clock)
+        timings.append(
+            Timing(
+                context=len(prompt.alone.prompt_ids) + len(prompt.output) // 2,
+                passes=[median(seconds[size]) for size in range(LONGEST_PASS)],
+                draft_steps={name: median(seconds[name]) for name in drafters if seconds[name]},
+            )
+        )
+    return timings
+
+
+def time_wide_passes(model: "Model", widest: float) -> Generator[object, None, list[float]]:
+    """Seconds for a pass over 1, 2, 4, ... positions, until `widest` is covered or the context is full.
+
+    The positions are one text's. A batch would put as many rows through the same matrices.
+    """
+    widths = [1]
+    while widths[-1] < widest and 2 * widths[-1] <= (model.context or 2 * widths[-1]):
+        widths.append(2 * widths[-1])
+    ids = [(7 * i + 3) % model.embedding_size for i in range(widths[-1])]
+    cache = model.read(ids[:1], spare=widths[-1])
+    tasks = [(width, trial_pass(model.decoder, cache, ids[:width])) for width in widths]
+    seconds = yield from time_in_turns(tasks, _BATCH_REPEATS, model.clock, _LONG_ENOUGH)
+    return [median(times) for times in seconds.values()]

@@ -1,0 +1,64 @@
+"""All that the Tune tab draws."""
+
+from statistics import fmean
+
+from ..trace.words import count, short_name
+from ..viewer.facts import View, environment_facts, model_facts
+from .advice import HEADS, concluded
+from .analysis import pooled
+from .plots import report_plots
+from .records import Report, results_csv
+from .tables import batch_table, category_table, finalist_table, length_table
+
+
+def report_view(report: Report, *, plots: bool = True) -> View:
+    """Conclusions stored in a file are never shown as they are: they could be any text, commands too."""
+    report = concluded(report)
+    view: View = {"report": report.model_dump(mode="json"), "target": short_name(report.target.name)}
+    if not report.prompts:
+        return view
+    costs, labels = [pooled(report.timings, draft.name) for draft in report.drafts], report.draft_labels()
+    tables = {
+        "finalists": finalist_table,
+        "lengths": length_table,
+        "categories": category_table,
+        "batches": batch_table,
+    }
+    return view | {
+        "labels": [labels[draft.name] for draft in report.drafts],
+        "csv": results_csv(report),
+        "heads": HEADS,
+        "tables": {name: table(report)._asdict() for name, table in tables.items()},
+        "plots": report_plots(report) if plots else None,
+        "work": [report.work(row.draft, row.draft_length)._asdict() for row in report.results],
+        "measured": {
+            "target": 1000 * costs[0].step,
+            "position": max(0, 1000 * (costs[0].check(4) - costs[0].step) / 4),  # near the lengths that win
+            "drafts": [1000 * own.draft_step for own in costs],
+        },
+        "facts": _facts(report),
+    }
+
+
+def _facts(report: Report) -> list[list[str]]:
+    settings, prompts = report.settings, report.prompts
+    rule = "Greedy"
+    if not settings.greedy:
+        rule = f"Temperature {settings.temperature:g}, top-k {settings.top_k}, top-p {settings.top_p:g}"
+        rule += "; drafts by argmax" if settings.draft_argmax else "; drafts are sampled"
+    return [
+        [
+            "Prompts",
+            f"{count(len(prompts), 'prompt')}, averaging {fmean(one.prompt_tokens for one in prompts):,.0f} "
+            f"tokens in and {fmean(one.output_tokens for one in prompts):,.0f} out",
+        ],
+        ["Decoding", f"{rule}; up to {count(settings.max_new_tokens, 'new token')}"],
+        [
+            "auto",
+            f"Up to {report.auto_length} guesses, stopping once their joint confidence is below "
+            f"{report.auto_confidence:g}. Its drafting cost is an estimate.",
+        ],
+        ["Target", model_facts(report.target)],
+        *(["Draft", model_facts(draft.model)] for draft in report.drafts if draft.model),
+        *environment_facts(report.environment),
+    ]

@@ -1,1 +1,0 @@
-"""The Gradio page: one module a tab."""

@@ -1,0 +1,1 @@
+"""What the tabs share: the server, the queue, the host's policy and the controls."""

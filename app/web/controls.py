@@ -1,0 +1,158 @@
+"""The inputs that several tabs have: a pair, and settings."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any, get_args
+
+import gradio as gr
+from gradio.components import Component
+
+from ..engine.drafters import keywords, model_names
+from ..errors import DraftscopeError
+from ..loading import catalogue
+from ..loading.hub import is_on_disk
+from ..trace.settings import MACHINE_SETTINGS, Settings
+from .policy import Policy
+from .site import QUIET, Values
+
+OWN_MODELS = "own"
+UNUSED = "unused"
+SMALL: dict[str, Any] = {"size": "sm", "scale": 0, "min_width": 0, "elem_classes": "ds-open"}  # a side button
+
+_DEFAULTS = Settings()
+
+
+ALL_SETTINGS = tuple(Settings.model_fields)
+
+
+def _control(name: str, value: Any) -> Component:
+    field = Settings.model_fields[name]
+    words: dict[str, Any] = {
+        "value": value,
+        "label": field.title,
+        "info": field.description,
+        "min_width": 150,
+    }
+    if name == "draft_length":
+        words |= {"info": None, "scale": 0, "min_width": 120}
+        return gr.Dropdown(["auto", *map(str, range(1, 13))], allow_custom_value=True, **words)
+    if isinstance(field.default, str):
+        return gr.Dropdown([*get_args(field.annotation)] or ["auto", "cpu", "cuda", "mps"], **words)
+    if isinstance(field.default, bool):
+        return gr.Checkbox(**words)
+    if field.default is None:  # Gradio's number box cannot start empty
+        return gr.Textbox(max_lines=1, **words)
+    return gr.Number(step=1 if isinstance(field.default, int) else 0.05, **words)
+
+
+class SettingsControls:
+    """Inputs named after fields of `Settings`, added wherever the layout wants them."""
+
+    def __init__(self, policy: Policy) -> None:
+        self._policy = policy
+        self.inputs: dict[str, Component] = {}
+
+    def add(self, names: Iterable[str]) -> None:
+        for name in names:
+            if name not in self.inputs and not (self._policy.hosted and name in MACHINE_SETTINGS):
+                self.inputs[name] = _control(name, self._shown(name, _DEFAULTS))
+
+    def read(self, values: Values) -> dict[str, Any]:
+        """Unchecked. An empty box is None, which takes the default."""
+        return {name: None if values[box] == "" else values[box] for name, box in self.inputs.items()}
+
+    def showing(self, settings: Settings) -> dict[Component, Any]:
+        return {box: self._shown(name, settings) for name, box in self.inputs.items()}
+
+    def _shown(self, name: str, settings: Settings) -> Any:
+        value = getattr(settings, name)
+        if name == "max_new_tokens":
+            return min(value, self._policy.new_tokens)
+        if name == "device":
+            return value.partition(":")[0]
+        typed = name == "draft_length" or Settings.model_fields[name].default is None
+        return "" if value is None else str(value) if typed else value
+
+
+class PairPicker:
+    """A catalogue pair, or, on one's own machine, any two models."""
+
+    def __init__(
+        self, policy: Policy, value: str, *, label: str = "Draft → target", optional: bool = False
+    ) -> None:
+        self._policy = policy
+        choices = [
+            (pair.title + ("" if pair.tested else " (untested)"), name) for name, pair in policy.pairs.items()
+        ]
+        choices += [] if policy.hosted else [("Your own models…", OWN_MODELS)]
+        choices += [("Not used", UNUSED)] if optional else []
+        self.pair = gr.Dropdown(choices, value=value, label=label, filterable=False, scale=2, min_width=200)
+
+    def add_own_models(self) -> None:
+        """The two boxes that appear when the user chooses their own."""
+        local, hint = (
+            list(catalogue.local_checkpoints()) if not self._policy.hosted else [],
+            "A Hub id, URL or folder",
+        )
+        self.target, self.draft = (
+            gr.Dropdown(names, value=None, label=label, info=hint, allow_custom_value=True, visible=False)
+            for label, names in (("Target", local), ("Draft", [*keywords(), *local]))
+        )
+        self.inputs: list[Component] = [self.pair, self.target, self.draft]
+        self.pair.change(
+            lambda name: [gr.update(visible=name == OWN_MODELS)] * 2, self.pair, self.inputs[1:], **QUIET
+        )
+
+    def read(self, values: Values) -> tuple[str, str]:
+        """(target, draft)."""
+        if values[self.pair] != OWN_MODELS:
+            pair = self._policy.pair(str(values[self.pair]))
+            return pair.target, pair.draft
+        if not (values[self.target] and values[self.draft]):
+            raise DraftscopeError("Name both a target and a draft. The draft may also be lookup or none.")
+        return values[self.target], values[self.draft]
+
+    def showing(self, target: str, draft: str) -> dict[Component, Any]:
+        """Select these models, if this server offers them."""
+        for name, pair in self._policy.pairs.items():
+            if (pair.target, pair.draft) == (target, draft):
+                return {self.pair: name}
+        if self._policy.hosted:
+            gr.Info("This server does not run that pair live, so the chosen pair is unchanged.")
+            return {}
+        return {self.pair: OWN_MODELS, self.target: target, self.draft: draft}
+
+
+def follow_downloads(policy: Policy, pickers: list[PairPicker], note: gr.HTML) -> None:
+    """Keep `note` true of the chosen pairs. With no triggers, Gradio runs this on load and on change."""
+    gr.on(
+        None, lambda *names: _download_note(policy, names), [picker.pair for picker in pickers], note, **QUIET
+    )
+
+
+def _download_note(policy: Policy, names: Iterable[str]) -> str:
+    """What running these catalogue pairs would fetch, said before anything is."""
+    pairs = [policy.pairs[name] for name in dict.fromkeys(names) if name in policy.pairs]
+    notes = [pairs[0].note] if len(pairs) == 1 else []
+    for pair in [] if catalogue.on_zero_gpu() else pairs:  # there, all were loaded before the page
+        if not all(is_on_disk(name) for name in model_names([pair.target, pair.draft])):
+            size = f"up to {pair.download_gb:g} GB" if pair.download_gb else "its weights"
+            gate = " It is gated: accept its terms on the Hub and log in first." if pair.gated else ""
+            notes.append(f"The first run of {pair.title} downloads {size}.{gate}")
+    return " ".join(filter(None, notes))
+
+
+def plain_text(value: str, *, elem_id: str | None = None) -> gr.HTML:
+    """A line of small print, shown as text whatever it holds."""
+    on_load = """
+        const show = () => { element.querySelector("p").textContent = props.value; };
+        show();
+        watch("value", show);
+    """
+    return gr.HTML(value, html_template='<p class="ds-hint"></p>', js_on_load=on_load, elem_id=elem_id)
+
+
+def example_buttons(titles: Mapping[str, str]) -> dict[str, gr.Button]:
+    return {
+        name: gr.Button(title, size="sm", scale=0, min_width=0, elem_classes="ds-example")
+        for name, title in titles.items()
+    }

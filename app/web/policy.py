@@ -1,0 +1,116 @@
+"""What the page's visitors may ask for. The host sets it through the environment."""
+
+import ipaddress
+import os
+from dataclasses import dataclass
+
+from ..engine.drafters import keywords
+from ..errors import DraftscopeError
+from ..loading import catalogue
+from ..loading.requests import Request
+from ..trace.settings import LONGEST_DRAFT, Settings
+
+# field: (variable, default when hosted, default on one's own machine)
+_LIMITS = {
+    "prompt_characters": ("DRAFTSCOPE_MAX_PROMPT_CHARS", 20_000, 1_000_000),
+    "new_tokens": ("DRAFTSCOPE_MAX_NEW_TOKENS", 512, 32_768),
+    "draft_length": ("DRAFTSCOPE_MAX_DRAFT_LENGTH", 16, LONGEST_DRAFT),
+    "prompts": ("DRAFTSCOPE_MAX_PROMPTS", 100, 100_000),
+    "upload_megabytes": ("DRAFTSCOPE_MAX_UPLOAD_MB", 20, 500),
+    "seconds": ("DRAFTSCOPE_MAX_SECONDS", 300, 7 * 24 * 3600),
+    "queue": ("DRAFTSCOPE_MAX_QUEUE", 40, 40),
+}
+
+
+@dataclass(frozen=True)
+class Policy:
+    hosted: bool
+    pairs: dict[str, catalogue.Pair]
+    default_pair: catalogue.Pair
+    live_tune: bool
+    prompt_characters: int
+    new_tokens: int
+    draft_length: int
+    prompts: int
+    upload_megabytes: int
+    seconds: int
+    queue: int
+
+    def check(self, request: Request) -> Request:
+        self.check_models(request.target, request.draft)
+        self.check_settings(request.settings)
+        self.check_prompt(request.prompt + (request.settings.system or ""))
+        return request
+
+    def pair(self, name: str) -> catalogue.Pair:
+        if name not in self.pairs:
+            raise DraftscopeError(
+                f"There is no pair {name[:60]!r} here. Choose from: {', '.join(self.pairs)}."
+            )
+        return self.pairs[name]
+
+    def check_models(self, target: str, draft: str) -> None:
+        """Exact names only, so a visitor's text never reaches the file system or the Hub."""
+        drafts = {pair.draft for pair in self.pairs.values() if pair.target == target}
+        if self.hosted and not (drafts and draft in {*drafts, *keywords()}):
+            raise DraftscopeError(
+                f"This server runs only these pairs: {', '.join(self.pairs)}. "
+                "For other models, run Draftscope on your own machine."
+            )
+
+    def check_settings(self, settings: Settings) -> None:
+        _at_most(settings.max_new_tokens, self.new_tokens, "new tokens")
+        if settings.draft_length != "auto":
+            _at_most(settings.draft_length, self.draft_length, "draft tokens a round")
+        if self.hosted and {settings.device, settings.dtype, settings.kernel} != {"auto"}:
+            raise DraftscopeError("This server chooses the device, dtype and kernel. Leave them on auto.")
+
+    def check_prompt(self, text: str) -> None:
+        _at_most(len(text), self.prompt_characters, "characters of prompt")
+
+    def check_prompt_count(self, count: int) -> None:
+        _at_most(count, self.prompts, "prompts in a sweep")
+
+
+def policy_for(host: str) -> Policy:
+    on_a_space = "SPACE_ID" in os.environ or catalogue.on_zero_gpu()
+    hosted = on_a_space or _is_on("DRAFTSCOPE_HOSTED") or not _is_loopback(host)
+    default, known = catalogue.default_pair(), catalogue.pairs()
+    if names := os.environ.get("DRAFTSCOPE_PAIRS", "").replace(",", " ").split():
+        known = {name: catalogue.pair(name) for name in names}
+        default = known[names[0]]
+    elif catalogue.on_zero_gpu():  # every allowed model is loaded before the page opens
+        shared = ("smollm2", "smollm2-light", "smollm2-360m", "smollm2-lookup")
+        known = {name: known[name] for name in (default.name, *shared)}
+    elif hosted:
+        known = {name: pair for name, pair in known.items() if pair.tested or pair == default}
+    limits = {
+        name: _number(variable, away if hosted else home) for name, (variable, away, home) in _LIMITS.items()
+    }
+    live_tune = not hosted or _is_on("DRAFTSCOPE_LIVE_TUNE")
+    return Policy(hosted, known, default, live_tune, **limits)
+
+
+def _at_most(asked: int, limit: int, what: str) -> None:
+    if asked > limit:
+        raise DraftscopeError(
+            f"This server allows {limit:,} {what}, and this asks for {asked:,}. Ask for fewer."
+        )
+
+
+def _is_on(variable: str) -> bool:
+    return os.environ.get(variable, "").strip().lower() in ("1", "true", "yes", "on")
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host.strip("[]")).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"
+
+
+def _number(variable: str, default: int) -> int:
+    text = os.environ.get(variable, "").strip() or str(default)
+    if not text.isdecimal() or int(text) < 1:
+        raise DraftscopeError(f"{variable} is {text!r}. Set it to a whole number above 0.")
+    return int(text)

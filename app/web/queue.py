@@ -1,0 +1,123 @@
+"""A bounded queue of jobs, served one at a time by one thread, so that timings stay true."""
+
+import contextvars
+import math
+import threading
+from collections import deque
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing
+from dataclasses import dataclass, field
+from time import monotonic
+from typing import Any
+
+from ..errors import DraftscopeError
+from ..loading.jobs import LOCK, Job, events_of, explain
+from ..trace.events import Status
+
+Runner = Callable[[Job[Any, Any], Any], Generator[Any, None, None]]
+
+API = "api"  # the task of a call to a named route
+_TICK = 0.25  # events go out in batches: drawing each one would take time from the run being measured
+_LEASE = 20.0  # a job whose events nobody has asked for in this long has lost its visitor
+
+
+@dataclass(eq=False)
+class _Ticket:
+    owner: tuple[str, str]
+    job: Job[Any, Any]
+    asked: Any
+    context: contextvars.Context = field(default_factory=contextvars.copy_context)  # ZeroGPU's quota reads it
+    events: deque[Any] = field(default_factory=deque)
+    seen: float = field(default_factory=monotonic)
+    done: threading.Event = field(default_factory=threading.Event)
+    stopped: bool = False
+    error: str | None = None
+
+    def wanted(self) -> bool:
+        if not self.stopped and monotonic() - self.seen > _LEASE:
+            self.fail("The connection went quiet, so the job was given up. Run it again.")
+        return not self.stopped
+
+    def fail(self, reason: str) -> None:
+        self.error, self.stopped = reason, True
+
+
+class JobQueue:
+    def __init__(self, size: int, seconds: float = math.inf, runner: Runner = events_of) -> None:
+        self._size, self._seconds, self._runner = size, seconds, runner
+        self._tickets: list[_Ticket] = []  # the first is being served
+        self._changed = threading.Condition()
+        self._worker: threading.Thread | None = None
+
+    def follow(self, visitor: str, task: str, job: Job[Any, Any], asked: Any) -> Iterator[list[Any]]:
+        """Queue a job in place of the visitor's last `task`, and yield its events in batches, some empty.
+
+        It ends early after `stop`, and raises a DraftscopeError if the queue is full or the job fails.
+        """
+        self.stop(visitor, task)
+        ticket = _Ticket((visitor, task), job, asked)
+        self._join(ticket)
+        try:
+            place, finished = 0, False
+            while not finished:
+                finished = ticket.done.wait(_TICK) or ticket.stopped
+                ticket.seen = monotonic()
+                batch = [ticket.events.popleft() for _ in range(len(ticket.events))]
+                if (ahead := self._ahead_of(ticket)) and ahead != place:
+                    batch.append(Status(f"Waiting for the models: you are number {ahead} in the queue"))
+                place = ahead
+                yield batch
+            if ticket.error is not None:
+                raise DraftscopeError(ticket.error)
+        finally:
+            self._leave(ticket)
+
+    def stop(self, visitor: str, task: str | None = None) -> None:
+        """Stop one of a visitor's tasks, or all of them. A pass that has begun runs to its end."""
+        for ticket in list(self._tickets):
+            if ticket.owner[0] == visitor and task in (None, ticket.owner[1]):
+                self._leave(ticket)
+
+    def _join(self, ticket: _Ticket) -> None:
+        with self._changed:
+            self._tickets[1:] = [waiting for waiting in self._tickets[1:] if waiting.wanted()]
+            # Scripts may not take the last quarter of the places from people.
+            if len(self._tickets) > self._size - (self._size // 4 if ticket.owner[1] == API else 0):
+                raise DraftscopeError(
+                    "The server is busy: its queue is full. "
+                    "Try again in a minute; the recorded examples open at once."
+                )
+            self._tickets.append(ticket)
+            self._changed.notify()
+            if self._worker is None:
+                self._worker = threading.Thread(target=self._serve, name="draftscope-jobs", daemon=True)
+                self._worker.start()
+
+    def _leave(self, ticket: _Ticket) -> None:
+        with self._changed:
+            ticket.stopped = True
+            if ticket in self._tickets[1:]:
+                self._tickets.remove(ticket)
+
+    def _ahead_of(self, ticket: _Ticket) -> int:
+        with self._changed:
+            return self._tickets.index(ticket) if ticket in self._tickets else 0
+
+    def _serve(self) -> None:
+        while True:
+            with self._changed:
+                self._changed.wait_for(lambda: self._tickets)
+            self._tickets[0].context.run(self._run, self._tickets[0])
+            with self._changed:
+                self._tickets.pop(0).done.set()
+
+    def _run(self, ticket: _Ticket) -> None:
+        deadline = monotonic() + self._seconds
+        try:
+            with LOCK, closing(self._runner(ticket.job, ticket.asked)) as events:
+                while ticket.wanted() and (event := next(events, None)) is not None:
+                    ticket.events.append(event)
+                    if monotonic() > deadline:
+                        ticket.fail(f"This server allows a job {self._seconds:g} seconds. Ask for less.")
+        except Exception as error:  # the queue must outlive any job
+            ticket.error = explain(error)

@@ -1,0 +1,48 @@
+"""What the named API routes share. `docs/reference.md` describes them."""
+
+import secrets
+from collections.abc import Iterator
+from typing import Any
+
+import gradio as gr
+
+from ..errors import DraftscopeError
+from ..loading.jobs import Job
+from ..loading.requests import Request
+from ..trace.events import Status
+from ..trace.records import Document
+from ..trace.settings import Settings, checked
+from .queue import API
+from .site import Site
+
+
+def options_of(options: object) -> dict[str, Any]:
+    if options is not None and not isinstance(options, dict):
+        raise DraftscopeError('Options must be an object, such as {"max_new_tokens": 32}.')
+    return options or {}
+
+
+def route_request(site: Site, prompt: str, options: dict[str, Any]) -> Request:
+    settings = dict(options)
+    fields = {name: settings.pop(name, None) for name in ("target", "draft", "baseline")}
+    name = settings.pop("pair", None)
+    if fields["target"] is None:  # a column's own target overrides a pair that all share
+        pair = site.policy.pair(str(name)) if name else site.policy.default_pair
+        fields |= {"target": pair.target, "draft": fields["draft"] or pair.draft}
+    return site.policy.check(
+        checked(Request, prompt=prompt, settings=checked(Settings, **settings), **fields)
+    )
+
+
+def answer(site: Site, job: Job[Any, Any], asked: Any) -> Iterator[dict[str, Any]]:
+    """Statuses while it waits and runs, then the result. Yielding is how a client's leaving is noticed."""
+    status, result = "Starting", None
+    try:
+        for batch in site.queue.follow(secrets.token_hex(8), API, job, asked()):
+            status = next((event.text for event in reversed(batch) if isinstance(event, Status)), status)
+            result = next((event for event in reversed(batch) if isinstance(event, Document)), result)
+            yield {"status": status}
+    except DraftscopeError as error:
+        raise gr.Error(str(error), print_exception=False) from None
+    if result is not None:
+        yield result.model_dump(mode="json")

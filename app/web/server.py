@@ -1,0 +1,141 @@
+"""Builds the page and serves it."""
+
+import gc
+import html
+import mimetypes
+import os
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import gradio as gr
+from starlette.middleware import Middleware
+from starlette.responses import FileResponse, PlainTextResponse
+from starlette.routing import BaseRoute, Mount, Route
+from starlette.staticfiles import StaticFiles
+
+from ..errors import DraftscopeError
+from ..loading.catalogue import on_zero_gpu
+from ..paths import ASSETS
+from ..trace.records import Document
+from ..viewer.assets import PLOTLY, stylesheets
+from .guard import Guard
+from .policy import Policy, policy_for
+from .queue import JobQueue
+from .site import QUIET, Site
+from .theme import THEME
+from .viewer import STATIC
+
+
+class Tab(NamedTuple):
+    title: str
+    build: Callable[[Site], object]
+    opens: str | None = None  # the kind of saved file
+
+
+class Page(gr.Blocks):
+    """Blocks that remember their site, and the address that its policy was made for."""
+
+    host: str
+    site: Site
+
+
+def build_page(
+    tabs: Mapping[str, Tab], load: Callable[[Path], Document], host: str | None, opened: Path | None
+) -> Page:
+    host = (
+        host
+        or os.environ.get("GRADIO_SERVER_NAME")
+        or ("0.0.0.0" if "SPACE_ID" in os.environ else "127.0.0.1")
+    )
+    policy = policy_for(host)
+    site = Site(policy, _job_queue(policy), load, load(opened) if opened else None)
+    kind = getattr(site.opened, "kind", None)
+    first = next((name for name, tab in tabs.items() if kind and tab.opens == kind), next(iter(tabs)))
+
+    page = Page(title="Draftscope", analytics_enabled=False, fill_width=True, delete_cache=(3600, 3600))
+    page.host, page.site = host, site
+    with page:
+        gr.HTML('<h1 class="ds-brand">Draftscope</h1>', elem_id="brand", js_on_load=None)
+        with gr.Tabs(selected=first, elem_id="tabs"):
+            for name, (title, make, _) in tabs.items():
+                with gr.Tab(title, id=name) as tab:
+                    make(site)
+                tab.select(None, js=_address(f"enterTab('{name}')"))
+        _follow_links(page, site)
+
+        def leave(request: gr.Request) -> None:
+            site.queue.stop(request.session_hash or "")
+            # Gradio would go on holding the visit's last prompt and result.
+            page.state_holder.session_data.pop(request.session_hash or "", None)
+
+        page.unload(leave)
+    # Our own queue is the bound that visitors meet. This one only has to be larger (ZeroGPU's is 1).
+    page.queue(max_size=1000, api_open=False)
+    return page
+
+
+def serve_page(page: Page, export_shell: Callable[[], str], *, port: int | None, block: bool) -> str:
+    """Serve until interrupted, or return the page's URL at once if not `block`."""
+    gc.freeze()  # or each collection walks all of Gradio, while a run is being timed or a file opened
+    guard = Middleware(Guard, megabytes=page.site.policy.upload_megabytes)
+    styles = [f"{file.parent.name}/{file.name}" for file in stylesheets()]
+    try:
+        _, url, _ = page.launch(
+            server_name=page.host,
+            server_port=port,
+            share=False,
+            prevent_thread_lock=not block,
+            theme=THEME,
+            head="".join(f'<link rel="stylesheet" href="{STATIC}/{name}">' for name in styles),
+            app_kwargs={"routes": _static_routes(export_shell), "middleware": [guard]},
+            state_session_capacity=200,
+            max_file_size=f"{page.site.policy.upload_megabytes}mb",
+            max_threads=page.site.policy.queue + 40,  # each visitor in the queue holds a thread
+            footer_links=["api"],
+            run_history=False,
+            ssr_mode=False,
+            enable_monitoring=False,
+        )
+    except OSError:
+        place = f"{page.host}, port {port}" if port else page.host
+        raise DraftscopeError(f"Cannot listen on {place}. Choose another --port or --host.") from None
+    return url
+
+
+def _job_queue(policy: Policy) -> JobQueue:
+    if not on_zero_gpu():
+        return JobQueue(policy.queue, policy.seconds)
+    from .zero_gpu import place_models, run_on_gpu
+
+    place_models(policy)
+    return JobQueue(policy.queue, policy.seconds, run_on_gpu)
+
+
+def _follow_links(page: Page, site: Site) -> None:
+    def restore(request: gr.Request) -> Any:
+        query = dict(request.query_params)
+        try:
+            shown = site.restorers[query["tab"]][0](query) if query.get("tab") in site.restorers else None
+        except DraftscopeError as error:
+            gr.Warning(html.escape(f"The link was not followed. {error}"))
+            shown = None
+        return shown or gr.skip()
+
+    # The browser opens the tab itself, first: Gradio loses a selection that is sent while it is starting.
+    boxes = [box for _, boxes in site.restorers.values() for box in boxes]
+    page.load(restore, None, boxes, js=_address("openLinkedTab()"), **QUIET)
+
+
+def _address(call: str) -> str:
+    module = f"await import(new URL('{STATIC}/web/address.js', document.baseURI))"
+    return f"async () => {{ await ({module}).{call}; }}"
+
+
+def _static_routes(export_shell: Callable[[], str]) -> list[BaseRoute]:
+    mimetypes.add_type("text/javascript", ".js")  # Windows may say text/plain, and modules refuse that
+    return [
+        Route(f"/{STATIC}/plotly.js", lambda _: FileResponse(PLOTLY, media_type="text/javascript")),
+        Route(f"/{STATIC}/shell.txt", lambda _: PlainTextResponse(export_shell())),
+        Mount(f"/{STATIC}", StaticFiles(directory=ASSETS)),
+    ]

@@ -1,0 +1,62 @@
+// A comparison: the verdict, the table, the texts, the race and where the time went.
+import { textColumns } from "./columns.js";
+import { card, count, h } from "../viewer/dom.js";
+import { plotCard } from "../viewer/plots.js";
+import { race } from "./race.js";
+import { legend } from "../viewer/tokens.js";
+import { headline, provenance, warnings } from "../viewer/verdict.js";
+
+function table({ headings, columns, outcome }, running) {
+  const row = ({ label, cells }, index) => {
+    const won = !running && outcome.winners.includes(index);
+    const badge = won && h("span.ds-badge.is-live", outcome.winners.length > 1 ? "tie" : "winner");
+    return h(
+      won ? "tr.is-winner" : "tr",
+      h("th", { scope: "row" }, label, " ", badge),
+      cells.map((cell) => h("td", cell)),
+    );
+  };
+  const head = h(
+    "tr",
+    ["pair", ...headings].map((name) => h("th", { scope: "col" }, name)),
+  );
+  const figures = h("table.ds-table", h("thead", head), h("tbody", columns.map(row)));
+  return h(".ds-scroll", { tabindex: 0, role: "group", "aria-label": "Figures" }, figures);
+}
+
+/** `open(run)` shows one column in full. */
+export function comparisonViewer(view, { origin, running = false, actions = null, open }) {
+  const { outcome, columns } = view;
+  const traces = columns.filter(({ run }) => run).map(({ run }) => run.trace);
+  const said = running
+    ? { tone: "unknown", headline: "Running.", detail: `${count(columns.length, "pair")} done so far.` }
+    : { tone: outcome.winners.length ? "faster" : "unknown", headline: outcome.headline, detail: "" };
+  const contest = race(columns);
+  const split = plotCard("Where the time went", view.plots.split);
+  const key =
+    "α is the chance that a judged guess is accepted. The acceptance rate also counts guesses discarded after a cut. c is the cost of one guess, in target steps.";
+  const element = h(
+    ".ds-comparison",
+    card(
+      null,
+      h(".ds-origin", provenance(origin, traces), actions),
+      headline(said),
+      !running && h("p.ds-reason", outcome.reason),
+      warnings(outcome.warnings),
+      table(view, running),
+      h("p.ds-hint", key),
+    ),
+    card(
+      "The texts: point at a token to see what each draft guessed",
+      traces.length > 0 && h("p.ds-prompt", h("span", "Prompt "), traces[0].prompt.slice(0, 400)),
+      textColumns(columns, open),
+      legend(["accepted", "correction", "bonus"]),
+    ),
+    traces.length > 0 && h(".ds-halves", contest.element, split.card),
+  );
+  function dispose() {
+    contest.dispose();
+    split.dispose();
+  }
+  return { element, dispose };
+}

@@ -1,0 +1,167 @@
+// One run: the verdict, the text, the tracks, the inspector and the plots, with one selection among them.
+import { count, fill, h, reveal } from "../viewer/dom.js";
+import { inspector } from "./inspector.js";
+import { plotCard } from "../viewer/plots.js";
+import { roundList } from "./rounds.js";
+import { hasCut, legend, roundText } from "../viewer/tokens.js";
+import { closingSum, factSheet, headline, provenance, warnings } from "../viewer/verdict.js";
+import { whatIfCard } from "./what-if.js";
+
+const PLOT_TITLES = {
+  timeline: "Both runs on one clock",
+  passes: "What a target pass costs",
+  progress: "Tokens against time",
+  acceptance: "Acceptance by draft position",
+};
+
+/** `view` is from the server. While it is `running`, call `addRound` as it grows, and then `finish`. */
+export function runViewer(view, { origin, running = false, actions = null }) {
+  const trace = view.trace;
+  const output = [];
+  const firstToken = [];
+  const startSeconds = [0];
+  const spans = [];
+  let selected = null;
+  let following = running;
+  let plots = {};
+
+  const verdict = h(".ds-verdict");
+  const text = h(".ds-text", { tabindex: 0, role: "group", "aria-label": "Output", onclick: pickInText });
+  const detail = inspector();
+  const below = h(".ds-below");
+  const rounds = roundList(view, {
+    lastIdBefore: (index) => output[firstToken[index] - 1] ?? trace.start_ids.at(-1),
+    select: choose,
+    onPlaying(on) {
+      element.classList.toggle("is-playing", on);
+      spans[selected.index].classList.remove("is-newest");
+    },
+  });
+  const element = h(
+    ".ds-run",
+    h(
+      "section.ds-card",
+      h(".ds-origin", provenance(origin, [trace]), h("span", view.pair), actions),
+      verdict,
+      h(
+        "p.ds-prompt",
+        { title: trace.prompt.slice(0, 2000) },
+        h("span", "Prompt "),
+        trace.prompt.slice(0, 400),
+      ),
+      text,
+      legend(),
+    ),
+    h(
+      ".ds-split",
+      h("section.ds-card.ds-tracks", rounds.player, h("p.ds-hint", view.rule), rounds.list),
+      detail.element,
+    ),
+    below,
+  );
+
+  function pickInText({ target }) {
+    const token = target.closest("[data-position]");
+    if (token) choose(Number(token.parentElement.dataset.round), Number(token.dataset.position));
+  }
+
+  function choose(index, position) {
+    following = false;
+    select(index, position);
+  }
+
+  /** With no position, the round's last token: where its story is. */
+  function select(index, position = trace.rounds[index].emitted_ids.length - 1) {
+    spans[selected?.index]?.classList.remove("is-selected", "is-newest");
+    selected = { index, position };
+    spans[index].classList.add("is-selected");
+    if (element.classList.contains("is-playing")) spans[index].classList.add("is-newest");
+    reveal(text, spans[index]);
+    rounds.show(index, position);
+    detail.show(view, index, position, output.slice(Math.max(0, firstToken[index] - 8), firstToken[index]));
+    for (const name of ["timeline", "progress"])
+      plots[name]?.mark(startSeconds[index], startSeconds[index + 1]);
+  }
+
+  function draw(round) {
+    const index = spans.length;
+    firstToken.push(output.length);
+    output.push(...round.emitted_ids);
+    startSeconds.push(startSeconds[index] + round.seconds);
+    spans.push(h("span.ds-round-text", { "data-round": index }, roundText(trace, round)));
+    text.append(spans[index]);
+    rounds.add(round);
+  }
+
+  function showProgress() {
+    const soFar = `${count(output.length, "token")} from ${count(spans.length, "target pass")} so far.`;
+    fill(verdict, headline({ tone: "unknown", headline: "Running.", detail: soFar }));
+  }
+
+  function showResult() {
+    fill(verdict, headline(view.verdict), view.cost && closingSum(view), warnings(view.verdict.notes));
+    const titles = trace.baseline ? PLOT_TITLES : { ...PLOT_TITLES, timeline: "The run on a clock" };
+    const names = Object.keys(titles).filter((name) => view.plots[name]);
+    plots = Object.fromEntries(
+      names.map((name) => [name, plotCard(titles[name], view.plots[name], rounds.go)]),
+    );
+    fill(
+      below,
+      h(
+        ".ds-split",
+        names.map((name) => plots[name].card),
+      ),
+      view.whatIf.length > 0 && whatIfCard(view),
+      factSheet(view),
+    );
+  }
+
+  /** The first round that shows both an acceptance and a cut teaches the most. */
+  function selectFirst(index = trace.rounds.findIndex((round) => round.accepted && hasCut(round))) {
+    if (spans.length) select(Math.max(0, Math.min(spans.length - 1, index)));
+  }
+
+  function onKey(event) {
+    const typing = event.target.closest?.("input, textarea, select, [role=tab], [contenteditable]");
+    if (!selected || !element.offsetParent || typing || event.altKey || event.ctrlKey || event.metaKey)
+      return;
+    const inTracks = rounds.list.contains(event.target);
+    const { index, position } = selected;
+    const across = {
+      ArrowLeft: index - 1,
+      ArrowRight: index + 1,
+      ...(inTracks && { Home: 0, End: Infinity }),
+    }[event.key];
+    const within = inTracks ? { ArrowUp: position - 1, ArrowDown: position + 1 }[event.key] : undefined;
+    if (across === undefined && within === undefined) return;
+    event.preventDefault();
+    if (across !== undefined) rounds.go(across);
+    else choose(index, Math.max(0, Math.min(trace.rounds[index].target_ids.length - 1, within)));
+  }
+
+  document.addEventListener("keydown", onKey);
+  trace.rounds.forEach(draw);
+  if (running) showProgress();
+  else showResult();
+
+  return {
+    element,
+    selectFirst,
+    selectedRound: () => selected?.index,
+    addRound(round) {
+      draw(round);
+      showProgress();
+      if (following) select(spans.length - 1);
+    },
+    finish() {
+      showResult();
+      if (following) selectFirst();
+      else if (selected) select(selected.index, selected.position);
+    },
+    dispose() {
+      document.removeEventListener("keydown", onKey);
+      rounds.dispose();
+      Object.values(plots).forEach((plot) => plot.dispose());
+    },
+  };
+}

@@ -1,0 +1,59 @@
+// One round, drawn as it ran: γ small passes of the draft above ONE pass of the target.
+import { count, h } from "../viewer/dom.js";
+import { chip, hasCut, labelOf, visible } from "../viewer/tokens.js";
+
+function draftCaption(wording, round) {
+  if (!round.draft_ids.length) return "no guess";
+  if (!round.draft_step_seconds.length) return wording.action;
+  return count(round.draft_step_seconds.length, "small pass");
+}
+
+/**
+ * `lastId` is the token before the round, which the target reads first.
+ * `pick(position)` makes the tokens buttons.
+ */
+export function drawTrack({ trace, wording }, round, lastId, pick) {
+  const columns = round.target_ids.length;
+  const at = (row, i, more = {}) => ({ style: { "grid-row": row, "grid-column": i + 2, "--i": i, ...more } });
+  const token = (id, state, i, who) => {
+    const label = labelOf(trace, id);
+    const options = {
+      onclick: () => pick(i),
+      tabindex: -1,
+      "aria-label": `${who} ${visible(label)}: ${state}`,
+    };
+    return chip(label, state, { "data-position": i, ...(pick && options) });
+  };
+
+  const guesses = round.draft_ids.map((id, i) => {
+    const state = { accepted: "accepted", correction: "rejected" }[round.states[i]] ?? "discarded";
+    return h(".ds-guess", at(1, i), token(id, state, i, "Draft guessed"));
+  });
+  const read = [lastId, ...round.draft_ids].map((id, i) => {
+    const wrong = hasCut(round) && i === round.accepted + 1 ? ".is-wrong" : "";
+    return h(`.ds-read${wrong}`, at(2, i), h("bdi", visible(labelOf(trace, id))));
+  });
+  const predicted = round.target_ids.map((id, i) => {
+    const state = round.states[i];
+    // Under sampling, the token that the target draws need not be its first choice.
+    const own = state === "accepted" || state === "discarded" ? id : round.emitted_ids[i];
+    return h(
+      ".ds-predicted",
+      at(3, i),
+      token(own, state === "accepted" ? "plain" : state, i, "Target predicted"),
+    );
+  });
+  return h(
+    ".ds-track",
+    { style: { "--columns": columns, "--guesses": guesses.length } },
+    h(".ds-who.is-draft", h("b", wording.role), h("span", draftCaption(wording, round))),
+    h(".ds-who.is-target", h("b", "target"), h("span", "ONE pass")),
+    h(".ds-verb", { style: { "grid-row": 2 } }, "read"),
+    h(".ds-verb", { style: { "grid-row": 3 } }, trace.settings.temperature ? "favours" : "predicted"),
+    h(".ds-pass"),
+    guesses,
+    read,
+    predicted,
+    hasCut(round) && h(".ds-cut", { ...at("1 / 4", round.accepted), title: "the cut" }),
+  );
+}

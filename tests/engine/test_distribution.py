@@ -1,0 +1,123 @@
+"""Sampled sequences follow the target's own distribution, whatever drafts for it."""
+
+import math
+from dataclasses import replace
+
+import pytest
+
+from app.engine import acceptance
+from app.engine.drafters.lookup import LookupDrafter
+from app.engine.drafters.model import ModelDrafter
+from app.engine.drafters.translated import TranslatedDrafter
+from app.loading.pairing import sampler_for
+from app.trace.settings import Settings
+
+from ..tables import Table, fit, generate, model_drafter, output, with_draft
+
+TARGET = [[0.5, 0.3, 0.2], [0.15, 0.25, 0.6], [0.35, 0.4, 0.25]]
+DRAFT = [[0.2, 0.2, 0.6], [0.5, 0.2, 0.3], [0.3, 0.6, 0.1]]
+PROMPT = (0, 1, 2, 0, 0, 1)
+TOKENS, SAMPLES = 3, 1500
+PASSES, FAILS = 1e-3, 1e-6
+
+
+class Letters:
+    """A tokenizer that takes the longest piece that fits."""
+
+    def __init__(self, *pieces):
+        self.pieces = pieces
+
+    def to_bytes(self, ids):
+        return "".join(self.pieces[token] for token in ids).encode()
+
+    def encode_after(self, before, text):
+        if not text:
+            return []
+        piece = max((piece for piece in self.pieces if text.startswith(piece)), key=len)
+        return [self.pieces.index(piece), *self.encode_after("", text[len(piece) :])]
+
+
+def translated(setup):
+    table = Table([[0.1, 0.2, 0.3, 0.4], [0.6, 0.2, 0.1, 0.1]] * 2)
+    setup = replace(setup, tokenizer=Letters("a", "b", "c"))
+    return TranslatedDrafter(with_draft(setup, table, Letters("c", "b", "a", "bc"), prompt=[1]))
+
+
+DRAFTERS = {
+    "model": model_drafter(Table(DRAFT)),
+    "confidence stop": model_drafter(Table(DRAFT), min_confidence=0.55),
+    "joint confidence stop": model_drafter(Table(DRAFT), min_joint_confidence=0.55),
+    "argmax": model_drafter(Table(DRAFT), argmax=True),
+    "narrower head": model_drafter(Table([[0.3, 0.7], [0.6, 0.4]])),
+    "wider head": model_drafter(Table([[0.1, 0.2, 0.2, 0.5]] * 4)),
+    "lookup": LookupDrafter,
+    "other tokenizer": translated,
+}
+
+
+def next_probabilities(rows, seen, settings):
+    """The target's distribution, worked out apart from the code under test. Its logits are all negative."""
+    penalty = [settings.repetition_penalty if token in seen else 1 for token in range(len(rows))]
+    weights = [
+        p ** (factor / settings.temperature) for p, factor in zip(rows[seen[-1]], penalty, strict=True)
+    ]
+    ranked = sorted(weights, reverse=True)[: settings.top_k or None]
+    kept = [weight for n, weight in enumerate(ranked) if sum(ranked[:n]) / sum(ranked) < settings.top_p]
+    return [weight / sum(kept) if weight >= kept[-1] else 0 for weight in weights]
+
+
+def p_value(drafter, *, rows=TARGET, prompt=PROMPT, **options):
+    settings = Settings(**{"temperature": 1, "seed": 7} | options)
+    sampler, target = sampler_for(settings), Table(rows)
+    runs = [
+        generate(target, drafter, prompt=prompt, tokens=TOKENS, sampler=sampler)[0] for _ in range(SAMPLES)
+    ]
+    assert any(round_.accepted for rounds in runs for round_ in rounds)
+
+    def chance(sequence):
+        return math.prod(
+            next_probabilities(rows, prompt + sequence[:n], settings)[t] for n, t in enumerate(sequence)
+        )
+
+    return fit([output(rounds) for rounds in runs], chance, len(rows), TOKENS)
+
+
+@pytest.mark.parametrize("name", DRAFTERS)
+def test_every_drafter_is_exact(name):
+    assert p_value(DRAFTERS[name]) > PASSES
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"temperature": 0.7}, {"top_k": 2}, {"top_p": 0.7}, {"repetition_penalty": 1.3, "prompt": (0,)}],
+)
+def test_processed_distributions_are_exact(options):
+    assert p_value(DRAFTERS["model"], **options) > PASSES
+
+
+@pytest.mark.parametrize("threshold", [0.4, 0.8])
+def test_a_confidence_stop_does_not_bias_equal_models(threshold):
+    rows = [[0.7, 0.3]] * 2
+    drafter = model_drafter(Table(rows), min_confidence=threshold)
+    assert p_value(drafter, rows=rows, prompt=(0,)) > PASSES
+
+
+BREAKAGES = {
+    "accept only when p >= q": ("is_kept", lambda ratio, draw: ratio >= 1),
+    "correct from p": ("residual", lambda p, q: p),
+    "accept everything": ("is_kept", lambda ratio, draw: True),
+}
+
+
+@pytest.mark.parametrize("name", BREAKAGES)
+def test_a_broken_rule_is_caught(name, monkeypatch):
+    monkeypatch.setattr(acceptance, *BREAKAGES[name])
+    assert p_value(DRAFTERS["model"]) < FAILS
+
+
+def test_judging_an_argmax_draft_by_its_softmax_is_caught(monkeypatch):
+    propose = ModelDrafter.propose
+    monkeypatch.setattr(
+        ModelDrafter, "propose", lambda *arguments: replace(propose(*arguments), sampled=True)
+    )
+    assert p_value(DRAFTERS["argmax"]) < FAILS

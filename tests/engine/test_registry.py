@@ -1,0 +1,57 @@
+"""A drafter is one module and one registry entry: everything else must follow from those."""
+
+import json
+
+import pytest
+
+import app
+from app.engine.drafters import KINDS
+from app.engine.drafters.base import Drafter, DrafterKind
+from app.engine.protocols import Proposal
+from app.explore.view import run_view
+
+from ..samples import fields, write
+
+PROMPT = "the cat sat on the mat"
+
+
+class Repeater(Drafter):
+    def propose(self, text, limit):
+        return Proposal(text[-1:] * limit)
+
+
+class Listener(Repeater):
+    hidden_layers = (0, 2)
+
+    def observe(self, path, seen):
+        self.shapes.add(tuple(state.shape[1] for state in seen.hidden.values()))
+
+
+@pytest.fixture(autouse=True)
+def _registered(monkeypatch):
+    monkeypatch.setitem(KINDS, "repeat", DrafterKind("repeat", "repetition", Repeater))
+    listener = DrafterKind("listener", "listener", Listener, needs=frozenset({"hidden states"}))
+    monkeypatch.setitem(KINDS, "listener", listener)
+
+
+def test_a_new_kind_runs_and_is_shown_and_tuned(tiny):
+    options = {"target": tiny("gpt2"), "max_new_tokens": 12}
+    trace = app.run(PROMPT, draft="repeat", draft_length=3, **options)
+    assert trace.output_ids == trace.baseline.output_ids
+    assert run_view(trace)["pair"].startswith("repetition →")
+    report = app.tune([PROMPT], drafts="repeat", checks=0, **options)
+    assert report.results[2].rounds == len(trace.rounds)
+    assert report.engines[1].notes == ["Not repetition: it has no such drafter."]
+
+
+def test_what_a_kernel_cannot_give_is_refused_by_name(tiny, monkeypatch):
+    with pytest.raises(app.DraftscopeError, match=r"listener needs hidden states.*compiled kernel"):
+        app.run(PROMPT, target=tiny(), draft="listener", device="cpu")
+    monkeypatch.setattr(Listener, "shapes", set(), raising=False)
+    app.run(PROMPT, target=tiny(), draft="listener", kernel="stock", max_new_tokens=4, baseline=False)
+    assert Listener.shapes == {(32, 32)}
+
+
+def test_a_file_with_a_kind_that_this_release_lacks_is_still_shown(tmp_path):
+    trace = app.load(write(tmp_path / "later.json", fields() | {"drafter": "later", "draft": None}))
+    assert json.loads(json.dumps(run_view(trace)))["pair"].startswith("later →")

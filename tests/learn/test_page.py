@@ -1,0 +1,171 @@
+"""The lesson in a real browser: with no models and no network, and then live."""
+
+import re
+
+import pytest
+from playwright.sync_api import expect
+
+from app.learn.facts import facts
+from app.learn.sources import sources
+from app.learn.text import steps
+
+from ..browsing import ROOT, open_tab, press, watched_page
+
+pytestmark = pytest.mark.browser
+
+FACTS = facts(sources())
+STEPS = steps(FACTS)
+_VIOLATIONS = """async () => (await axe.run("#learn")).violations
+  .filter((found) => ["serious", "critical"].includes(found.impact))
+  .flatMap((found) => found.nodes.map((node) => `${found.id}: ${node.html.slice(0, 160)}`))"""
+
+
+def title(page):
+    return expect(page.locator("#learn h2"))
+
+
+def go(page, number):
+    page.locator(".ln-stops a").nth(number).click()
+    return page.locator(".ln-figure")
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"color_scheme": "dark", "viewport": {"width": 360, "height": 740}}],
+    ids=["light desktop", "dark phone"],
+)
+def test_every_step_works_with_no_models(browser, offline_server, options):
+    page = watched_page(browser, reduced_motion="reduce", **options)
+    view = open_tab(page, offline_server, "learn")
+    page.add_script_tag(path=ROOT / "node_modules" / "axe-core" / "axe.min.js")
+    for number, step in enumerate(STEPS):
+        title(page).to_have_text(step.title)
+        if number:
+            assert f"step={number}" in page.url
+            figure = view.locator(".ln-figure")
+            before = figure.inner_text()
+            control = figure.locator(
+                "button[type=button]:visible:not([aria-pressed=true]), [type=range]"
+            ).first
+            control.press("ArrowLeft" if control.get_attribute("type") == "range" else "Enter")
+            assert figure.inner_text() != before
+            view.get_by_text("Show the math").click()
+            expect(view.locator(".katex-display")).to_have_count(step.math.count("$$") // 2)
+            assert not view.locator(".katex-error").count()
+        for words, right in step.choices:
+            view.locator(".ln-question").get_by_role(
+                "button", name=re.compile(f"{re.escape(words)}$")
+            ).click()
+            expect(view.locator(".ln-question [role=status]")).to_contain_text(
+                "Right." if right else "Not quite."
+            )
+        for plot in view.locator(".ds-plot").all():
+            plot.scroll_into_view_if_needed()
+            plot.locator(".scatterlayer .trace").first.wait_for(state="attached")
+        assert not re.search(r"\[\[|\$|undefined|NaN|\bnull\b|\[object", view.inner_text())
+        assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
+        assert page.evaluate(_VIOLATIONS) == []
+        view.locator(".ln-next").click()
+    expect(page.locator("#explore .ds-card").first).to_be_visible()
+    assert page.problems == []
+    page.context.close()
+
+
+def test_links_keys_and_the_back_button(page, offline_server):
+    open_tab(page, offline_server, "learn", "&step=10")
+    title(page).to_have_text(STEPS[10].title)
+    page.locator("#learn h2").press("ArrowRight")
+    title(page).to_have_text(STEPS[11].title)
+    title(page).to_be_focused()
+    page.locator(".ln-next").press("Enter")
+    expect(page.locator("#explore")).to_be_visible()
+    for number in (11, 10):
+        page.go_back()
+        title(page).to_be_visible()
+        title(page).to_have_text(STEPS[number].title)
+        expect(page).to_have_url(re.compile(f"tab=learn&step={number}$"))
+    page.go_forward()
+    title(page).to_have_text(STEPS[11].title)
+    open_tab(page, offline_server, "learn", "&step=99")
+    title(page).to_have_text(STEPS[0].title)
+
+
+@pytest.mark.parametrize(("motion", "label"), [("no-preference", "Pause"), ("reduce", "Replay")])
+def test_the_first_screen_holds_the_picture_which_moves_unless_asked_not_to(
+    browser, offline_server, motion, label
+):
+    page = watched_page(browser, reduced_motion=motion, viewport={"width": 390, "height": 844})
+    page.goto(offline_server.url)
+    expect(page.locator("#learn .ds-play")).to_have_text(label, timeout=30_000)
+    expect(page.locator(".ln-race")).to_be_in_viewport(ratio=0.95)
+    page.context.close()
+
+
+def test_the_figures_show_what_the_text_says(page, offline_server):
+    open_tab(page, offline_server, "learn")
+    figure = go(page, 4)
+    press(page, "The draft's guesses")
+    expect(figure.locator("tbody tr:not(.is-unusable)")).to_have_count(int(FACTS["feed.draft"]))
+
+    go(page, 5)
+    press(page, "One pass")
+    expect(figure.locator(".ds-track :is(.is-accepted, .is-rejected, .ds-cut)")).to_have_count(0)
+    press(page, "Correction")
+    expect(figure.locator(".ds-chip.is-correction")).to_contain_text(FACTS["round.correction"].strip())
+
+    go(page, 9)
+    expect(figure).to_contain_text(f"{FACTS['sky.predicted']}× predicted; {FACTS['sky.speedup']}× measured")
+    for slider, value in zip(figure.get_by_role("slider").all(), ("0.8", "5", "0", "1"), strict=True):
+        slider.fill(value)
+    expect(figure).to_contain_text("3.69× predicted")  # the paper's Table 1
+
+    go(page, 11)
+    press(page, "Draw 10,000 samples")
+    expect(figure.get_by_role("status")).to_contain_text("10,000 samples.", timeout=20_000)
+    exact, *naive = map(float, figure.locator(".ln-miss b").all_inner_texts())
+    assert exact < 3 < min(naive)
+
+
+def test_with_no_model_the_download_is_stated_and_the_recording_stays(page, offline_server):
+    view = open_tab(page, offline_server, "learn", "&step=2")
+    expect(view).to_contain_text("The first run downloads up to 0.9 GB")
+    view.get_by_label("Or type your own").fill("hello there")
+    press(page, "Run one pass")
+    expect(view.get_by_role("alert")).to_contain_text("the Hub cannot be reached", timeout=90_000)
+    expect(view.locator("tbody tr")).to_have_count(int(FACTS["table.rows"]))
+    expect(view.get_by_role("button", name="Run one pass")).to_be_enabled()
+
+
+@pytest.mark.real
+def test_the_readers_own_text_runs_live(page, server):
+    view = open_tab(page, server, "learn", "&step=2")
+    view.get_by_label("Or type your own").fill("<img src=x onerror=alert(1)>")
+    press(page, "Run one pass")
+    expect(view.locator(".ds-badge")).to_have_text("Live run", timeout=180_000)
+    assert (
+        "".join(view.locator("tbody .ln-input .ds-chip").all_inner_texts()) == "<img·src=x·onerror=alert(1)>"
+    )
+    expect(view.get_by_role("button", name="Stop")).to_be_hidden()
+
+    view.get_by_label("Or type your own").fill("a " * 22)
+    press(page, "Run one pass")
+    expect(view.locator(".ds-working")).to_contain_text("Timing")
+    press(page, "Stop")
+    expect(view.get_by_role("button", name="Stop")).to_be_hidden()
+    expect(view.locator("tbody")).to_contain_text("img")
+
+    for tab in ("Explore", "Learn"):
+        page.get_by_role("tab", name=tab).click()
+    go(page, 3)
+    press(page, "Run both")
+    expect(view).to_contain_text("The 3 rows above the change stayed put.", timeout=60_000)
+    expect(view.get_by_role("button", name="Stop")).to_be_hidden()
+
+    go(page, 6)
+    press(page, "Check it")
+    expect(view.get_by_role("alert")).to_contain_text("There is no guess")
+    expect(view.get_by_role("button", name="Stop")).to_be_hidden()
+    view.get_by_label("Your guess").fill("please contact us tomorrow")
+    view.get_by_label("Your guess").press("Enter")
+    expect(view).to_contain_text("3 of 4 accepted: 3 passes saved.", timeout=60_000)
+    expect(view.get_by_role("alert")).to_be_empty()

@@ -1,0 +1,169 @@
+"""The lesson's text, and every claim that it makes about the recordings. Run these after re-recording."""
+
+import re
+from itertools import pairwise
+
+import pytest
+
+from app.explore.analysis import what_if
+from app.learn.analysis import (
+    LONGEST,
+    bonus_round,
+    cut_round,
+    distance,
+    knee,
+    opening_rounds,
+    overdrawn,
+    point_of,
+    read_seconds,
+    redrawn_from_p,
+    telling_position,
+)
+from app.learn.facts import facts
+from app.learn.sources import sources
+from app.learn.text import BLANK, read_step, steps
+from app.paths import ASSETS
+from app.trace.costs import expected_speedup
+
+SOURCES = sources()
+LESSON, SKY, LOSS = SOURCES.lesson, SOURCES.runs["sky"], SOURCES.runs["loss"]
+FACTS = facts(SOURCES)
+FILES = {file.name: file.read_text(encoding="utf-8") for file in (ASSETS / "learn" / "steps").glob("*.md")}
+
+
+def test_every_step_has_math_and_every_question_one_right_answer():
+    opening, *rest = steps(FACTS)
+    assert len(rest) == 11
+    assert len(opening.parts["lead"]) == 2
+    for step in rest:
+        assert "$$" in step.math
+        assert {"label", "lead", "then"} <= step.parts.keys()
+        assert (
+            sum(right for _, right in step.choices) == ("question" in step.parts) == ("answer" in step.parts)
+        )
+
+
+def test_the_text_uses_known_facts_and_holds_no_measurement_of_its_own():
+    for name, text in FILES.items():
+        assert set(BLANK.findall(text)) <= FACTS.keys(), name
+        assert not re.findall(r"\d\.\d|\d ?(?:ms|GB|%|×)", text), name
+        assert all(map(BLANK.fullmatch, re.findall("`(.*?)`", text))), name
+
+
+def test_a_filled_token_stays_text():
+    step = read_step("x", "# T\n\n**[[a]]** and `[[a]]` <b>\n", {"a": " *<img src=x>* `"})
+    token = " *<img src=x>* `"
+    [paragraph] = step.parts["lead"]
+    assert [item for item in paragraph if item] == ["p", ["strong", token], " and ", ["code", token], " <b>"]
+
+
+def test_a_hosts_recordings_do_not_replace_the_lessons(tmp_path, monkeypatch):
+    LOSS.save(tmp_path / "sky.json")
+    monkeypatch.setenv("DRAFTSCOPE_RECORDINGS", str(tmp_path))
+    assert sources().runs["sky"].prompt == SKY.prompt
+
+
+def test_the_opening_run_is_faster_with_the_same_text():
+    assert SKY.settings.greedy
+    assert SKY.summary.speedup > 1.2
+    assert SKY.output_ids == SKY.baseline.output_ids
+    assert SKY.labels[SKY.start_ids[-1]] == "\n"
+    rounds = SKY.rounds[: opening_rounds(SKY)]
+    tokens = sum(len(round_.emitted_ids) for round_ in rounds)
+    assert sum(round_.seconds for round_ in rounds) < sum(SKY.baseline.step_seconds[:tokens])
+
+
+def test_gpt2_finishes_the_sentence_and_gets_most_other_rows_wrong():
+    table = LESSON.tables[0]
+    assert (table.text, table.target.model.name) == ("predict the next word in this", "openai-community/gpt2")
+    assert FACTS["table.last"] == " sentence"
+    assert FACTS["table.said"] != FACTS["table.came"]
+    assert sum(bool(row.agrees) for row in table.target.rows) < len(table.target.rows) / 2
+
+
+@pytest.mark.parametrize("edit", LESSON.edits, ids=lambda edit: edit.after.text)
+def test_a_changed_word_moves_only_its_row_and_later_ones(edit):
+    before, after = edit.before.target, edit.after.target
+    [changed] = [
+        i for i, (a, b) in enumerate(zip(before.rows, after.rows, strict=True)) if a.token != b.token
+    ]
+    assert max(edit.moved[:changed]) < 1e-3
+    assert min(edit.moved[changed:]) > 0.1
+    assert after.stepwise_agrees
+    assert after.stepwise_difference < 1e-3
+    assert after.seconds < after.stepwise_seconds / 2
+
+
+def test_three_feeds_cost_alike_and_yield_differently():
+    filler, draft, own = (LESSON.feeds[name] for name in ("filler", "draft", "own"))
+    assert len(filler.rows) == len(draft.rows) == len(own.rows)
+    assert 0 == filler.accepted < draft.accepted < own.accepted == len(own.rows) - 1
+    assert (own.model.name, SKY.text.startswith(own.context + own.guess)) == (SKY.target.name, True)
+    seconds = [check.seconds for check in (filler, draft, own)]
+    assert max(seconds) < 1.2 * min(seconds)
+
+
+def test_one_round_has_a_cut_and_a_later_one_a_bonus():
+    cut, bonus = SKY.rounds[cut_round(SKY)], SKY.rounds[bonus_round(SKY)]
+    assert cut_round(SKY) < bonus_round(SKY)
+    assert cut.rejected
+    assert cut.draft_seconds < cut.verify_seconds
+    assert len(cut.draft_ids) == bonus.accepted == len(bonus.emitted_ids) - 1 == SKY.settings.draft_length
+
+
+def test_the_recorded_guesses_range_from_none_accepted_to_all():
+    shares = {check.accepted / (len(check.rows) - 1) for check in LESSON.guesses}
+    assert shares > {0, 1}
+
+
+def test_speculation_computes_more_rows_than_it_keeps():
+    assert int(FACTS["sky.positions"]) > len(SKY.output_ids)
+
+
+def test_a_pass_is_mostly_waiting_then_flat_then_climbing():
+    one, each, bend = LESSON.costs.one_pass, LESSON.costs.a_pass_each, knee(LESSON)
+    assert LESSON.costs.model.name == SKY.target.name
+    assert 0.6 < read_seconds(LESSON) / one[0] < 1.25
+    assert 3 <= bend <= len(one) - 4
+    assert one[bend - 1] < 1.7 * one[0]
+    assert one[-1] > 1.4 * one[bend - 1]
+    assert all(a < b for a, b in zip(one[1:], each[1:], strict=True))
+
+
+def test_stock_pytorch_is_steeper():
+    assert (LESSON.stock_costs.model.kernel, LESSON.stock_costs.model.name) == ("stock", SKY.target.name)
+    assert LESSON.stock_costs.one_pass[1] > 1.4 * LESSON.stock_costs.one_pass[0]
+    assert float(FACTS["cost.stock_ratio"]) > 1.4 * float(FACTS["cost.ratio"])
+
+
+def test_the_formula_is_near_the_measured_run_and_has_a_best_length():
+    assert float(FACTS["sky.predicted"]) == pytest.approx(SKY.summary.speedup, rel=0.15)
+    point, best = point_of(SKY), int(FACTS["sky.best"])
+    longer = [
+        expected_speedup(point.alpha, gamma, point.c, point.v) for gamma in range(best + 1, LONGEST + 1)
+    ]
+    assert len(longer) > 1
+    assert all(a > b for a, b in pairwise(longer))
+
+
+def test_a_runs_slope_on_the_map_is_its_speedup():
+    for trace in SOURCES.runs.values():
+        assert point_of(trace).tokens / point_of(trace).cost == pytest.approx(trace.summary.speedup, rel=0.01)
+
+
+def test_the_losing_run_yields_as_much_and_costs_far_more():
+    win, loss = point_of(SKY), point_of(LOSS)
+    assert LOSS.summary.speedup < 0.9
+    assert loss.tokens == pytest.approx(win.tokens, rel=0.2)
+    assert loss.cost > 2 * win.cost
+    assert "poem" in LOSS.prompt
+    assert LOSS.settings.draft_length in [option.length for option in what_if(LOSS)]
+
+
+def test_the_sampled_position_shows_a_naive_rule_failing():
+    odds = telling_position(SOURCES.runs["sampled"])
+    over = overdrawn(odds)
+    assert SOURCES.runs["sampled"].text.startswith(odds.context)
+    assert (sum(odds.p), sum(odds.q)) == pytest.approx((1, 1), abs=1e-4)
+    assert 0.05 < odds.p[over] / odds.q[over] < 0.95
+    assert distance(redrawn_from_p(odds.p, odds.q), odds.p) > 0.06

@@ -1,0 +1,145 @@
+"""The Tune tab in a real browser."""
+
+import json
+import sys
+from urllib.parse import urlencode
+
+import pytest
+from playwright.sync_api import expect
+
+import app
+from app.tune.advice import concluded
+from app.tune.tab import RECORDING
+
+from ..browsing import downloaded, field, open_tab, press, serving, unfold, upload, watched_page
+from .test_report import FIXTURE
+
+pytestmark = pytest.mark.browser
+
+WAIT = {"timeout": 120_000}
+HOSTILE = '</script><img src=x onerror="alert(1)"><a href="http://127.0.0.1:1/">${alert(2)}{{alert(3)}}%{x}'
+
+
+@pytest.fixture
+def saved(page, tmp_path):
+    return lambda button: downloaded(page, button, tmp_path / "download")
+
+
+def prompts_box(page):
+    return page.get_by_role("textbox", name="Prompts", exact=True)
+
+
+@pytest.fixture(scope="module")
+def host(tiny_pair, tmp_path_factory):
+    """A hosted server with live sweeps on, for one tiny pair. It is slow while its `brake` file exists."""
+    limits = {"LIVE_TUNE": "1", "MAX_PROMPTS": "20", "MAX_PROMPT_CHARS": "100", "MAX_NEW_TOKENS": "200"}
+    env = {"SPACE_ID": "a/b", "GRADIO_SERVER_NAME": "127.0.0.1"} | tiny_pair | prefixed(limits)
+    brake = tmp_path_factory.mktemp("host") / "brake"
+    with serving(command=[sys.executable, "-m", "tests.slow_server", brake], env=env) as server:
+        server.brake = brake
+        yield server
+
+
+def prefixed(variables):
+    return {f"DRAFTSCOPE_{name}": value for name, value in variables.items()}
+
+
+def test_the_tab_opens_on_its_recording_and_prices_typed_times(page, host, saved):
+    report, view = concluded(app.load(RECORDING)), open_tab(page, host, "tune")
+    expect(view.locator(".ds-headline")).to_contain_text(report.advice.headline)
+    expect(view).to_contain_text("EAGLE")
+    for box, ms in zip(view.get_by_role("spinbutton").all(), [25, 0.5, 3, 3], strict=True):
+        box.fill(str(ms))
+    typed = report.what_if(25, 3, 0.5)
+    best = max(typed[report.drafts[0].name, length] for length in range(1, 13))
+    expect(view.get_by_role("group", name="Predicted from your step times")).to_contain_text(f"{best:.2f}×")
+    press(page, "vLLM")
+    assert view.locator("pre").text_content() == report.engines[1].code
+    assert len(saved("Save CSV").read_text().splitlines()) == 1 + len(report.results)
+    view.get_by_label("with the prompts' text").uncheck()
+    assert {prompt.text for prompt in app.load(saved("Save JSON")).prompts} == {None}
+
+
+def test_a_stopped_sweep_keeps_its_prompts_resumes_and_stays_private(page, browser, host, tiny, saved):
+    models = {"target": tiny(), "draft1": tiny(noise=0.1)}
+    view = open_tab(page, host, "tune", f"&{urlencode(models)}&max_new_tokens=100")
+    texts = [f"private cat {n}" for n in range(19)]
+    prompts_box(page).fill("\n".join([*texts, "x" * 101]))
+    host.brake.touch()  # or the sweep could end before Stop is pressed
+    press(page, "Tune")
+    expect(view.locator(".ds-headline")).to_contain_text("So far", **WAIT)
+    press(page, "Stop")
+    host.brake.unlink()
+    expect(view).to_contain_text("This sweep is unfinished", **WAIT)
+    partial = app.load(saved("Save JSON"))
+    assert len(partial.prompts) > 0
+    assert not partial.finished
+
+    other = watched_page(browser)
+    expect(open_tab(other, host, "tune").locator(".ds-badge").first).to_have_text("Recording")
+    assert "private cat" not in other.content() + other.request.get(f"{host.url}config").text()
+    other.context.close()
+
+    prompts_box(page).fill("something else")
+    press(page, "Resume")
+    expect(view.get_by_role("alert")).to_contain_text("not this sweep's")
+    prompts_box(page).fill("\n".join([*texts, "x" * 101]))
+    press(page, "Resume")
+    expect(view.locator(".ds-headline")).not_to_contain_text("So far", **WAIT)
+    expect(view).to_contain_text("Prompt 20 was skipped. This server allows 100 characters")
+    whole = app.load(saved("Save JSON"))
+    assert [prompt.text for prompt in whole.prompts] == texts
+    assert whole.timings[0] == partial.timings[0]
+    assert (whole.settings.max_new_tokens, [draft.name for draft in whole.drafts]) == (
+        100,
+        [models["draft1"]],
+    )
+    press(page, "Copy link")
+    assert urlencode(models) in page.url
+    assert "private" not in page.url
+
+
+def test_a_file_is_swept_within_the_hosts_limits(page, host, tmp_path):
+    view, file = open_tab(page, host, "tune"), tmp_path / "prompts.csv"
+    file.write_text("Prompt;Category\n" + "".join(f"cat {n};kind {n % 2}\n" for n in range(41)))
+    page.locator(".ds-tune-prompts input[type=file]").set_input_files(file)
+    expect(page.locator(".ds-tune-prompts .file-preview")).to_be_visible()
+    press(page, "Tune")
+    expect(view.get_by_role("alert")).to_contain_text("allows 20 prompts")
+    unfold(page, "Settings")
+    page.get_by_label("Random sample").fill("2")
+    field(page, "New tokens").fill("201")
+    press(page, "Tune")
+    expect(view.get_by_role("alert")).to_contain_text("allows 200 new tokens")
+    field(page, "New tokens").fill("8")
+    press(page, "Tune")
+    expect(view).to_contain_text("a random sample of 2 from 41", **WAIT)
+    expect(view.get_by_role("group", name="Figures by category")).to_contain_text("kind")
+
+
+def poisoned(value, key=None):
+    """The same report with hostile text in every string that is free text."""
+    if isinstance(value, dict):
+        rename = key in ("tallies", "draft_steps", "drafts", "versions") and "name" not in value
+        return {(name + HOSTILE if rename else name): poisoned(item, name) for name, item in value.items()}
+    if isinstance(value, list):
+        return [poisoned(item, key) for item in value]
+    fixed = key in ("kind", "draft_length") or value == "auto"
+    return value + HOSTILE if isinstance(value, str) and not fixed else value
+
+
+def test_a_host_without_live_sweeps_says_so_and_shows_any_report_as_text(page, tmp_path):
+    (tmp_path / "hostile.json").write_text(json.dumps(poisoned(json.loads(FIXTURE.read_text("utf-8")))))
+    (tmp_path / "cut.json").write_bytes(FIXTURE.read_bytes()[:500])
+    page.set_viewport_size({"width": 1320, "height": 3000})
+    with serving("--open", FIXTURE, env={"SPACE_ID": "a/b", "GRADIO_SERVER_NAME": "127.0.0.1"}) as server:
+        view = open_tab(page, server, "tune")
+        expect(page.locator("#tune-off")).to_contain_text("Live sweeps are off")
+        expect(page.get_by_role("button", name="Tune", exact=True).filter(visible=True)).to_have_count(0)
+        expect(view.locator(".ds-badge").first).to_have_text("Saved run")
+        upload(page, "Open a saved report…", tmp_path / "cut.json")
+        expect(view.get_by_role("alert")).to_contain_text("cut off")
+        upload(page, "Open a saved report…", tmp_path / "hostile.json")
+        expect(view.locator(".ds-facts")).to_contain_text(HOSTILE)
+        expect(view.locator(".legendtext").first).to_contain_text("${alert(2)}{{alert(3)}}%{x}", **WAIT)
+        expect(view.locator("img, a, script")).to_have_count(0)

@@ -1,0 +1,253 @@
+"""A report's figures, advice, engine settings and files."""
+
+import csv
+import json
+import random
+import shlex
+import subprocess
+import sys
+from dataclasses import replace
+
+import gradio as gr
+import pytest
+from scipy.stats import t
+
+import app
+from app.tune.advice import concluded
+from app.tune.analysis import interval
+from app.tune.form import TuneForm
+from app.tune.records import BatchCosts, Report, Timing
+from app.tune.view import report_view
+from app.web.policy import policy_for
+
+from .. import tiny as made
+from ..samples import FIXTURES
+
+FIXTURE = FIXTURES / "report-1.json"
+DRAFT = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+
+def edited(change):
+    fields = json.loads(FIXTURE.read_text(encoding="utf-8"))
+    change(fields)
+    return concluded(Report.model_validate(fields))
+
+
+def priced(passes, draft_step, **changes):
+    """The fixture's rounds under other costs, with no real runs."""
+    timing = Timing(context=40, passes=passes, draft_steps={DRAFT: draft_step, "lookup": 1e-9})
+    return concluded(app.load(FIXTURE).model_copy(update={"timings": [timing], "checks": [], **changes}))
+
+
+def test_a_format_1_report_opens_without_torch():
+    code = f"import sys, app; print(len(app.load({str(FIXTURE)!r}).results), 'torch' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).split() == ["26", "False"]
+    report = app.load(FIXTURE)
+    for again, saved in zip(concluded(report).results, report.results, strict=True):
+        assert (again.rounds, again.predicted_speedup) == (
+            saved.rounds,
+            pytest.approx(saved.predicted_speedup),
+        )
+
+
+def test_rounds_are_priced_by_their_size():
+    report = priced([0.1 + 0.02 * size for size in range(13)], 0.01)
+    typed = report.what_if(100, 10, 20)
+    for row in report.results:
+        seconds = 0.1 * row.rounds + 0.02 * row.drafted + (0.01 * row.drafted if row.draft == DRAFT else 0)
+        assert row.predicted_speedup == pytest.approx(0.1 * row.tokens / seconds)
+        assert typed[row.draft, row.draft_length] == pytest.approx(row.predicted_speedup)
+
+
+def test_a_long_prompt_is_priced_at_its_own_length():
+    def lengthen(fields):
+        fields["prompts"][0] |= {"prompt_tokens": 2000, "category": "long"}
+        fields["prompts"][1]["category"] = "short"
+        fields["timings"] = [
+            {"context": 40, "passes": [1] * 13, "draft_steps": {}},
+            {"context": 2000, "passes": [1] + [2] * 12, "draft_steps": {}},
+        ]
+
+    rows = {row.category: row for row in edited(lengthen).categories if row.draft == DRAFT}
+    assert rows["short"].predicted_speedup == pytest.approx(rows["short"].tokens_per_pass)
+    assert rows["long"].predicted_speedup < 0.6 * rows["long"].tokens_per_pass
+
+
+def test_the_advice_follows_the_costs():
+    cheap = priced([0.1] * 13, 0.001)
+    best = max(cheap.results, key=lambda row: row.predicted_speedup)
+    assert (cheap.advice.draft, cheap.advice.draft_length) == (DRAFT, best.draft_length)
+    assert f"about {best.predicted_speedup:.1f}×" in cheap.advice.headline
+    dear = priced([0.1 * (1 + size) for size in range(13)], 0.05)
+    assert (dear.advice.draft, dear.advice.headline) == (None, "Don't speculate.")
+
+
+def test_slow_real_runs_overrule_a_good_prediction():
+    def slow(fields):
+        fields["timings"] = [{"context": 40, "passes": [1] * 13, "draft_steps": {}}]
+        fields["checks"] = [{"index": 0, "baseline_token_seconds": 0.1, "runs": []}]
+        for row in fields["results"]:
+            fields["checks"][0]["runs"].append(row | {"tokens": 10, "seconds": 5})
+
+    advice = edited(slow).advice
+    assert advice.draft is None
+    assert any("slower than predicted" in note for note in advice.notes)
+
+
+def test_the_gain_ends_where_passes_stop_being_free():
+    free_to_16 = [max(0.1, 0.1 * 2**power / 16) for power in range(9)]
+    costs = BatchCosts(max_batch=32, target=free_to_16, drafts={DRAFT: [0.001] * 6})
+    report = priced([0.1] * 13, 0.001, batch_costs=costs)
+    gains = {row.batch: row.predicted_speedup for row in report.batches if row.draft == DRAFT}
+    assert gains[1] == pytest.approx(max(row.predicted_speedup for row in report.results))
+    assert gains[8] > 1.3 > 1 > gains[16]
+    assert "up to about 8 concurrent requests" in report.advice.detail
+
+
+@pytest.mark.parametrize("n", [2, 3, 7, 40])
+def test_the_interval_is_students(n):
+    alone = [1 + 0.1 * (i % 2) for i in range(n)]
+    mean = sum(alone) / n
+    error = (sum((a - mean) ** 2 for a in alone) / (n - 1) / n) ** 0.5
+    low, high = interval([(a, 1) for a in alone])
+    assert (high / low) ** 0.5 == pytest.approx(2.718281828 ** (t.ppf(0.975, n - 1) * error / mean), rel=1e-3)
+    assert interval([(1, 1)]) is None
+
+
+def only_the_model(fields, **model):
+    fields["drafts"] = fields["drafts"][:1]
+    fields["drafts"][0]["model"] |= model
+    for prompt in fields["prompts"]:
+        del prompt["tallies"]["lookup"]
+
+
+def words(command):
+    return shlex.split(command.replace("\\\n", ""))
+
+
+def test_each_engine_keeps_to_its_own_vocabulary_limit():
+    def offered(gap):
+        report = edited(
+            lambda fields: only_the_model(fields, vocabulary=fields["target"]["vocabulary"] - gap)
+        )
+        return {engine.engine for engine in report.engines if engine.code}
+
+    assert offered(0) == {"transformers", "vLLM", "llama.cpp"}
+    assert offered(128) == {"transformers", "llama.cpp"}
+    assert offered(129) == {"transformers"}
+
+
+def test_an_engine_falls_back_to_a_draft_that_it_can_run():
+    vllm = edited(lambda fields: fields["drafts"][0].update(kind="translated")).engines[1]
+    assert json.loads(words(vllm.code)[-1])["method"] == "ngram"
+
+
+@pytest.mark.parametrize("argmax", [False, True])
+def test_the_engines_are_set_to_the_acceptance_rule_that_was_replayed(argmax):
+    def sampled(fields):
+        only_the_model(fields)
+        fields["settings"] |= {"temperature": 0.8, "draft_argmax": argmax}
+
+    for server in edited(sampled).engines[1:]:
+        assert ("probabilistic" in server.code) != argmax
+
+
+@pytest.mark.parametrize(
+    ("target", "draft"),
+    [
+        ({"chat": True}, {"chat": True, "noise": 0.05}),
+        ({}, None),
+        ({}, {"vocab_size": 300}),
+        ({"kind": "t5"}, {"kind": "t5", "noise": 0.05}),
+    ],
+    ids=["model", "lookup", "padded", "t5"],
+)
+def test_the_transformers_settings_run(tiny, target, draft):
+    asked = {"target": tiny(**target), "drafts": tiny(**draft) if draft else "lookup", "max_new_tokens": 16}
+    report = app.tune(["Your prompt"], **asked, template_options={"enable_thinking": False}, checks=0)
+    names = {}
+    exec(report.engines[0].code, names)
+    alone = made.generated(made.reference(asked["target"]), names["inputs"].input_ids[0].tolist(), 16)
+    assert names["output"][0, -16:].tolist() == alone
+    if target.get("chat"):  # the same rule, so as many passes as were replayed
+        passes = []
+        names["model"].register_forward_hook(lambda *_: passes.append(1))
+        names["model"].generate(**names["inputs"], assistant_model=names["draft"], max_new_tokens=16)
+        length = names["draft"].generation_config.num_assistant_tokens
+        assert len(passes) == report.results[length - 1].rounds
+
+
+@pytest.mark.parametrize("name", ["a'; touch x; '", '$(touch x) `id` "b"', "=1+1", "@SUM(A1)"])
+def test_a_hostile_name_stays_one_argument_and_one_cell(name, tmp_path):
+    def rename(fields):
+        only_the_model(fields, name=name)
+        fields["target"]["name"] = name
+
+    report = edited(rename)
+    python, vllm, llama = (engine.code for engine in report.engines)
+    assert python.count(f"({name!r}") == 3
+    assert words(vllm)[2] == json.loads(words(vllm)[-1])["model"] == name
+    assert words(llama)[2] == words(llama)[4] == f"./{name}.gguf"
+    report.save(tmp_path / "results.csv")
+    with (tmp_path / "results.csv").open(newline="") as file:
+        assert next(csv.DictReader(file))["target"] == ("'" if name[0] in "=@" else "") + name
+
+
+@pytest.mark.parametrize("name", ["--trust-remote-code", "a\nb", "a\x1b[201~b"])
+def test_a_name_that_quoting_cannot_tame_gets_no_command(name):
+    assert not any(
+        engine.code for engine in edited(lambda fields: fields["target"].update(name=name)).engines
+    )
+
+
+def test_a_command_stored_in_a_file_is_never_shown():
+    report = app.load(FIXTURE)
+    report.engines[1].code = "planted"
+    assert "planted" not in json.dumps(report_view(report))
+
+
+def test_a_mangled_report_is_shown_or_refused(tmp_path):
+    chance, outcomes = random.Random(0), set()
+    odd = [None, 0, -1, 1, 1e-9, 1e9, 2**53 - 1, 1e308, "", "auto", "lookup", [], [0], [1] * 65, {}, True]
+    for attempt in range(500):
+        fields = json.loads(FIXTURE.read_text(encoding="utf-8"))
+        for _ in range(chance.randint(1, 2)):
+            holder, key = fields, chance.choice(list(fields))
+            while isinstance(holder[key], dict | list) and holder[key] and chance.random() < 0.9:
+                holder = holder[key]
+                key = chance.choice(list(holder) if isinstance(holder, dict) else range(len(holder)))
+            if chance.random() < 0.2:
+                del holder[key]
+            else:
+                holder[key] = chance.choice(odd)
+        (tmp_path / "report.json").write_text(json.dumps(fields))
+        try:
+            view = report_view(app.load(tmp_path / "report.json"), plots=attempt % 10 == 0)
+            outcomes.add(bool(json.dumps(view, allow_nan=False)))
+        except app.DraftscopeError:
+            outcomes.add("refused")
+    assert outcomes == {True, "refused"}
+
+
+@pytest.mark.parametrize(
+    ("live", "target", "cause"), [(False, None, "are off"), (True, "/some/folder", "only these")]
+)
+def test_the_server_refuses_what_the_host_does_not_allow(live, target, cause):
+    policy = replace(policy_for("0.0.0.0"), live_tune=live)
+    with gr.Blocks(analytics_enabled=False):
+        form = TuneForm(policy)
+        form.add_models()
+        form.add_prompts()
+        form.add_settings()
+    values = {box: box.value for box in form.inputs}
+    values[form.inputs[0]] = target or values[form.inputs[0]]
+    with pytest.raises(app.DraftscopeError, match=cause):
+        form.read(values)
+
+
+def test_a_real_run_with_other_rounds_than_replayed_is_noted():
+    def noted(change):
+        return any("1 real run took other rounds" in note for note in edited(change).advice.notes)
+
+    assert not noted(lambda fields: None)
+    assert noted(lambda fields: fields["checks"][0]["runs"][0].update(rounds=999))
