@@ -14,8 +14,8 @@ mypy app
 mypy app.py --follow-imports=skip
 lint-imports
 if [ "${1:-}" = quick ]; then
-  shift
-  exec pytest -m "not (real or browser or process)" "$@"
+  # Tiny models gain nothing from threads, so these tests take a process for each core instead.
+  OMP_NUM_THREADS=1 exec pytest -n auto --maxprocesses 4 -m "not (real or browser or process)" "${@:2}"
 fi
 
 from_debian() { [ "$(id -u)" = 0 ] && apt-get update -qq && apt-get install -y -qq "$@"; }

@@ -21,7 +21,7 @@ PARTS: dict[str, Callable[[], None]] = {
     "explore": partial(record_examples, "explore", app.run),
     "compare": partial(record_examples, "compare", app.compare),
     "learn": lambda: import_module("scripts.record_learn").record(),
-    "tune": lambda: import_module("scripts.record_tune").record(),
+    "tune": partial(record_examples, "tune", app.tune),
 }
 
 if __name__ == "__main__":

@@ -65,7 +65,7 @@ def generation(target, draft, *, prompt=(0,), tokens=10, length=3, sampler=None,
     sampler, prompt, longest = sampler or Sampler(greedy=True), list(prompt), len(prompt) + tokens
     setup = Setup(prompt, prompt, longest, length, end_ids, len(target.rows), None, sampler, **options)
     drafter = (model_drafter(draft) if isinstance(draft, Table) else draft)(setup)
-    return Generation(target, empty_cache(target, longest), drafter, sampler, prompt, tokens, length, end_ids)
+    return Generation(target, empty_cache(target, longest), drafter, setup)
 
 
 def generate(target, draft, **options):

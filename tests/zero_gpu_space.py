@@ -5,6 +5,7 @@
 """
 
 import json
+import os
 import runpy
 import sys
 
@@ -12,7 +13,18 @@ import torch
 
 
 def run():
-    pass
+    from app.kernels import choice
+    from app.loading import devices, model, pool
+
+    spaces.zero.torch.init = lambda uuid: None
+    spaces.zero.torch.move = lambda callback=None: None
+    devices.choose_device = pool.choose_device = lambda wanted: torch.device("cpu")
+    model.choose_kernel = lambda module, stock: choice.choose_kernel(module, stock=True)  # OpenMP cannot fork
+    load, parent = model._load, os.getpid()
+    model._load = lambda *arguments: (
+        load(*arguments) if os.getpid() == parent else sys.exit("loaded in a fork")
+    )
+    runpy.run_path("app.py", run_name="__main__")
 
 
 def place():
@@ -28,6 +40,7 @@ if __name__ == "__main__":
     built_for, torch.version.cuda = torch.version.cuda, torch.version.cuda or "13.0"
     if built_for is None:
         torch._C._cuda_init, torch.cuda._is_in_bad_fork = None, bool
+    import spaces.zero.torch
 
     torch.version.cuda = built_for
     {"run": run, "place": place}[sys.argv[1]]()

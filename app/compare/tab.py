@@ -1,12 +1,10 @@
 """The Compare tab: up to four pairs on one prompt."""
 
 from collections.abc import Iterator, Mapping
-from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 import gradio as gr
-from gradio.components import Component
 
 from ..errors import DraftscopeError
 from ..loading.requests import Request
@@ -19,15 +17,14 @@ from ..web.controls import (
     UNUSED,
     PairPicker,
     SettingsControls,
-    example_buttons,
     follow_downloads,
     plain_text,
 )
-from ..web.links import known_recording, query_of, request_in, request_of
-from ..web.recordings import recordings
+from ..web.links import query_of, request_in
+from ..web.results import ResultTab, Shown
 from ..web.routes import answer, options_of, route_request
-from ..web.site import OPENING, QUIET, Site, Values, run_buttons
-from ..web.viewer import Feed, viewer
+from ..web.site import QUIET, Site, Values, run_buttons
+from ..web.viewer import Feed
 from .job import Entry, check_entries, compare_job, labels
 from .records import MOST_COLUMNS, Column, Comparison
 from .view import comparison_view
@@ -35,14 +32,10 @@ from .view import comparison_view
 _PER_COLUMN = ("draft_length", "min_confidence", "temperature", "draft_argmax", "kernel")
 
 
-class CompareTab:
+class CompareTab(ResultTab[Comparison]):
     def __init__(self, site: Site) -> None:
-        self._site, policy = site, site.policy
-        self._recordings = recordings("compare", Comparison, site.load)
-        self._recorded_view = cache(lambda name: comparison_view(self._recordings[name].document))
-        first = next(iter(self._recordings))
-        opened = site.opened if isinstance(site.opened, Comparison) else None
-        start = _requests(opened or self._recordings[first].document)
+        super().__init__(site, "compare", Comparison, comparison_view, _query)
+        policy, start = site.policy, _requests(self.query_of(self.first))
         offered = {(pair.target, pair.draft): name for name, pair in policy.pairs.items()}
         names = [offered.get((request.target, request.draft), UNUSED) for request in start]
 
@@ -57,36 +50,21 @@ class CompareTab:
                 for number, name in enumerate([*names, *[UNUSED] * MOST_COLUMNS][:MOST_COLUMNS], start=1):
                     self._add_column(number, name)
             note = plain_text("")
-            with gr.Row(elem_classes="ds-examples"):
-                examples = example_buttons({name: found.title for name, found in self._recordings.items()})
-                upload = gr.UploadButton("Open saved files…", file_count="multiple", **SMALL)
+            examples = self.add_examples("Open saved files…", file_count="multiple")
             with gr.Accordion("Settings for all", open=False):
                 self._shared = SettingsControls(policy)
                 with gr.Row(elem_classes="ds-settings"):
                     self._shared.add(name for name in ALL_SETTINGS if name not in _PER_COLUMN)
                 self._add_files()
-        feed = _saved(opened, "file") if opened else self._recorded(first)
-        self._view = viewer("compare/compare.js", feed, elem_id="compare")
 
         form = [self._prompt, *self._shared.inputs.values()]
         form += [box for pair, settings in self._columns for box in (*pair.inputs, *settings.inputs.values())]
         triggers = [buttons[0].click, self._prompt.submit]
+        view = self.add_viewer(form, *examples)
         site.wire(
-            "compare",
-            self._run,
-            triggers=triggers,
-            inputs={*form, self._files},
-            view=self._view,
-            buttons=buttons,
+            "compare", self._run, triggers=triggers, inputs={*form, self._files}, view=view, buttons=buttons
         )
-        outputs = [*form, self._view]
-        for name, button in examples.items():
-            site.interrupting("compare", button.click).then(
-                partial(self._example, name), None, outputs, **QUIET
-            )
-        site.interrupting("compare", upload.upload).then(_open, upload, self._view, **OPENING)
         follow_downloads(policy, [pair for pair, _ in self._columns], note)
-        site.restorers["compare"] = (self._restore, outputs)
 
         def compare(prompt: str, columns: list, options: dict | None = None) -> Iterator[dict]:
             """Run 2 to 4 columns and return the comparison. A column is a pair's name, or its own options."""
@@ -96,9 +74,9 @@ class CompareTab:
 
     def _add_column(self, number: int, name: str) -> None:
         with gr.Column(min_width=220):
-            pair = PairPicker(self._site.policy, name, label=f"Pair {number}", optional=True)
+            pair = PairPicker(self.site.policy, name, label=f"Pair {number}", optional=True)
             pair.add_own_models()
-            settings = SettingsControls(self._site.policy)
+            settings = SettingsControls(self.site.policy)
             with gr.Accordion(f"Settings for pair {number}", open=False):
                 settings.add(_PER_COLUMN)
         self._columns.append((pair, settings))
@@ -124,40 +102,37 @@ class CompareTab:
                 request = checked(
                     Request, prompt=values[self._prompt] or "", target=target, draft=draft, settings=settings
                 )
-                entries.append(self._site.policy.check(request))
+                entries.append(self.site.policy.check(request))
         paths = values[self._files] or []
         check_entries([*entries, *paths])
         return entries + [read_document(path, Trace) for path in paths]
 
     def _run(self, values: Values, request: gr.Request, feed: Feed) -> Iterator[None]:
         latest = None
-        for batch in self._site.follow(request, "compare", feed, compare_job, self._entries(values)):
+        for batch in self.site.follow(request, "compare", feed, compare_job, self._entries(values)):
             for latest in (event for event in batch if isinstance(event, Comparison)):
-                feed.add(
-                    "open", view=comparison_view(latest), origin="live", link=_query(latest), running=True
-                )
+                self.opening(latest, "live", feed, running=True)
             yield
         if latest:
             feed.add("finish")
 
-    def _recorded(self, name: str) -> Feed:
-        return Feed().add(
-            "open", view=self._recorded_view(name), origin="recording", link={"recording": name}
+    def read(self, upload: list[str]) -> Comparison:
+        """One saved comparison, or several saved runs side by side. No model is needed for either."""
+        if len(upload) > 1:
+            check_entries(upload)
+        documents = [read_document(path, Trace, Comparison) for path in upload]
+        if len(documents) == 1 and isinstance(documents[0], Comparison):
+            return documents[0]
+        traces = [trace for found in documents for trace in _traces(found)]
+        check_entries(traces)
+        return Comparison(
+            columns=[
+                Column(label=label, trace=trace) for label, trace in zip(labels(traces), traces, strict=True)
+            ]
         )
 
-    def _example(self, name: str) -> dict[Component, Any]:
-        return self._showing(_requests(self._recordings[name].document)) | {
-            self._view: self._recorded(name).text
-        }
-
-    def _restore(self, query: Mapping[str, str]) -> dict[Component, Any]:
-        if "recording" in query:
-            return self._example(known_recording(query, self._recordings))
-        found = (request_in(query, str(number)) for number in range(1, MOST_COLUMNS + 1))
-        return self._showing([request for request in found if request])
-
-    def _showing(self, requests: list[Request]) -> dict[Component, Any]:
-        if not requests:
+    def form_for(self, query: Mapping[str, str]) -> Shown:
+        if not (requests := _requests(query)):
             return {}
         shown = {self._prompt: requests[0].prompt, **self._shared.showing(requests[0].settings)}
         shown |= {pair.pair: UNUSED for pair, _ in self._columns}
@@ -174,38 +149,14 @@ def _route_requests(site: Site, prompt: str, columns: object, options: object) -
     return [route_request(site, prompt, options_of(options) | column) for column in own]
 
 
-def _traces(comparison: Comparison) -> list[Trace]:
-    return [column.trace for column in comparison.columns if column.trace]
+def _traces(found: Trace | Comparison) -> list[Trace]:
+    return [found] if isinstance(found, Trace) else [column.trace for column in found.columns if column.trace]
 
 
-def _requests(comparison: Comparison) -> list[Request]:
-    return [request_of(trace) for trace in _traces(comparison)]
+def _requests(query: Mapping[str, str]) -> list[Request]:
+    return [request for number in range(1, MOST_COLUMNS + 1) if (request := request_in(query, str(number)))]
 
 
-def _query(comparison: Comparison) -> dict[str, str]:
-    columns = (query_of(trace, str(number)) for number, trace in enumerate(_traces(comparison), start=1))
+def _query(document: Comparison) -> dict[str, str]:
+    columns = (query_of(trace, str(number)) for number, trace in enumerate(_traces(document), start=1))
     return {name: value for column in columns for name, value in column.items()}
-
-
-def _saved(comparison: Comparison, origin: str) -> Feed:
-    return Feed().add("open", view=comparison_view(comparison), origin=origin, link=_query(comparison))
-
-
-def _open(paths: list[str]) -> str:
-    """One saved comparison, or several saved runs side by side. No model is needed for either."""
-    try:
-        if len(paths) > 1:
-            check_entries(paths)
-        documents = [read_document(path, Trace, Comparison) for path in paths]
-        if len(documents) == 1 and isinstance(documents[0], Comparison):
-            return _saved(documents[0], "file").text
-        traces = [
-            trace
-            for found in documents
-            for trace in ([found] if isinstance(found, Trace) else _traces(found))
-        ]
-        check_entries(traces)
-    except DraftscopeError as error:
-        return Feed().add("error", text=str(error)).text
-    columns = [Column(label=label, trace=trace) for label, trace in zip(labels(traces), traces, strict=True)]
-    return _saved(Comparison(columns=columns), "file").text

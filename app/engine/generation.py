@@ -1,19 +1,18 @@
 """Plays rounds until the text ends, timing and recording each one."""
 
 from collections import deque
-from collections.abc import Callable, Collection, Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass, field
 from itertools import chain
 from time import perf_counter
 from typing import Any
 
 from ..trace.records import Round, StopReason
-from .drafters.base import Drafter
+from .drafters.base import Drafter, Setup
 from .prefill import prefill
 from .protocols import Cache, Decoder
 from .recording import emitted_ids, record
 from .round import play_round
-from .sampling import Sampler
 from .timing import Clock, Timed
 
 
@@ -24,11 +23,8 @@ class Generation:
     target: Decoder
     cache: Cache  # empty, or holding a start of the prompt
     drafter: Drafter
-    sampler: Sampler
-    start_ids: list[int]
-    max_new_tokens: int
-    draft_length: int
-    end_ids: Collection[int] = ()
+    setup: Setup
+    at_limit: StopReason = "max_new_tokens"  # why the text cannot outgrow the setup's `max_length`
     clock: Clock = perf_counter
     prefill_block: int | None = None
     draft_step_seconds: Callable[[], list[float]] = list  # the draft model's passes since the last call
@@ -45,18 +41,17 @@ class Generation:
             began = self.clock()
 
     def rounds(self) -> Iterator[Round]:
-        if len(self.cache.ids) < len(self.start_ids) - 1:
+        if len(self.cache.ids) < len(self.setup.start_ids) - 1:
             deque(self.prefill(), maxlen=0)
-        text = list(self.start_ids)
-        remaining = min(self.max_new_tokens, self.cache.max_length - len(text))
-        at_limit: StopReason = "max_new_tokens" if remaining == self.max_new_tokens else "context"
+        text = list(self.setup.start_ids)
+        remaining = self.setup.max_length - len(text)
         while remaining > 0 and self.stop_reason == "stopped":
             # The target always adds a token of its own, so the draft leaves room for it.
-            round_ = self.round(text, min(self.draft_length, remaining - 1))
+            round_ = self.round(text, min(self.setup.max_draft, remaining - 1))
             text += round_.emitted_ids
             remaining -= len(round_.emitted_ids)
-            if text[-1] in self.end_ids or not remaining:
-                self.stop_reason = "end_token" if text[-1] in self.end_ids else at_limit
+            if text[-1] in self.setup.end_ids or not remaining:
+                self.stop_reason = "end_token" if text[-1] in self.setup.end_ids else self.at_limit
             yield round_
 
     def round(self, text: list[int], limit: int) -> Round:
@@ -64,7 +59,7 @@ class Generation:
         drafter: Any = Timed(self.drafter, self.clock, "propose", "observe")
         began = self.clock()
         proposal, p, accepted = play_round(
-            text, target, self.cache, drafter, self.sampler, limit, self.end_ids
+            text, target, self.cache, drafter, self.setup.sampler, limit, self.setup.end_ids
         )
         target_ids, positions = record(proposal, p, accepted)
         emitted = emitted_ids(proposal, accepted)
@@ -75,7 +70,9 @@ class Generation:
             emitted_ids=emitted,
             pieces=[self.detokenize(token) for token in emitted],
             positions=positions,
-            draft_stop="budget" if proposal.stop == "length" and limit < self.draft_length else proposal.stop,
+            draft_stop="budget"
+            if proposal.stop == "length" and limit < self.setup.max_draft
+            else proposal.stop,
             source=proposal.source,
             draft_seconds=sum(drafter.take_seconds()),
             draft_step_seconds=self.draft_step_seconds(),
@@ -85,6 +82,6 @@ class Generation:
 
     def _prefill_target(self) -> Iterator[float]:
         layers = self.drafter.hidden_layers
-        for share, seen in prefill(self.target, self.cache, self.start_ids, self.prefill_block, layers):
+        for share, seen in prefill(self.target, self.cache, self.setup.start_ids, self.prefill_block, layers):
             self.drafter.observe([], seen)
             yield share

@@ -86,9 +86,9 @@ def speculate(pairing: "Pairing", prompt: str) -> Generator[RunEvent, None, Trac
         draft=pairing.draft.info() if pairing.draft else None,
         environment=pairing.target.environment(),
         warnings=pairing.warnings(),
-        start_ids=generation.start_ids,
+        start_ids=pairing.start_ids,
         end_ids=pairing.target.end_ids,
-        labels={token: label(token) for token in pairing.prompt_ids + generation.start_ids},
+        labels={token: label(token) for token in pairing.prompt_ids + pairing.start_ids},
         prefill_seconds=generation.prefill_seconds,
     )
     collector.add(header)

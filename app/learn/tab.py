@@ -5,12 +5,11 @@ from typing import Any
 
 import gradio as gr
 
-from ..engine.drafters import model_names
 from ..errors import DraftscopeError
-from ..loading.hub import is_on_disk
 from ..loading.jobs import Job
 from ..trace.records import NO_DRAFT, Record
 from ..trace.settings import Settings, checked
+from ..web.controls import download_size
 from ..web.policy import Policy
 from ..web.site import QUIET, Site
 from ..web.viewer import Feed, viewer
@@ -86,7 +85,5 @@ def exercise_request(sent: object, policy: Policy) -> tuple[Job[InspectRequest, 
 
 def _live_note(policy: Policy) -> dict[str, str]:
     pair = live_pair(policy)
-    missing = not all(map(is_on_disk, model_names([pair.target, pair.draft])))
-    size = f"up to {pair.download_gb:g} GB" if pair.download_gb else "its weights"
-    download = f"The first run downloads {size}." if missing else ""
+    download = f"The first run downloads {size}." if (size := download_size(pair)) else ""
     return {"target": pair.target, "download": download}

@@ -122,7 +122,7 @@ class ModelPool:
         held = sum(needs.values()) + sum(self._models[key].weight_bytes for key in idle)
         while idle and held > self._limit(device):
             held -= self._models.pop(idle.pop(0)).weight_bytes
-        clear_device_cache(garbage_collection=True)
+            clear_device_cache(garbage_collection=True)
 
     def _limit(self, device: torch.device) -> float:
         if self._budget is not None:

@@ -123,7 +123,6 @@ class TuneForm:
         return sweep
 
     def showing(self, query: Mapping[str, str]) -> dict[Component, Any]:
-        """It only fills the form, so a link can never start a sweep or a download."""
         settings = checked(Settings, **{name: query.get(name) for name in self._settings.inputs})
         shown = self._settings.showing(settings)
         shown[self._boxes["template_options"]] = query.get("template_options", "")

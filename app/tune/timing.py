@@ -30,11 +30,11 @@ class _Filler(Drafter):
 def time_rounds(prompt: PromptReplay, repeats: int) -> Generator[object, None, list[Timing]]:
     """Rounds of every size, sampling and recording included, halfway through the prompt's output."""
     run = prompt.generation()
-    text = (run.start_ids + prompt.output[: len(prompt.output) // 2])[
+    text = (prompt.alone.start_ids + prompt.output[: len(prompt.output) // 2])[
         : max(1, run.cache.max_length - LONGEST_PASS)
     ]
     unread(run.cache, text)
-    run = replace(run, start_ids=text, drafter=_Filler(run.drafter.setup), end_ids=())
+    run = replace(run, setup=replace(run.setup, start_ids=text, end_ids=()), drafter=_Filler(run.setup))
     yield from run.prefill()
     drafters = {name: own.drafter(len(prompt.output) + LONGEST_PASS) for name, own in prompt.pairings.items()}
     for drafter in drafters.values():

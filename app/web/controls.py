@@ -1,6 +1,6 @@
 """The inputs that several tabs have: a pair, and settings."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from typing import Any, get_args
 
 import gradio as gr
@@ -133,12 +133,18 @@ def _download_note(policy: Policy, names: Iterable[str]) -> str:
     """What running these catalogue pairs would fetch, said before anything is."""
     pairs = [policy.pairs[name] for name in dict.fromkeys(names) if name in policy.pairs]
     notes = [pairs[0].note] if len(pairs) == 1 else []
-    for pair in [] if catalogue.on_zero_gpu() else pairs:  # there, all were loaded before the page
-        if not all(is_on_disk(name) for name in model_names([pair.target, pair.draft])):
-            size = f"up to {pair.download_gb:g} GB" if pair.download_gb else "its weights"
+    for pair in pairs:
+        if size := download_size(pair):
             gate = " It is gated: accept its terms on the Hub and log in first." if pair.gated else ""
             notes.append(f"The first run of {pair.title} downloads {size}.{gate}")
     return " ".join(filter(None, notes))
+
+
+def download_size(pair: catalogue.Pair) -> str | None:
+    """None if nothing is missing. On ZeroGPU, every pair was loaded before the page."""
+    if catalogue.on_zero_gpu() or all(map(is_on_disk, model_names([pair.target, pair.draft]))):
+        return None
+    return f"up to {pair.download_gb:g} GB" if pair.download_gb else "its weights"
 
 
 def plain_text(value: str, *, elem_id: str | None = None) -> gr.HTML:
@@ -149,10 +155,3 @@ def plain_text(value: str, *, elem_id: str | None = None) -> gr.HTML:
         watch("value", show);
     """
     return gr.HTML(value, html_template='<p class="ds-hint"></p>', js_on_load=on_load, elem_id=elem_id)
-
-
-def example_buttons(titles: Mapping[str, str]) -> dict[str, gr.Button]:
-    return {
-        name: gr.Button(title, size="sm", scale=0, min_width=0, elem_classes="ds-example")
-        for name, title in titles.items()
-    }

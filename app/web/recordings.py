@@ -24,7 +24,7 @@ def recording_path(tab: str, name: str) -> Path:
 
 
 def examples(tab: str) -> dict[str, dict[str, Any]]:
-    """What each of a tab's recordings was made from: a title, and the arguments of `run` or `compare`."""
+    """What each of a tab's recordings was made from: a title, and the arguments of its Python call."""
     return tomllib.loads((ASSETS / tab / "examples.toml").read_text(encoding="utf-8"))
 
 

@@ -138,6 +138,7 @@ def test_product_is_right_for_any_shape(rows, steps, tokens, dtype):
 
 def test_logits_do_not_depend_on_pass_length_or_threads(monkeypatch):
     kernel, ids = choose_kernel(tiny("llama", torch.bfloat16, intermediate_size=1104)), some_ids(150)
+    monkeypatch.setattr(plan, "thread_count", lambda: 2)
     whole = kernel.decoder.logits_of(ids)
     monkeypatch.setattr(plan, "thread_count", lambda: 1)
     cache = empty_cache(kernel.decoder, 400)

@@ -69,6 +69,6 @@ def test_guesses_survive_a_change_of_tokenizer(own, target, text):
     guessed = 0
     for done in range(len(truth)):
         ids = drafter.propose([0, *truth[:done]], 5).ids
-        assert text.encode().startswith(target.to_bytes(truth[:done] + ids))
+        assert text.encode().startswith(target.to_bytes([*truth[:done], *ids]))
         guessed += len(ids)
     assert guessed

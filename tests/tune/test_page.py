@@ -9,7 +9,7 @@ from playwright.sync_api import expect
 
 import app
 from app.tune.advice import concluded
-from app.tune.tab import RECORDING
+from app.web.recordings import recording_path
 
 from ..browsing import downloaded, field, open_tab, press, serving, unfold, upload, watched_page
 from .test_report import FIXTURE
@@ -45,7 +45,7 @@ def prefixed(variables):
 
 
 def test_the_tab_opens_on_its_recording_and_prices_typed_times(page, host, saved):
-    report, view = concluded(app.load(RECORDING)), open_tab(page, host, "tune")
+    report, view = concluded(app.load(recording_path("tune", "drafts"))), open_tab(page, host, "tune")
     expect(view.locator(".ds-headline")).to_contain_text(report.advice.headline)
     expect(view).to_contain_text("EAGLE")
     for box, ms in zip(view.get_by_role("spinbutton").all(), [25, 0.5, 3, 3], strict=True):
