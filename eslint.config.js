@@ -6,6 +6,8 @@ const htmlSinks = ["innerHTML", "outerHTML", "insertAdjacentHTML"].map((property
   message: "Build nodes with h(), so that text stays text.",
 }));
 
+const ownRounding = { property: "toFixed", message: "Use fixed(), which rounds as Python does." };
+
 export default [
   js.configs.recommended,
   {
@@ -13,7 +15,7 @@ export default [
     rules: {
       eqeqeq: "error",
       "no-eval": "error",
-      "no-restricted-properties": ["error", ...htmlSinks],
+      "no-restricted-properties": ["error", ...htmlSinks, ownRounding],
       "no-var": "error",
       "prefer-const": "error",
     },

@@ -93,9 +93,9 @@ class _Sweeper:
             "Real run", spread(self._report.prompts)[:checks], done, partial(self._check, bests), 0
         )
         costs = None
-        if sweep.max_batch and self._processes.rank == 0:
-            status = Status(f"Timing passes for up to {count(sweep.max_batch, 'concurrent request')}")
-            costs = yield from reporting(self._time_batches(sweep.max_batch, bests), status)
+        if sweep.options.max_batch and self._processes.rank == 0:
+            status = Status(f"Timing passes for up to {count(sweep.options.max_batch, 'concurrent request')}")
+            costs = yield from reporting(self._time_batches(sweep.options.max_batch, bests), status)
         update = {"batch_costs": self._processes.gather(costs)[0], "resume_key": None}
         yield Swept(self._report.model_copy(update=update), "Finished")
 
@@ -174,6 +174,7 @@ class _Sweeper:
             environment=self._target.environment(),
             warnings=list(dict.fromkeys(warnings)),
             planned=len(sweep.prompts),
+            options=sweep.options,
             resume_key=sweep.key,
         )
 

@@ -24,7 +24,7 @@ def resumed(earlier: Report | None, fresh: Report, sweep: Sweep) -> Report:
 
 
 def check_count(sweep: Sweep) -> int:
-    wanted = min(8, max(3, len(sweep.prompts) // 4)) if sweep.checks is None else sweep.checks
+    wanted = min(8, max(3, len(sweep.prompts) // 4)) if sweep.options.checks is None else sweep.options.checks
     return min(wanted, len(sweep.prompts))
 
 

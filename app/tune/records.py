@@ -176,6 +176,15 @@ class Advice(Record):
     notes: list[str]
 
 
+class SweepOptions(Record):
+    """What was asked beside the models, prompts and settings."""
+
+    sample: Annotated[int, Field(ge=1)] | None = None
+    checks: Annotated[int, Field(ge=0)] | None = None  # prompts to run for real; None chooses
+    max_batch: Annotated[int, Field(ge=2, le=LARGEST_BATCH)] | None = None
+    logged: bool = True
+
+
 class Report(Document):
     """Which draft, and how long, on one set of prompts and one machine."""
 
@@ -190,6 +199,7 @@ class Report(Document):
     environment: Environment
     warnings: list[str] = Field(default_factory=list)
     planned: Positive
+    options: SweepOptions = SweepOptions()
     resume_key: str | None = None  # a digest of what was asked, until the sweep has finished
     prompts: list[PromptResult] = Field(default_factory=list)
     skipped: list[Skipped] = Field(default_factory=list)

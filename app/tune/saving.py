@@ -53,9 +53,9 @@ def _unfinished(file: Path, sweep: Sweep) -> Report | None:
         return None
     if report is None or report.finished:
         return None
-    if report.resume_key != sweep.key:
+    if difference := sweep.difference(report):
         raise DraftscopeError(
-            f"{file} holds an unfinished sweep with other models, prompts or settings. "
+            f"{file} holds an unfinished sweep with other inputs: {difference}. "
             "Repeat that sweep to resume it, or delete the file, or save to another."
         )
     return report

@@ -7,20 +7,21 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from os import PathLike
-from typing import Annotated, Any
+from typing import Any
 
 from pydantic import Field, JsonValue
 
 from ..engine.drafters.lookup import LOOKUP
 from ..errors import DraftscopeError
 from ..loading import catalogue
+from ..loading.hub import clean_name
 from ..loading.requests import ModelName, Request, named_pairs
 from ..paths import ASSETS
 from ..prompts.files import read_prompts
 from ..prompts.rows import Prompt, Prompts, check_template_options, prompts_from
-from ..trace.records import NO_DRAFT, Record
+from ..trace.records import NO_DRAFT
 from ..trace.settings import Settings, checked
-from .records import LARGEST_BATCH, MOST_DRAFTS, Report
+from .records import MOST_DRAFTS, Report, SweepOptions
 
 BUILT_IN = ASSETS / "tune" / "prompts.jsonl"
 SWEPT_SETTINGS = ("draft_length", "min_confidence")
@@ -36,8 +37,7 @@ class Sweep:
     prompts: list[Prompt]
     settings: Settings
     template_options: dict[str, Any] = field(default_factory=dict)
-    checks: int | None = None  # prompts to run for real; None chooses by the size of the sweep
-    max_batch: int | None = None
+    options: SweepOptions = field(default_factory=SweepOptions)
     notes: list[str] = field(default_factory=list)
     earlier: Report | None = None  # an unfinished report to go on from
     shared: bool = False  # whether to share the prompts with the other processes of `accelerate launch`
@@ -48,6 +48,25 @@ class Sweep:
         asked = [self.target, self.drafts, self.prompts, self.settings.model_dump(), self.template_options]
         return hashlib.sha256(json.dumps(asked, sort_keys=True).encode()).hexdigest()
 
+    def difference(self, earlier: Report) -> str | None:
+        """What keeps this sweep from resuming an unfinished report, in words. None if nothing does."""
+        if earlier.resume_key == self.key:
+            return None
+        compared: list[tuple[str, object, object]] = [
+            ("target", earlier.target.name, clean_name(self.target)),
+            ("list of drafts", [draft.name for draft in earlier.drafts], self.drafts),
+            ("set of template options", earlier.template_options, self.template_options),
+            ("sample", earlier.options.sample, self.options.sample),
+            ("number of prompts", earlier.planned, len(self.prompts)),
+            ("replay of logged responses", earlier.options.logged, self.options.logged),
+        ]
+        for name, described in Settings.model_fields.items():
+            if name != "system":  # a report may have been saved without it
+                values = getattr(earlier.settings, name), getattr(self.settings, name)
+                compared.append((str(described.title).lower(), *values))
+        found = (f"its {name} was {was}, and is now {now}" for name, was, now in compared if was != now)
+        return next(found, "its prompts or its system message were different")
+
 
 @dataclass(frozen=True)
 class Swept:
@@ -57,11 +76,7 @@ class Swept:
     progress: str
 
 
-class _Options(Record):
-    sample: Annotated[int, Field(ge=1)] | None = None
-    checks: Annotated[int, Field(ge=0)] | None = None
-    max_batch: Annotated[int, Field(ge=2, le=LARGEST_BATCH)] | None = None
-    logged: bool = True
+class _Options(SweepOptions):
     template_options: dict[str, JsonValue] = Field(default_factory=dict)
 
 
@@ -122,4 +137,5 @@ def sweep_of(
     if not asked.logged:
         items = [prompt._replace(response=None) for prompt in items]
     template_options = check_template_options(asked.template_options)
-    return Sweep(target, drafts, items, chosen, template_options, asked.checks, asked.max_batch, notes)
+    kept = SweepOptions(**asked.model_dump(exclude={"template_options"}))
+    return Sweep(target, drafts, items, chosen, template_options, kept, notes)

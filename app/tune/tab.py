@@ -62,9 +62,9 @@ class TuneTab(ResultTab[Report]):
             earlier = Report.model_validate_json(held)
         except ValidationError:
             raise DraftscopeError("That report is damaged. Start a new sweep.") from None
-        if earlier.resume_key != sweep.key:
+        if difference := sweep.difference(earlier):
             raise DraftscopeError(
-                "The models, prompts or settings above are not this sweep's. "
+                f"The inputs above are not this sweep's: {difference}. "
                 "Put them back to resume it, or press Tune to start anew."
             )
         return self._follow(replace(sweep, earlier=earlier), request, feed)

@@ -1,5 +1,5 @@
 // Replays every run and every baseline on one clock, at the speed that they were measured.
-import { button, card, count, h } from "../viewer/dom.js";
+import { button, card, count, fixed, h } from "../viewer/dom.js";
 
 function lane(label, kind, steps) {
   let seconds = 0;
@@ -25,7 +25,7 @@ function lane(label, kind, steps) {
     bar.style.width = `${(100 * mark.tokens) / tokens}%`;
     score.textContent =
       time >= seconds
-        ? `✓ ${count(tokens, "token")} in ${seconds.toFixed(2)} s`
+        ? `✓ ${count(tokens, "token")} in ${fixed(seconds, 2)} s`
         : `${mark.tokens} of ${tokens}`;
     tail.textContent = text.slice(Math.max(0, mark.length - 44), mark.length).replace(/\s+/g, " ");
   }
@@ -72,7 +72,7 @@ export function race(columns) {
 
   function show(time) {
     scrubber.value = end ? (200 * time) / end : 0;
-    clock.textContent = `${time.toFixed(2)} s`;
+    clock.textContent = `${fixed(time, 2)} s`;
     lanes.forEach((one) => one.at(time));
   }
 

@@ -1,11 +1,12 @@
 // The Explore tab's view.
+import { fixed } from "../viewer/dom.js";
 import { onVisit, openedWith } from "../web/address.js";
 import { runViewer } from "./run.js";
 import { stage } from "../web/stage.js";
 
 function describe({ trace }) {
   const speedup = trace.summary.speedup;
-  return `${trace.prompt.slice(0, 28)}${trace.prompt.length > 28 ? "…" : ""}${speedup ? ` ${speedup.toFixed(2)}×` : ""}`;
+  return `${trace.prompt.slice(0, 28)}${trace.prompt.length > 28 ? "…" : ""}${speedup ? ` ${fixed(speedup, 2)}×` : ""}`;
 }
 
 export function mount(root) {

@@ -1,5 +1,5 @@
 // Redraws a greedy run for another draft length. The cuts are exact; the time is predicted.
-import { card, count, fill, h } from "../viewer/dom.js";
+import { card, count, fill, fixed, h } from "../viewer/dom.js";
 import { chip, labelOf } from "../viewer/tokens.js";
 
 const DRAWN_AT_ONCE = 300;
@@ -25,13 +25,13 @@ export function whatIfCard({ trace, whatIf }) {
     length.textContent = `draft length ${option.length}`;
     fill(
       sentence,
-      h("b", `Predicted: ${option.speedup.toFixed(2)}×`),
+      h("b", `Predicted: ${fixed(option.speedup, 2)}×`),
       `${option.speedup < 1 ? ", a slowdown," : ""} in ${count(option.rounds.length, "round")}. `,
       option === best
         ? "That is the best fixed length for this text."
-        : `The best fixed length is ${best.length}, at ${best.speedup.toFixed(2)}×.`,
+        : `The best fixed length is ${best.length}, at ${fixed(best.speedup, 2)}×.`,
       option.length === trace.settings.draft_length &&
-        ` This run measured ${trace.summary.speedup.toFixed(2)}×.`,
+        ` This run measured ${fixed(trace.summary.speedup, 2)}×.`,
     );
     let done = 0;
     const boxes = option.rounds.map(([emitted, own]) => {

@@ -1,5 +1,5 @@
 // The formula under four sliders, beside the runs that were measured.
-import { fill, h } from "../viewer/dom.js";
+import { fill, fixed, h } from "../viewer/dom.js";
 import { plot } from "../viewer/plots.js";
 import { bestLength, breakEven, expectedSpeedup, expectedTokens } from "./formulas.js";
 import { picker, slider } from "./parts.js";
@@ -52,21 +52,21 @@ export function arithmetic({ data: { points, plots, longest } }) {
       result,
       h(
         "p.ln-verdict",
-        `${tokens.toFixed(2)} tokens ÷ (`,
-        h("span.ln-role.is-draft", `${gamma} × ${c.toFixed(2)} drafting`),
+        `${fixed(tokens, 2)} tokens ÷ (`,
+        h("span.ln-role.is-draft", `${gamma} × ${fixed(c, 2)} drafting`),
         " + ",
-        h("span.ln-role.is-target", `${v.toFixed(2)} checking`),
+        h("span.ln-role.is-target", `${fixed(v, 2)} checking`),
         ") = ",
-        h(`b${speedup(gamma) < 1 ? ".ln-slower" : ""}`, `${speedup(gamma).toFixed(2)}× predicted`),
+        h(`b${speedup(gamma) < 1 ? ".ln-slower" : ""}`, `${fixed(speedup(gamma), 2)}× predicted`),
         speedup(gamma) < 1 && ", a slowdown",
-        run && `; ${(run.tokens / run.cost).toFixed(2)}× measured`,
+        run && `; ${fixed(run.tokens / run.cost, 2)}× measured`,
       ),
       h(
         "p",
-        `The best γ is ${best}${best === longest ? " or more" : ""}, at ${speedup(best).toFixed(2)}×. `,
+        `The best γ is ${best}${best === longest ? " or more" : ""}, at ${fixed(speedup(best), 2)}×. `,
         even === null
           ? `At γ = ${gamma} even a perfect draft loses. `
-          : `At γ = ${gamma} it breaks even at α = ${even.toFixed(2)}. `,
+          : `At γ = ${gamma} it breaks even at α = ${fixed(even, 2)}. `,
       ),
     );
 

@@ -1,5 +1,5 @@
 // The measured cost of n positions, in one pass and in n.
-import { count, fill, h } from "../viewer/dom.js";
+import { count, fill, fixed, h } from "../viewer/dom.js";
 import { plot } from "../viewer/plots.js";
 import { origin, shortName, slider, timeBars } from "./parts.js";
 
@@ -20,7 +20,7 @@ export function cost({ data }) {
 
   function show() {
     const n = positions.value();
-    const times = ({ one_pass: seconds }) => `${(seconds[n - 1] / seconds[0]).toFixed(1)}×`;
+    const times = ({ one_pass: seconds }) => `${fixed(seconds[n - 1] / seconds[0], 1)}×`;
     fill(
       box,
       timeBars(n, together[n - 1], apart[n - 1], apart.at(-1)),

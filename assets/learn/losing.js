@@ -1,5 +1,5 @@
 // A winning and a losing run as yield against cost, and the loser with other draft lengths.
-import { h } from "../viewer/dom.js";
+import { fixed, h } from "../viewer/dom.js";
 import { whatIfCard } from "../explore/what-if.js";
 import { sum } from "./formulas.js";
 import { bar, runOrigin } from "./parts.js";
@@ -18,7 +18,7 @@ export function losing({ data: { sky, loss } }) {
       h(
         "h3.ln-verdict",
         `${title}: `,
-        h(`b${summary.speedup < 1 ? ".ln-slower" : ""}`, `${summary.speedup.toFixed(2)}×`),
+        h(`b${summary.speedup < 1 ? ".ln-slower" : ""}`, `${fixed(summary.speedup, 2)}×`),
       ),
       h(
         ".ln-bars",
@@ -26,9 +26,9 @@ export function losing({ data: { sky, loss } }) {
           "a round yields",
           [[summary.tokens_per_pass, "good"]],
           full,
-          `${summary.tokens_per_pass.toFixed(2)} tokens`,
+          `${fixed(summary.tokens_per_pass, 2)} tokens`,
         ),
-        bar("and costs", blocks, full, `${sum(Object.values(cost)).toFixed(2)} steps`),
+        bar("and costs", blocks, full, `${fixed(sum(Object.values(cost)), 2)} steps`),
       ),
     ];
   };

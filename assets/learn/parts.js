@@ -1,5 +1,5 @@
 // The pieces that several of the lesson's figures are made of.
-import { button, count, duration, h } from "../viewer/dom.js";
+import { button, count, duration, fixed, h } from "../viewer/dom.js";
 import { chip } from "../viewer/tokens.js";
 
 /** The server's tree of tags and text. Code is a token. */
@@ -31,7 +31,7 @@ export function picker(name, labels, pick) {
 export function slider(label, range, oninput) {
   const input = h("input", { type: "range", ...range, oninput: () => (show(), oninput()) });
   const output = h("b");
-  const show = () => (output.textContent = Number(input.value).toFixed(range.step ? 2 : 0));
+  const show = () => (output.textContent = fixed(Number(input.value), range.step ? 2 : 0));
   show();
   return {
     element: h("label.ln-slider", h("span", label), input, output),

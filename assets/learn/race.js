@@ -1,5 +1,5 @@
 // The same tokens written twice on one clock, which runs down the page. A box is as tall as its pass was long.
-import { button, count, fill, h, reducedMotion } from "../viewer/dom.js";
+import { button, count, fill, fixed, h, reducedMotion } from "../viewer/dom.js";
 import { runOrigin } from "./parts.js";
 import { roundText } from "../viewer/tokens.js";
 
@@ -15,11 +15,7 @@ function lane(title, blocks, longest) {
   });
   const passes = timed.filter(({ kind }) => kind === "target");
   const score = h("span");
-  const flag = h(
-    ".ln-flag",
-    { style: { top: `${(100 * end) / longest}%` } },
-    `✓ done in ${end.toFixed(2)} s`,
-  );
+  const flag = h(".ln-flag", { style: { top: `${(100 * end) / longest}%` } }, `✓ done in ${fixed(end, 2)} s`);
   function at(time) {
     for (const block of timed) {
       const share = Math.max(0, Math.min(1, (time - block.start) / (block.end - block.start)));

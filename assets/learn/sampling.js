@@ -1,5 +1,5 @@
 // One real position under sampling, and three rules that try to reproduce its p.
-import { button, count, fill, h, percent, reducedMotion } from "../viewer/dom.js";
+import { button, count, fill, fixed, h, percent, reducedMotion } from "../viewer/dom.js";
 import { chip } from "../viewer/tokens.js";
 import { keepChance, residual, sample, sum } from "./formulas.js";
 import { cells, grid, origin, primary } from "./parts.js";
@@ -56,7 +56,7 @@ export function sampling({ data: { odds } }) {
       ),
       h(
         "p.ln-miss",
-        total ? ["Misses p by up to ", h("b", (100 * miss).toFixed(1)), " points"] : "No samples yet",
+        total ? ["Misses p by up to ", h("b", fixed(100 * miss, 1)), " points"] : "No samples yet",
       ),
     );
   }

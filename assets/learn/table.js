@@ -1,5 +1,5 @@
 // One pass as a table of input against output: on its own, and as training would use it.
-import { count, duration, fill, h, percent } from "../viewer/dom.js";
+import { count, duration, fill, fixed, h, percent } from "../viewer/dom.js";
 import { chip } from "../viewer/tokens.js";
 import { cells, grid, inContext, origin, picker, shortName } from "./parts.js";
 
@@ -90,7 +90,7 @@ export function training({ data, shared }) {
             h(
               "span.ln-loss",
               h("i", { style: { "--share": row.loss / Math.max(...losses) } }),
-              row.loss.toFixed(2),
+              fixed(row.loss, 2),
             ),
           ]
         : [h("span.ds-hint", "–"), h("span.ds-hint", "–")];
@@ -109,7 +109,7 @@ export function training({ data, shared }) {
         h("b", learns ? "The same predictions, now scored. " : "Predictions, and nothing else. "),
         learns
           ? losses.length > 0 &&
-              `Training would change the weights to lower the mean loss of ${mean.toFixed(2)}.`
+              `Training would change the weights to lower the mean loss of ${fixed(mean, 2)}.`
           : "This is all that checking a draft uses.",
       ),
       origin(isLive, shortName(target.model.name)),

@@ -1,6 +1,6 @@
 // Prices the replayed rounds with step times from other hardware.
 import { linearCosts, speedup } from "../viewer/costs.js";
-import { card, fill, h } from "../viewer/dom.js";
+import { card, fill, fixed, h } from "../viewer/dom.js";
 import { table } from "./tables.js";
 
 export function stepTimesCard({ report, labels, measured, work }) {
@@ -26,7 +26,7 @@ export function stepTimesCard({ report, labels, measured, work }) {
       const gain = (row) => speedup(costs, work[report.results.indexOf(row)]);
       const own = report.results.filter((row) => row.draft === name);
       const best = own.slice(0, -1).reduce((a, b) => (gain(b) > gain(a) ? b : a));
-      const shown = (row) => `${gain(row).toFixed(2)}×${gain(row) < 0.995 ? " (slower)" : ""}`;
+      const shown = (row) => `${fixed(gain(row), 2)}×${gain(row) < 0.995 ? " (slower)" : ""}`;
       return [labels[i], String(best.draft_length), shown(best), shown(own.at(-1))];
     });
     const headings = ["draft", "best length", "predicted", "with auto"];

@@ -35,15 +35,24 @@ const NUMBERS = new Intl.NumberFormat("en");
 export const count = (number, noun) =>
   `${NUMBERS.format(number)} ${noun}${number === 1 ? "" : noun.endsWith("s") ? "es" : "s"}`;
 
+/** Rounds as Python does, a tie to the even digit, so that a number reads alike wherever it is written. */
+export function fixed(value, digits) {
+  /* eslint-disable no-restricted-properties */
+  const [, kept, rest] = value.toFixed(digits + 30).match(/^(.*)(\d{30})$/) ?? [];
+  const tie = rest === "5".padEnd(30, "0") && /[02468]\.?$/.test(kept);
+  return tie ? kept.replace(/\.$/, "") : value.toFixed(digits);
+  /* eslint-enable no-restricted-properties */
+}
+
 export function percent(share) {
   if (share > 0 && share < 0.005) return "<1%";
   if (share < 1 && share > 0.995) return ">99%";
-  return `${Math.round(share * 100)}%`;
+  return `${fixed(share * 100, 0)}%`;
 }
 
 export function duration(seconds) {
-  if (seconds >= 1) return `${seconds.toFixed(2)} s`;
-  return `${(seconds * 1000).toFixed(seconds < 0.01 ? 1 : 0)} ms`;
+  if (seconds >= 1) return `${fixed(seconds, 2)} s`;
+  return `${fixed(seconds * 1000, seconds < 0.01 ? 1 : 0)} ms`;
 }
 
 export const reducedMotion = () => matchMedia("(prefers-reduced-motion: reduce)").matches;

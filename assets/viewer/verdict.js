@@ -1,5 +1,5 @@
 // The answer in a sentence, and the sum that gives it.
-import { h, percent } from "./dom.js";
+import { fixed, h, percent } from "./dom.js";
 
 const term = (value, words, kind = "") => h(`span.ds-term${kind}`, h("b", value), h("span", words));
 
@@ -7,20 +7,20 @@ export function closingSum({ trace: { summary }, cost }) {
   const sign = (text) => h("span.ds-sign", text);
   return h(
     "p.ds-sum",
-    term(summary.tokens_per_pass.toFixed(2), "tokens a round"),
+    term(fixed(summary.tokens_per_pass, 2), "tokens a round"),
     sign("÷"),
     h(
       "span.ds-bracket",
       sign("("),
-      term(cost.checking.toFixed(2), "checking", ".is-target"),
+      term(fixed(cost.checking, 2), "checking", ".is-target"),
       sign("+"),
-      term(cost.drafting.toFixed(2), "drafting", ".is-draft"),
+      term(fixed(cost.drafting, 2), "drafting", ".is-draft"),
       sign("+"),
-      term(cost.rest.toFixed(2), "other"),
+      term(fixed(cost.rest, 2), "other"),
       sign(")"),
     ),
     sign("≈"),
-    term(`${summary.speedup.toFixed(2)}×`, "speed-up"),
+    term(`${fixed(summary.speedup, 2)}×`, "speed-up"),
     h("span.ds-hint", "Costs are measured, in steps of the target alone."),
   );
 }
@@ -33,7 +33,7 @@ export const warnings = (notes) => notes.map((note) => h("p.ds-warning", note));
 export function factSheet({ trace, facts, timing }) {
   const { alpha, acceptance_rate: rate } = trace.summary;
   const agreement = rate !== null && [
-    ["α", `${alpha.toFixed(2)}: the chance that a judged guess is accepted`],
+    ["α", `${fixed(alpha, 2)}: the chance that a judged guess is accepted`],
     ["Acceptance rate", `${percent(rate)} of all guesses were kept, counting those discarded after a cut`],
   ];
   const alone = trace.baseline &&

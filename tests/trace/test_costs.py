@@ -123,3 +123,12 @@ def test_only_the_exact_rule_converges_on_p(js):
     assert exact[3] == 0
     assert redraw == pytest.approx(redrawn_from_p(P, Q), abs=0.015)
     assert min(abs(naive[2] - P[2]) for naive in (redraw, threshold)) > 0.1
+
+
+@pytest.mark.browser
+def test_the_browser_rounds_as_python_does(js):
+    cases = [*product([17 / 8, 19 / 8, 2.675, 1.005, 0.5, 1.5, 12.5, 0.125, 0, 2 / 3, -2.125], [0, 1, 2])]
+    rounded = js(
+        "const { fixed } = await import('./dom.js'); return given.map((one) => fixed(...one))", cases
+    )
+    assert rounded == [f"{value:.{digits}f}" for value, digits in cases]

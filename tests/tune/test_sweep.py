@@ -214,7 +214,10 @@ def test_an_interrupted_sweep_resumes_where_it_stopped(pair, tmp_path):
     assert interrupted(pair, out, 2, **settings).progress.startswith("Prompt 2 of 4 done")
     partial = app.load(out)
     assert (partial.finished, [prompt.text for prompt in partial.prompts]) == (False, [None, None])
-    with pytest.raises(app.DraftscopeError, match="unfinished sweep with other"):
+    with pytest.raises(
+        app.DraftscopeError,
+        match="unfinished sweep with other inputs: its number of prompts was 4, and is now 3",
+    ):
         app.tune(PROMPTS[:3], **pair, out=out, **settings)
     resumed = app.tune(PROMPTS, **pair, out=out, **settings)
     assert resumed.timings[: len(partial.timings)] == partial.timings  # not measured again
