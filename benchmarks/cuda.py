@@ -66,8 +66,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     draft, target = graphed
     print("CPU, no graphs: these figures say nothing about a GPU" if smoke else torch.cuda.get_device_name())
     Console(width=140, markup=False).print(table)
-    print(f"draft step / target step: {draft[1] / target[1]:.2f} (aim: at most 0.33)")
-    print(f"6 positions / 1, target: {target[6] / target[1]:.2f} (aim: at most 1.15)")
+    print(f"draft step / target step: {draft[1] / target[1]:.2f}")
+    print(f"6 positions / 1, target: {target[6] / target[1]:.2f}")
 
 
 if __name__ == "__main__":

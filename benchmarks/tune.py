@@ -4,32 +4,36 @@ python -m benchmarks.tune [--pair NAME] [--prompts N] [--max-new-tokens N]
 """
 
 import argparse
-import random
 from collections import defaultdict
+from dataclasses import replace
 from statistics import median
 from time import perf_counter
 
 import app
+from app.explore.job import run_together
 from app.loading import catalogue
+from app.loading.jobs import shared_pool
+from app.loading.requests import run_request
 from app.tune.records import LENGTHS, Length
 from app.tune.sweep import prompts_of
 
-ERROR_AIM, QUICKER_AIM = 0.10, 5
+from .steps import finished
 
 
 def grid_for(prompt: str, pair: catalogue.Pair, tokens: int) -> tuple[dict[Length, app.Trace], float, float]:
     """Each length's real run, the baseline's seconds a token, and the seconds that the grid took."""
-    asked = {"target": pair.target, "max_new_tokens": tokens, "baseline": False}
-    # Shuffled, with the baseline in the middle, so that a slow spell favours no length.
-    order = random.Random(prompt).sample(LENGTHS, len(LENGTHS))
-    order.insert(len(order) // 2, 0)
-    began = perf_counter()
-    traces = {
-        length: app.run(prompt, draft=pair.draft if length else "none", draft_length=length or 1, **asked)
-        for length in order
-    }
-    alone = traces.pop(0)
-    return traces, alone.summary.decode_seconds / len(alone.output_ids), perf_counter() - began
+    request = run_request(prompt, None, None, pair.name, True, {"max_new_tokens": tokens})
+    began, traces = perf_counter(), {}
+    pairings = [
+        replace(finished(shared_pool().pair(request.but(draft_length=length))), lane=length)
+        for length in LENGTHS
+    ]
+    for event in run_together(pairings, prompt, baseline=True):
+        if isinstance(event, tuple) and isinstance(trace := event[1], app.Trace) and trace.baseline:
+            traces[LENGTHS[event[0]]] = trace
+            if len(traces) == len(LENGTHS):
+                return traces, trace.baseline.token_seconds, perf_counter() - began
+    raise AssertionError("every length has a trace")
 
 
 def main() -> None:
@@ -68,14 +72,15 @@ def main() -> None:
         )
     grid_seconds = sum(seconds for _, _, seconds in grids)
     checking = sum(
-        sum(run.seconds for run in check.runs) + check.baseline_token_seconds * check.runs[0].tokens
+        run.seconds + check.baseline_token_seconds * run.rounds
         for check in report.checks
+        for run in check.runs
     )
     print(
-        f"Median error {median(map(abs, errors)):.1%} (aim: at most {ERROR_AIM:.0%}), "
+        f"The sweep read as {report.timing}. Median error {median(map(abs, errors)):.1%}, "
         f"largest {max(map(abs, errors)):.1%}.\n"
         f"Sweep {sweep_seconds:.0f} s, of which its real runs decoded for {checking:.0f} s; "
-        f"grid {grid_seconds:.0f} s: {grid_seconds / sweep_seconds:.1f}× quicker (aim: {QUICKER_AIM}×)."
+        f"grid {grid_seconds:.0f} s: {grid_seconds / sweep_seconds:.1f}× quicker."
     )
 
 

@@ -4,7 +4,6 @@ import pytest
 
 import app
 from app.engine.generation import Generation
-from app.explore import job as run_module
 
 from .samples import COMPARISON, TRACE
 
@@ -23,7 +22,7 @@ def test_run_prints_tracks_and_writes_the_trace_that_python_returns(cli, pair, t
     assert (status, err, trace.prompt) == (0, "", "the cat")
     assert out.count("\nRound ") == len(trace.rounds)
     assert out.count("│ ✗") == sum(round_.rejected for round_ in trace.rounds) > 0
-    assert "tokens a round ÷" in out
+    assert ("tokens a round ÷" in out) == (trace.summary.timing == "steady")
     assert len(trace.pass_seconds) > trace.settings.longest_draft
     assert (
         app.run("the cat", target=tiny(), draft=tiny(noise=0.1), max_new_tokens=12).output_ids
@@ -116,15 +115,11 @@ def test_a_misspelled_setting_is_refused_in_python():
         app.run("a", pair="gpt2", max_tokens=3)
 
 
-def test_compare_shares_one_baseline_and_survives_a_failing_pair(cli, pair, tmp_path, monkeypatch):
-    measured, measure = [], run_module.measure_baseline
-    monkeypatch.setattr(
-        run_module, "measure_baseline", lambda pairing: (measured.append(1), measure(pairing))[1]
-    )
+def test_compare_shares_one_baseline_and_survives_a_failing_pair(cli, pair, tmp_path):
     drafts = ["--draft", tmp_path / "absent", "--draft", "lookup"]
     status, out, _ = cli("compare", *pair, *drafts, "--prompt", "the cat", "--out", tmp_path / "c.json")
     first, failed, lookup = app.load(tmp_path / "c.json").columns
-    assert (status, len(measured)) == (0, 1)
+    assert status == 0
     assert first.trace.baseline == lookup.trace.baseline
     assert first.trace.output_ids == lookup.trace.output_ids
     assert "no folder" in failed.error

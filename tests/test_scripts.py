@@ -11,7 +11,7 @@ import app
 from app.loading import catalogue
 from app.paths import ASSETS
 from app.web import recordings
-from benchmarks import kernels, memory, speed, tune
+from benchmarks import kernels, memory, speed, timing, tune
 from scripts import record, record_learn
 
 pytestmark = pytest.mark.process
@@ -63,6 +63,11 @@ def test_the_tune_benchmark_sets_replayed_rounds_beside_real_ones(capsys, monkey
     ]
     assert [row[0] for row in rows] == [*map(str, range(1, 13)), "auto"]
     assert all(row[1] == row[2] for row in rows)
+
+
+def test_the_timing_benchmark_tries_quiet_and_loaded_runs(capsys, monkeypatch):
+    report = printed(capsys, monkeypatch, timing.main, "--repeats", 2, "--max-new-tokens", 8)
+    assert (report.count("quiet: "), report.count("off the median")) == (2, len(timing.LOADS))
 
 
 def test_the_kernel_and_memory_benchmarks_report(capsys, monkeypatch, tiny):

@@ -1,14 +1,16 @@
 """Who won a comparison, and why."""
 
-from statistics import fmean, stdev
+import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 from ..explore.analysis import draft_cost, memory_bytes, round_cost, tokens_per_second
-from ..trace.records import Trace
-from .records import Column, Comparison
+from ..explore.verdict import verdict
+from ..trace.records import Trace, timing_problem
+from ..trace.words import gain, short_name
+from .records import NOT_RUN, Column, Comparison
 
-LEAST_NOISE = 0.05
-_PARTS = 4
+_LEAST_NOISE = 0.05  # repeats of one run differ by about this much, however narrow each one's interval
 
 
 class Outcome(NamedTuple):
@@ -16,6 +18,7 @@ class Outcome(NamedTuple):
     headline: str
     reason: str
     warnings: list[str]
+    disturbed: bool = False
 
 
 class _Entry(NamedTuple):
@@ -25,21 +28,6 @@ class _Entry(NamedTuple):
     score: float
 
 
-def timing_noise(traces: list[Trace]) -> float:
-    """The relative difference that the machine alone could cause.
-
-    A baseline's steps all do the same work, so the spread between its quarters is noise.
-    """
-    spreads = [LEAST_NOISE]
-    for steps in (trace.baseline.step_seconds for trace in traces if trace.baseline):
-        if len(steps) >= 2 * _PARTS:
-            edges = [len(steps) * i // _PARTS for i in range(_PARTS + 1)]
-            means = [fmean(steps[edges[i] : edges[i + 1]]) for i in range(_PARTS)]
-            # Two standard errors of the difference between two runs.
-            spreads.append(2 * (2 / _PARTS) ** 0.5 * stdev(means) / fmean(means))
-    return max(spreads)
-
-
 def outcome(comparison: Comparison) -> Outcome:
     ran = [(i, column.label, column.trace) for i, column in enumerate(comparison.columns) if column.trace]
     ran = [(i, label, trace) for i, label, trace in ran if trace.rounds]
@@ -47,41 +35,56 @@ def outcome(comparison: Comparison) -> Outcome:
     warnings = _warnings(traces)
     if len(ran) < 2:
         return Outcome([], "Nothing to compare.", "A comparison needs two pairs that ran.", warnings)
+    stopped = any(column.error == NOT_RUN for column in comparison.columns)
+    stopped |= any(trace.stop_reason == "stopped" for trace in traces)
+    problems = [f"for {label}, {problem}" for _, label, trace in ran if (problem := timing_problem(trace))]
+    if stopped or problems:
+        most, second, *_ = _ranked(ran, lambda trace: trace.summary.tokens_per_pass)
+        why = "It was stopped early" if stopped else f"The timings cannot be trusted: {problems[0]}"
+        headline = f"No winner. The most tokens a pass: {most.label}, at {most.score:.2f}."
+        return Outcome([], headline, f"{why}. {_gives(most, second)}.", warnings, not stopped)
     # Speed-ups are fair across targets and machines; without baselines only the speed is known.
     relative = all(trace.baseline for trace in traces)
-    scores = [(trace.summary.speedup if relative else tokens_per_second(trace)) or 0.0 for trace in traces]
-    entries = sorted(
-        (_Entry(*run, score) for run, score in zip(ran, scores, strict=True)), key=lambda e: -e.score
-    )
-    best, noise = entries[0], timing_noise(traces)
-    tied = [entry for entry in entries if best.score <= entry.score * (1 + noise)]
+    entries = _ranked(ran, (lambda trace: trace.summary.speedup) if relative else tokens_per_second)
+    best = entries[0]
+    tied = [entry for entry in entries if best.score <= entry.score * (1 + _noise(best, entry))]
     figure = f"{best.score:.2f}×" if relative else f"{best.score:.1f} tokens/s"
-    winners = [entry.column for entry in tied]
-    if relative and best.score < 1:
-        headline = f"Every pair was slower than its target alone; the best reached {figure}."
+    if relative and (tone := verdict(best.trace).tone) != "faster":
+        how = "Every pair was slower than" if tone == "slower" else "No pair was clearly faster than"
+        headline = f"{how} its target alone; the best reached {figure}."
         return Outcome([], headline, _reason(best, entries[1]), warnings)
+    winners = [entry.column for entry in tied]
     if len(tied) > 1:
         names = " and ".join(entry.label for entry in tied)
-        reason = f"They differ by less than the timing noise, which is about {noise:.0%} here."
+        reason = f"They differ by less than the timing noise, which is about {_noise(*tied[:2]):.0%} here."
         return Outcome(
             winners, f"A tie at about {figure}: {names}.", f"{reason} {_reason(*tied[:2])}", warnings
         )
     return Outcome(winners, f"{best.label} wins at {figure}.", _reason(best, entries[1]), warnings)
 
 
+def _ranked(ran: list[tuple[int, str, Trace]], score: Callable[[Trace], float | None]) -> list[_Entry]:
+    return sorted((_Entry(*run, score(run[2]) or 0.0) for run in ran), key=lambda entry: -entry.score)
+
+
+def _noise(*entries: _Entry) -> float:
+    """The relative difference that the machine alone could cause."""
+    intervals = filter(None, (entry.trace.summary.speedup_interval for entry in entries))
+    return max(_LEAST_NOISE, math.hypot(*(math.sqrt(high / low) - 1 for low, high in intervals)))
+
+
+def _gives(first: _Entry, second: _Entry) -> str:
+    a, b = (entry.trace.summary.tokens_per_pass or 0.0 for entry in (first, second))
+    more = "more tokens than" if a > b else "fewer tokens than" if a < b else "as many tokens as"
+    return f"A round of {first.label} gives {more} one of {second.label} ({a:.2f} against {b:.2f})"
+
+
 def _reason(first: _Entry, second: _Entry) -> str:
     """Agreement (tokens a round) against cost (target steps a round)."""
-    tokens = [entry.trace.summary.tokens_per_pass or 0.0 for entry in (first, second)]
-    more = (
-        "more tokens"
-        if tokens[0] > tokens[1]
-        else "fewer tokens"
-        if tokens[0] < tokens[1]
-        else "as many tokens"
+    gives, tokens = (
+        _gives(first, second),
+        [entry.trace.summary.tokens_per_pass or 0 for entry in (first, second)],
     )
-    than = "as" if tokens[0] == tokens[1] else "than"
-    gives = f"A round of {first.label} gives {more} {than} one of {second.label}"
-    gives += f" ({tokens[0]:.2f} against {tokens[1]:.2f})"
     ours, theirs = round_cost(first.trace), round_cost(second.trace)
     if ours is None or theirs is None:
         return f"{gives}."
@@ -106,8 +109,6 @@ def _warnings(traces: list[Trace]) -> list[str]:
         ),
     ]
     warnings = [warning for values, warning in checks if len(values) > 1]
-    if any(trace.stop_reason == "stopped" for trace in traces):
-        warnings.append("A run was stopped early, so its figures cover fewer tokens.")
     return warnings + list(dict.fromkeys(warning for trace in traces for warning in trace.warnings))
 
 
@@ -129,7 +130,6 @@ def table_row(column: Column) -> list[str]:
         return ["–"] * len(HEADINGS)
     summary = trace.summary
     cells = [
-        (summary.speedup, "{:.2f}×"),
         (tokens_per_second(trace), "{:.1f}"),
         (summary.tokens_per_pass, "{:.2f}"),
         (summary.alpha, "{:.2f}"),
@@ -137,4 +137,13 @@ def table_row(column: Column) -> list[str]:
         (draft_cost(trace), "{:.2f}"),
         (memory_bytes(trace) / 1e9, "{:.2f} GB"),
     ]
-    return ["–" if value is None else form.format(value) for value, form in cells]
+    speedup = gain(summary.speedup, summary.speedup_interval)
+    if summary.timing == "disturbed":
+        speedup = f"{gain(summary.speedup)} (disturbed)"
+    return [speedup, *("–" if value is None else form.format(value) for value, form in cells)]
+
+
+def shared_target(comparison: Comparison) -> str | None:
+    """Labels leave the target out when all columns have the same one."""
+    names = {column.trace.target.name for column in comparison.columns if column.trace}
+    return short_name(names.pop()) if len(names) == 1 else None

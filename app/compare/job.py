@@ -1,15 +1,16 @@
-"""Several pairs on one prompt, one after another so that none slows another."""
+"""Several pairs on one prompt. Those that share a baseline run in alternating slices with it."""
 
 import secrets
 from collections import defaultdict
 from collections.abc import Generator, Mapping, Sequence, Sized
+from dataclasses import replace
 from itertools import product
 from os import PathLike
 from typing import TYPE_CHECKING, Any
 
 from ..engine.drafters import draft_label
 from ..errors import DraftscopeError
-from ..explore.job import TargetCosts, run_job
+from ..explore.job import run_together, seeded
 from ..explore.verdict import draft_name
 from ..loading.jobs import explain, recovering
 from ..loading.requests import Request
@@ -18,13 +19,16 @@ from ..trace.reading import read_document
 from ..trace.records import Trace
 from ..trace.settings import Settings, checked
 from ..trace.words import short_name
-from .records import MOST_COLUMNS, Column, Comparison
+from .records import MOST_COLUMNS, NOT_RUN, Column, Comparison
 
 if TYPE_CHECKING:
     from ..loading.pool import ModelPool
 
 Entry = Request | Trace  # a pair to run, or one that ran before
 
+_Events = Generator[Status | Comparison, None, None]
+
+_GROWTH = 1.3  # each snapshot holds every round, so they are taken ever more rarely
 _DRAFT_ONLY = {"draft_length", "min_confidence", "draft_argmax"}
 
 
@@ -56,35 +60,67 @@ def check_entries(entries: Sized) -> None:
         raise DraftscopeError(f"A comparison has 2 to {MOST_COLUMNS} columns, and this has {len(entries)}.")
 
 
-def compare_job(entries: Sequence[Entry], pool: "ModelPool") -> Generator[Status | Comparison, None, None]:
-    """Yields the comparison so far after each column."""
+def compare_job(entries: Sequence[Entry], pool: "ModelPool") -> _Events:
+    """Yields the comparison so far from time to time. It always has every column."""
     check_entries(entries)
-    costs: dict[str, TargetCosts] = defaultdict(TargetCosts)
-    seed = secrets.randbelow(2**31)
-    columns = []
-    for number, (entry, label) in enumerate(zip(entries, labels(entries), strict=True), start=1):
-        if isinstance(entry, Trace):
-            columns.append(Column(label=label, trace=entry))
-        else:
-            if entry.settings.seed is None and not entry.settings.greedy:  # one seed, so one baseline
-                entry = entry.but(seed=seed)
-            shared = costs[entry.model_dump_json(exclude={"draft": True, "settings": _DRAFT_ONLY})]
-            columns.append((yield from _column(entry, label, f"{number} of {len(entries)}", pool, shared)))
-        yield Comparison(columns=list(columns))
+    columns = [
+        Column(label=label, trace=entry) if isinstance(entry, Trace) else Column(label=label, error=NOT_RUN)
+        for entry, label in zip(entries, labels(entries), strict=True)
+    ]
+    groups: dict[str, dict[int, Request]] = defaultdict(dict)
+    seed = secrets.randbelow(2**31)  # one seed, so one baseline
+    for index, entry in enumerate(entries):
+        if isinstance(entry, Request):
+            request = seeded(entry, seed)
+            groups[request.model_dump_json(exclude={"draft": True, "settings": _DRAFT_ONLY})][index] = request
+    for group in groups.values():
+        yield from _run_or_split(group, columns, pool)
+    yield Comparison(columns=list(columns))
 
 
-def _column(
-    request: Request, label: str, place: str, pool: "ModelPool", costs: TargetCosts
-) -> Generator[Status, None, Column]:
-    collector = TraceCollector()
+def _run_or_split(group: dict[int, Request], columns: list[Column], pool: "ModelPool") -> _Events:
+    """One pair's failure must leave the others standing, so a group that fails is run a pair at a time."""
     try:
-        for event in recovering(run_job(request, pool, costs), pool):
-            collector.add(event)
+        yield from recovering(_run_group(group, columns, pool), pool)
+        return
+    except Exception as error:
+        reason = explain(error)
+    for index, request in group.items():
+        if len(group) == 1:
+            columns[index] = Column(label=columns[index].label, error=reason)
+        else:
+            yield from _run_or_split({index: request}, columns, pool)
+
+
+def _run_group(group: dict[int, Request], columns: list[Column], pool: "ModelPool") -> _Events:
+    pairings = {}
+    for index, request in group.items():
+        try:
+            pairings[index] = replace((yield from pool.pair(request)), lane=index)
+        except DraftscopeError as error:
+            columns[index] = Column(label=columns[index].label, error=str(error))
+    if not pairings:
+        return
+    collectors = {index: TraceCollector() for index in pairings}
+    place, rounds, sent = f"Pair {' and '.join(str(index + 1) for index in pairings)} of {len(columns)}", 0, 0
+    try:
+        for pairing in pairings.values():
+            pairing.warm_up()  # its own lane's cache
+        for event in run_together([*pairings.values()], request.prompt, baseline=request.baseline):
             if isinstance(event, Status):
-                yield Status(f"Pair {place}. {event.text}", event.fraction, event.notable)
-    except Exception as error:  # one pair's failure must leave the others standing
-        return Column(label=label, error=explain(error))
-    return Column(label=label, trace=collector.trace())
+                yield replace(event, text=f"{place}. {event.text}")
+                continue
+            [*collectors.values()][event[0]].add(event[1])
+            rounds += 1
+            if isinstance(event[1], Trace) or rounds > _GROWTH * sent:
+                sent = rounds
+                for index, collector in collectors.items():
+                    if (trace := collector.trace()) and trace.rounds:
+                        columns[index] = Column.model_construct(label=columns[index].label, trace=trace)
+                yield Comparison.model_construct(columns=list(columns))
+    finally:
+        for pairing in pairings.values():
+            pairing.release()
 
 
 def labels(entries: Sequence[Entry]) -> list[str]:

@@ -22,6 +22,7 @@ class Column(Record):
 
 
 MOST_COLUMNS = 4
+NOT_RUN = "The comparison was stopped before this pair ran."
 
 
 class Comparison(Document):

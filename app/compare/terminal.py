@@ -6,17 +6,18 @@ from rich.text import Text
 
 from ..explore.terminal import coloured_text
 from ..terminal.text import plain
-from .analysis import HEADINGS, outcome, table_row
+from .analysis import HEADINGS, outcome, shared_target, table_row
 from .records import Comparison
 
 
 def comparison_report(comparison: Comparison) -> RenderableType:
     result = outcome(comparison)
-    table = Table("")
+    target = shared_target(comparison)
+    table = Table("", title=plain(f"Target: {target}") if target else None)
     texts: list[Text] = []
     for column in comparison.columns:
         table.add_column(plain(column.label), justify="right", overflow="fold")
-        body = coloured_text(column.trace) if column.trace else plain(f"Failed. {column.error}", "red")
+        body = coloured_text(column.trace) if column.trace else plain(f"No result. {column.error}", "red")
         texts += [plain(f"\n{column.label}", "bold"), body]
     for row in zip(HEADINGS, *map(table_row, comparison.columns), strict=True):
         table.add_row(*row)

@@ -6,13 +6,14 @@ from ..explore.analysis import time_split
 from ..explore.view import run_view
 from ..viewer.facts import View
 from ..viewer.figure import DRAFT, NEUTRAL, TARGET, Figure, figure, text
-from .analysis import HEADINGS, outcome, table_row
+from .analysis import HEADINGS, outcome, shared_target, table_row
 from .records import Comparison
 
 
 def comparison_view(comparison: Comparison) -> View:
     return {
         "outcome": outcome(comparison)._asdict(),
+        "target": shared_target(comparison),
         "headings": HEADINGS,
         "columns": [
             {

@@ -1,9 +1,9 @@
 """Plays rounds until the text ends, timing and recording each one."""
 
 from collections import deque
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import chain
+from itertools import chain, zip_longest
 from time import perf_counter
 from typing import Any
 
@@ -85,3 +85,24 @@ class Generation:
         for share, seen in prefill(self.target, self.cache, self.setup.start_ids, self.prefill_block, layers):
             self.drafter.observe([], seen)
             yield share
+
+
+def prefill_in_turns(runs: Sequence[Generation]) -> Generator[float, None, None]:
+    for shares in zip_longest(*(run.prefill() for run in runs)):
+        yield next(share for share in shares if share is not None)
+
+
+def rounds_in_turns(runs: Sequence[Generation]) -> Iterator[tuple[int, Round]]:
+    """Each round with its run's index. The run that is furthest behind goes next.
+
+    So all of them pass through the same seconds, and whatever slows the machine slows them all.
+    """
+    rounds = [run.rounds() for run in runs]
+    tokens = dict.fromkeys(range(len(runs)), 0)
+    while tokens:
+        index = min(tokens, key=tokens.__getitem__)
+        if round_ := next(rounds[index], None):
+            tokens[index] += len(round_.emitted_ids)
+            yield index, round_
+        else:
+            del tokens[index]

@@ -33,6 +33,12 @@ class Sampler:
     def as_greedy(self) -> "Sampler":
         return Sampler(greedy=True, penalties=self._penalties)
 
+    def fork(self) -> "Sampler":
+        """The same rule, with draws that leave this one's untouched."""
+        return Sampler(
+            greedy=self.greedy, penalties=self._penalties, warpers=self._processors[len(self._penalties) :]
+        )
+
     def distributions(self, logits: Tensor, text: Sequence[int]) -> Tensor:
         """Probabilities for the last rows of `text`. Each row is penalised for its own prefix only."""
         if not self._processors:

@@ -1,8 +1,8 @@
 """One prompt through one pair: the speculative run, its baseline, and the cost of a pass."""
 
 import secrets
-from collections.abc import Generator, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Generator, Iterator, Sequence
+from dataclasses import replace
 from math import log
 from statistics import median
 from typing import TYPE_CHECKING, cast
@@ -12,10 +12,10 @@ from ..engine.timing import filler, time_in_turns, trial_pass
 from ..loading.requests import Request
 from ..trace.events import RoundPlayed, RunEvent, Status, TraceCollector, reporting
 from ..trace.records import Baseline, Divergence, Round, Trace
-from ..trace.settings import Settings
 from ..trace.words import count
 
 if TYPE_CHECKING:
+    from ..engine.generation import Generation
     from ..loading.pairing import Pairing
     from ..loading.pool import ModelPool
 
@@ -24,101 +24,115 @@ _PASS_REPEATS = 3
 _PASS_CONTEXT = 256  # passes are timed after this much of the prompt at most, to spare a third reading
 
 
-def seeded(settings: Settings) -> Settings:
-    """Give a sampled run a seed if it has none, so that its trace says how to repeat it."""
-    return (
-        settings
-        if settings.greedy or settings.seed is not None
-        else settings.but(seed=secrets.randbelow(2**31))
-    )
-
-
-@dataclass
-class TargetCosts:
-    """What was measured of a target on one prompt. Runs that differ only in their draft share it."""
-
-    baseline: Baseline | None = None
-    steps: list[Round] = field(default_factory=list)
-    pass_seconds: list[float] = field(default_factory=list)
-
-
-def run_job(
-    request: Request, pool: "ModelPool", costs: TargetCosts | None = None
-) -> Generator[RunEvent, None, None]:
+def run_job(request: Request, pool: "ModelPool") -> Generator[RunEvent, None, None]:
     """Yields the trace with no rounds, then each round, then the trace again whenever it has grown."""
-    settings, costs = seeded(request.settings), costs or TargetCosts()
-    pairing = yield from pool.pair(request.but(seed=settings.seed))
-    trace = _grown((yield from speculate(pairing, request.prompt)), pairing, [])
-    yield trace
-    if not request.baseline:
-        return
-    if costs.baseline is None:
-        costs.baseline, costs.steps = yield from measure_baseline(pairing)
-    baseline = costs.baseline
-    if settings.greedy:
-        baseline = baseline.model_copy(update={"divergence": _divergence(trace.output_ids, costs.steps)})
-    apart = [baseline.divergence.baseline_id] if baseline.divergence else []
-    trace = _grown(trace, pairing, apart, baseline=baseline)
-    yield trace
+    pairing = yield from pool.pair(seeded(request, secrets.randbelow(2**31)))
+    for event in run_together([pairing], request.prompt, baseline=request.baseline):
+        yield event if isinstance(event, Status) else event[1]
 
-    longest = max(settings.longest_draft, _WHAT_IF_LENGTH) + 1
-    if len(costs.pass_seconds) < longest:
-        status = Status(f"Timing passes over 1 to {longest} positions")
-        costs.pass_seconds = yield from reporting(measure_passes(pairing, longest), status)
-    choices = yield from reporting(_draft_choices(pairing, trace), Status("Scoring the draft"))
-    yield _grown(trace, pairing, choices or [], pass_seconds=costs.pass_seconds, draft_choices=choices)
+
+def seeded(request: Request, seed: int) -> Request:
+    """Give a sampled run a seed if it has none, so that its trace says how to repeat it."""
+    return request if request.settings.greedy or request.settings.seed is not None else request.but(seed=seed)
+
+
+def run_together(
+    pairings: Sequence["Pairing"], prompt: str, *, baseline: bool
+) -> Iterator[Status | tuple[int, RoundPlayed | Trace]]:
+    """Runs that differ only in their drafting, and their one baseline, in alternating slices.
+
+    Rounds and traces come with the index of their pairing.
+    """
+    from ..engine.generation import prefill_in_turns, rounds_in_turns
+
+    first, most = pairings[0], pairings[0].settings.max_new_tokens
+    alone = [replace(first.alone(), lane="baseline")] if baseline else []
+    for pairing in alone:
+        pairing.warm_up()
+    runs = [pairing.generation() for pairing in [*pairings, *alone]]
+    reading = f"Reading the prompt's {count(len(first.prompt_ids), 'token')}"
+    yield from (Status(reading, share) for share in prefill_in_turns(runs))
+    recorders = [_Recorder(pairing, prompt, run) for pairing, run in zip(pairings, runs, strict=False)]
+    yield from enumerate(recorder.trace() for recorder in recorders)
+
+    steps, meter = [], first.target.contention_meter()
+    for index, round_ in rounds_in_turns(runs):
+        if index < len(recorders):
+            yield index, recorders[index].add(round_)
+        else:
+            steps.append(round_)
+        tokens = max(recorder.tokens for recorder in recorders)
+        yield Status(f"Generating: {count(tokens, 'token')}", tokens / most)
+    contention, traces = meter.share(), [recorder.trace() for recorder in recorders]
+    if baseline:
+        traces = [_with_baseline(trace, first, runs[-1], steps, contention) for trace in traces]
+    yield from enumerate(traces)
+    if not baseline:
+        return
+
+    longest = max(_WHAT_IF_LENGTH, *(pairing.longest_draft for pairing in pairings)) + 1
+    status = Status(f"Timing passes over 1 to {longest} positions")
+    seconds = yield from reporting(measure_passes(first, longest), status)
+    for index, (pairing, trace) in enumerate(zip(pairings, traces, strict=True)):
+        choices = yield from reporting(_draft_choices(pairing, trace), Status("Scoring the draft"))
+        yield index, _grown(trace, pairing, choices or [], pass_seconds=seconds, draft_choices=choices)
+
+
+class _Recorder:
+    """One run's trace as it grows, with a label for each token that it mentions."""
+
+    def __init__(self, pairing: "Pairing", prompt: str, run: "Generation") -> None:
+        self._pairing, self._run, self._label = pairing, run, pairing.target.tokenizer.label
+        self._header = Trace(
+            prompt=prompt,
+            prompt_ids=pairing.prompt_ids,
+            settings=pairing.settings,
+            drafter=pairing.kind.name,
+            target=pairing.target.info(),
+            draft=pairing.draft.info() if pairing.draft else None,
+            environment=pairing.target.environment(),
+            start_ids=pairing.start_ids,
+            end_ids=pairing.target.end_ids,
+            labels={token: self._label(token) for token in pairing.prompt_ids + pairing.start_ids},
+            prefill_seconds=run.prefill_seconds,
+        )
+        self._collector, self._labelled, self.tokens = TraceCollector(), set(self._header.labels), 0
+        self._collector.add(self._header)
+
+    def add(self, round_: Round) -> RoundPlayed:
+        new = set(_tokens_in(round_)) - self._labelled
+        self._labelled |= new
+        self.tokens += len(round_.emitted_ids)
+        played = RoundPlayed(round_, {token: self._label(token) for token in sorted(new)})
+        self._collector.add(played)
+        return played
+
+    def trace(self) -> Trace:
+        return _grown(
+            self._collector.trace() or self._header, self._pairing, [], stop_reason=self._run.stop_reason
+        )
+
+
+def _with_baseline(
+    trace: Trace, pairing: "Pairing", run: "Generation", steps: list[Round], contention: float
+) -> Trace:
+    apart = _divergence(trace.output_ids, steps) if trace.settings.greedy else None
+    baseline = Baseline(
+        output_ids=[step.emitted_ids[0] for step in steps],
+        text="".join(step.pieces[0] for step in steps),
+        prefill_seconds=run.prefill_seconds,
+        decode_seconds=sum(step.seconds for step in steps),
+        step_seconds=[step.seconds for step in steps],
+        divergence=apart,
+    )
+    labels = {apart.baseline_id: pairing.target.tokenizer.label(apart.baseline_id)} if apart else {}
+    return trace.model_copy(
+        update={"baseline": baseline, "contention": contention, "labels": trace.labels | labels}
+    )
 
 
 def check_job(request: Request, pool: "ModelPool") -> Generator[Status, None, None]:
     yield Status((yield from pool.check(request.target, request.draft, request.settings)), notable=True)
-
-
-def speculate(pairing: "Pairing", prompt: str) -> Generator[RunEvent, None, Trace]:
-    generation, collector = pairing.generation(), TraceCollector()
-    yield from reporting(generation.prefill(), _reading(pairing))
-    label = pairing.target.tokenizer.label
-    header = Trace(
-        prompt=prompt,
-        prompt_ids=pairing.prompt_ids,
-        settings=pairing.settings,
-        drafter=pairing.kind.name,
-        target=pairing.target.info(),
-        draft=pairing.draft.info() if pairing.draft else None,
-        environment=pairing.target.environment(),
-        warnings=pairing.warnings(),
-        start_ids=pairing.start_ids,
-        end_ids=pairing.target.end_ids,
-        labels={token: label(token) for token in pairing.prompt_ids + pairing.start_ids},
-        prefill_seconds=generation.prefill_seconds,
-    )
-    collector.add(header)
-    yield header
-    labelled, tokens = set(header.labels), 0
-    for round_ in generation.rounds():
-        new = set(_tokens_in(round_)) - labelled
-        labelled |= new
-        played = RoundPlayed(round_, {token: label(token) for token in sorted(new)})
-        collector.add(played)
-        yield played
-        tokens += len(round_.emitted_ids)
-        yield Status(f"Generating: {count(tokens, 'token')}", tokens / pairing.settings.max_new_tokens)
-    return (collector.trace() or header).model_copy(update={"stop_reason": generation.stop_reason})
-
-
-def measure_baseline(pairing: "Pairing") -> Generator[Status, None, tuple[Baseline, list[Round]]]:
-    generation, steps = pairing.alone().generation(), []
-    yield from reporting(generation.prefill(), _reading(pairing))
-    for step in generation.rounds():
-        steps.append(step)
-        yield Status("Timing the target alone", len(steps) / pairing.settings.max_new_tokens)
-    baseline = Baseline(
-        output_ids=[step.emitted_ids[0] for step in steps],
-        text="".join(step.pieces[0] for step in steps),
-        prefill_seconds=generation.prefill_seconds,
-        decode_seconds=sum(step.seconds for step in steps),
-        step_seconds=[step.seconds for step in steps],
-    )
-    return baseline, steps
 
 
 def measure_passes(pairing: "Pairing", longest: int) -> Generator[float, None, list[float]]:
@@ -131,10 +145,6 @@ def measure_passes(pairing: "Pairing", longest: int) -> Generator[float, None, l
     tasks = [(n, trial_pass(target.decoder, cache, filler(ids, n))) for n in range(1, longest + 1)]
     seconds = yield from time_in_turns(tasks, _PASS_REPEATS, pairing.clock)
     return [median(times) for times in seconds.values()]
-
-
-def _reading(pairing: "Pairing") -> Status:
-    return Status(f"Reading the prompt's {count(len(pairing.prompt_ids), 'token')}")
 
 
 def _draft_choices(pairing: "Pairing", trace: Trace) -> Generator[float, None, list[int] | None]:

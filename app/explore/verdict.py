@@ -4,12 +4,11 @@ from typing import Literal, NamedTuple
 
 from ..engine.drafters import kind_named
 from ..trace.costs import EVEN_UP_TO, Split
-from ..trace.records import Trace
+from ..trace.records import Trace, timing_problem
 from ..trace.settings import Settings
-from ..trace.words import count, short_name
+from ..trace.steadiness import MEASURE_AGAIN
+from ..trace.words import count, gain, short_name
 from .analysis import mean_draft_length, round_cost
-
-_DISTURBED = 1.3  # beyond a quiet machine's drift
 
 _STOPS = {
     "end_token": "It stopped at the end token.",
@@ -20,7 +19,7 @@ _STOPS = {
 
 
 class Verdict(NamedTuple):
-    tone: Literal["faster", "even", "slower", "unknown"]
+    tone: Literal["faster", "even", "slower", "disturbed", "unknown"]
     headline: str
     detail: str
     notes: list[str]
@@ -38,15 +37,16 @@ def rule(settings: Settings) -> str:
     """The acceptance rule in force."""
     if settings.greedy:
         return "Greedy: a guess is accepted only if it is the target's first choice."
-    return (
-        f"Sampling at temperature {settings.temperature:g}, seed {settings.seed}: "
-        "a guess is accepted with probability min(1, p/q)."
+    limits = [f"top-k {settings.top_k}"] * bool(settings.top_k) + [f"top-p {settings.top_p:g}"] * (
+        settings.top_p < 1
     )
+    how = ", ".join([f"temperature {settings.temperature:g}", *limits, f"seed {settings.seed}"])
+    return f"Sampling at {how}: a guess is accepted with probability min(1, p/q)."
 
 
 def verdict(trace: Trace) -> Verdict:
     tokens, passes = len(trace.output_ids), len(trace.rounds)
-    notes = [*_sameness_notes(trace), *_context_notes(trace), *_disturbance_notes(trace), *trace.warnings]
+    notes = [*_sameness_notes(trace), *_context_notes(trace), *trace.warnings]
     if not passes:
         return Verdict("unknown", "Stopped before the first round.", "", notes)
     took = f"{count(tokens, 'token')} took {count(passes, 'target pass')}"
@@ -58,29 +58,33 @@ def verdict(trace: Trace) -> Verdict:
         headline = "Stopped." if trace.stop_reason == "stopped" else "No speed-up measured."
         return Verdict("unknown", headline, f"{took} The target was not timed alone.", notes)
     same = _sameness(trace)
-    if round(speedup, 2) < 1:
+    if problem := timing_problem(trace):
+        note = f"The measured speed-up of {speedup:.2f}× cannot be trusted: {problem}. {MEASURE_AGAIN}"
+        return Verdict("disturbed", f"{tokens / passes:.2f} tokens a pass{same}.", took, [note, *notes])
+    low, high = trace.summary.speedup_interval or (speedup, speedup)
+    if round(high, 2) < 1:
         return Verdict(
             "slower", f"Slower: {speedup:.2f}× the target's own speed{same}.", _why(trace, cost), notes
         )
-    if speedup < EVEN_UP_TO:
+    if speedup < EVEN_UP_TO or low <= 1:
         return Verdict("even", f"About even: {speedup:.2f}×{same}.", _why(trace, cost), notes)
     return Verdict("faster", f"{speedup:.2f}× faster{same}.", took, notes)
 
 
 def closing_sum(trace: Trace) -> str | None:
     cost, summary = round_cost(trace), trace.summary
-    if cost is None or not trace.speculative:
+    if cost is None or not trace.speculative or summary.timing == "disturbed":
         return None
     return (
         f"{summary.tokens_per_pass:.2f} tokens a round ÷ ({cost.checking:.2f} checking + "
-        f"{cost.drafting:.2f} drafting + {cost.rest:.2f} other) ≈ {summary.speedup:.2f}×"
+        f"{cost.drafting:.2f} drafting + {cost.rest:.2f} other) ≈ {gain(summary.speedup, summary.speedup_interval)}"
     )
 
 
 def timing_line(trace: Trace) -> str:
     summary = trace.summary
     line = f"The prompt took {summary.prefill_seconds:.2f} s and decoding {summary.decode_seconds:.2f} s."
-    if summary.end_to_end_speedup is not None and trace.speculative:
+    if summary.end_to_end_speedup is not None and trace.speculative and summary.timing != "disturbed":
         line += f" With the prompt included, the speed-up is {summary.end_to_end_speedup:.2f}×."
     return f"{line} {_STOPS[trace.stop_reason]}"
 
@@ -123,23 +127,6 @@ def _sameness_notes(trace: Trace) -> list[str]:
     if apart.logit_gap is not None:
         note += f" Their logits were {apart.logit_gap:.2g} apart."
     return [f"{note} One pass over many positions rounds differently from many passes over one."]
-
-
-def _disturbance_notes(trace: Trace) -> list[str]:
-    """Only the speculative run is drawn as it goes, so a browser on the same cores slows that one alone."""
-    timed = [round_ for round_ in trace.rounds if len(round_.target_ids) <= len(trace.pass_seconds)]
-    if not (trace.baseline and timed):
-        return []
-    during = sum(round_.verify_seconds for round_ in timed)
-    after = sum(trace.pass_seconds[len(round_.draft_ids)] for round_ in timed)
-    # A long text slows the baseline's passes too, which is no disturbance.
-    excess = during / after / max(1, trace.baseline.token_seconds / trace.pass_seconds[0])
-    if excess < _DISTURBED:
-        return []
-    return [
-        f"Checking took {excess:.1f} times as long in the run as when timed afterwards, so the speed-up may "
-        "read low. Other work, such as a browser drawing the rounds, may have shared the processor."
-    ]
 
 
 def _context_notes(trace: Trace) -> list[str]:

@@ -2,14 +2,14 @@
 
 from ..engine.drafters import kind_named
 from ..trace.records import Trace, token_states
-from ..viewer.facts import View, environment_facts, model_facts
+from ..viewer.facts import View, environment_facts, model_facts, settings_facts
 from .analysis import round_cost, what_if
 from .plots import run_plots
 from .verdict import pair_name, rule, timing_line, verdict
 
 
 def run_view(trace: Trace) -> View:
-    cost = round_cost(trace) if trace.speculative else None
+    cost = round_cost(trace) if trace.speculative and trace.summary.timing != "disturbed" else None
     models = {"Target": trace.target, "Draft": trace.draft}
     return {
         "trace": trace.model_dump(mode="json"),
@@ -20,6 +20,7 @@ def run_view(trace: Trace) -> View:
         "rule": rule(trace.settings),
         "timing": timing_line(trace),
         "facts": [
+            *settings_facts(trace.settings),
             *([role, model_facts(info)] for role, info in models.items() if info),
             *environment_facts(trace.environment),
         ],
@@ -30,8 +31,9 @@ def run_view(trace: Trace) -> View:
 
 def what_if_view(trace: Trace) -> list[View]:
     """A round is how many tokens it emitted, and the state of the last. The others were accepted."""
+    steady = trace.summary.timing != "disturbed"
     return [
-        option._asdict()
+        {"length": option.length, "speedup": option.speedup if steady else None}
         | {"rounds": [[one.emitted, token_states(*one[:3])[one.emitted - 1]] for one in option.rounds]}
         for option in what_if(trace)
     ]

@@ -4,12 +4,13 @@ import math
 from collections import Counter
 from collections.abc import Hashable
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from safetensors import SafetensorError, safe_open
 from transformers import PreTrainedModel
 
+from ..engine.contention import ContentionMeter
 from ..engine.protocols import Cache, Proposal
 from ..engine.timing import trial_pass
 from ..errors import DraftscopeError, first_line
@@ -21,6 +22,8 @@ from .catalogue import on_zero_gpu
 from .checkpoint import Checkpoint, cannot_rewind
 from .devices import WEIGHTS_SHARE, clock_for, environment, gpus_of, memory_of
 from .hub import weight_files
+
+CacheUser = tuple[Literal["target", "draft"], Hashable]  # a role, and the lane of a pairing
 
 _PREFILL_BLOCK = 96
 _STORED = {"BF16": torch.bfloat16, "F16": torch.float16, "F32": torch.float32}
@@ -53,16 +56,19 @@ class Model:
         self.encoder_decoder: bool = checkpoint.config.is_encoder_decoder
         # A CPU takes minutes over a long prompt, so it reads in blocks, between which it can be stopped.
         self.prefill_block = _PREFILL_BLOCK if device.type == "cpu" else None
-        self._caches: dict[Hashable, Cache] = {}
+        self._caches: dict[CacheUser, Cache] = {}
         self._warm: set[int] = set()
 
-    def cache(self, user: Hashable) -> Cache:
+    def cache(self, user: CacheUser) -> Cache:
         """Each user's cache is kept between runs, because its buffers and graphs are slow to make."""
         if user not in self._caches:
             self._caches[user] = self.decoder.new_cache()
         return self._caches[user]
 
-    def empty_cache(self, user: Hashable, prompt_ids: list[int], max_length: int, max_draft: int) -> Cache:
+    def drop_caches(self, lane: Hashable) -> None:
+        self._caches = {user: cache for user, cache in self._caches.items() if user[1] != lane}
+
+    def empty_cache(self, user: CacheUser, prompt_ids: list[int], max_length: int, max_draft: int) -> Cache:
         cache = self.cache(user)
         cache.reset(prompt_ids, max_length=min(max_length, self.context or max_length), max_draft=max_draft)
         return cache
@@ -73,7 +79,7 @@ class Model:
         self.decoder.prefill(cache, self.decoder.start_ids(prompt_ids)[:-1])
         return cache
 
-    def warm_up(self, user: Hashable, max_length: int, positions: int) -> None:
+    def warm_up(self, user: CacheUser, max_length: int, positions: int) -> None:
         """Pay the one-time costs (paging, compiling, graph capture) before any clock runs."""
         cache = self.empty_cache(user, [0], max(max_length, positions + 4), positions - 1)
         if not self._warm:
@@ -82,6 +88,9 @@ class Model:
             if count == 1 or count not in self._warm:
                 trial_pass(self.decoder, cache, [0] * count)()
                 self._warm.add(count)
+
+    def contention_meter(self) -> ContentionMeter:
+        return ContentionMeter(torch.get_num_threads() if self.device.type == "cpu" else 1)
 
     def info(self) -> ModelInfo:
         return ModelInfo(

@@ -1,6 +1,6 @@
 """Puts loaded models together into something that the engine can run."""
 
-from collections.abc import Generator
+from collections.abc import Generator, Hashable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -51,7 +51,7 @@ class Pairing:
     settings: Settings
     chat: Chat
     prompt_ids: list[int]
-    lane: int = 0  # pairings that run side by side have a cache each
+    lane: Hashable = 0  # pairings that run side by side have a cache each
 
     @property
     def clock(self) -> Clock:
@@ -68,6 +68,11 @@ class Pairing:
     @property
     def longest_draft(self) -> int:
         return 0 if self.kind.name == NO_DRAFT else self.settings.longest_draft
+
+    def release(self) -> None:
+        """Drop its caches. A lone run's are worth keeping, but a comparison's would add up."""
+        for model in filter(None, (self.target, self.draft)):
+            model.drop_caches(self.lane)
 
     def alone(self) -> "Pairing":
         """The baseline: the same in all but its drafter."""
@@ -90,6 +95,8 @@ class Pairing:
             notes.append(
                 "No chat template is in use, so the system message stands before the prompt as text."
             )
+        if "tools" in self.chat.template_options and self._drops_tools():
+            notes.append("A prompt has tools, but the target's template leaves them out.")
         return list(dict.fromkeys(notes))
 
     def warm_up(self) -> None:
@@ -158,6 +165,11 @@ class Pairing:
         drafter = self.drafter(new_tokens)
         yield from drafter.prefill(self.target.prefill_block)
         return drafter.score(output)
+
+    def _drops_tools(self) -> bool:
+        options = {name: value for name, value in self.chat.template_options.items() if name != "tools"}
+        bare = self.chat._replace(template_options=options)
+        return self.target.tokenizer.encode_prompt(bare, raw=self.settings.raw) == self.prompt_ids
 
     def _encode_for(self, draft: Model) -> list[int]:
         ids = draft.tokenizer.encode_prompt(self.chat, raw=self.settings.raw)

@@ -8,9 +8,11 @@ from typing import Annotated, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, computed_field, model_validator
 
 from .settings import LONGEST_DRAFT, Settings
+from .steadiness import Interval, Steadiness, TimedRound, TimingState, assess
 from .writing import write_text
 
 FORMAT = 1
+_SLOWED = 1.3  # beyond a quiet machine's drift
 
 TokenId = Annotated[int, Field(ge=0, lt=2**31)]
 Count = Annotated[int, Field(ge=0, lt=2**53)]
@@ -185,6 +187,8 @@ class Summary(Record):
     acceptance_rate: float | None
     tokens_per_pass: float | None
     speedup: float | None
+    speedup_interval: Interval | None
+    timing: TimingState | None
     end_to_end_speedup: float | None
     prefill_seconds: float
     decode_seconds: float
@@ -218,6 +222,7 @@ class Trace(Document):
     prefill_seconds: Seconds
     rounds: list[Round] = []
     baseline: Baseline | None = None
+    contention: Probability | None = None  # None unless the run and its baseline alternated
     pass_seconds: Annotated[list[Elapsed], Field(max_length=LONGEST_DRAFT + 1)] = []
     draft_choices: list[TokenId] | None = None
 
@@ -249,6 +254,7 @@ class Trace(Document):
             for i, position in enumerate(round_.positions[: round_.judged])
         ]
         speedup = end_to_end = None
+        interval, problem = self._steadiness()
         if self.baseline and tokens:
             # Sampled runs differ in length, so the baseline is scaled to this run's tokens.
             alone = self.baseline.token_seconds * tokens
@@ -258,11 +264,34 @@ class Trace(Document):
             acceptance_rate=sum(round_.accepted for round_ in self.rounds) / drafted if drafted else None,
             tokens_per_pass=tokens / len(self.rounds) if self.rounds else None,
             speedup=speedup,
+            speedup_interval=interval,
+            timing="disturbed" if problem else None if self.contention is None else "steady",
             end_to_end_speedup=end_to_end,
             prefill_seconds=self.prefill_seconds,
             decode_seconds=decode,
             total_seconds=total,
         )
 
+    def _steadiness(self) -> Steadiness:
+        if not (self.baseline and self.rounds):
+            return Steadiness(None, None)
+        rounds = [TimedRound(one.drafted, len(one.emitted_ids), one.seconds) for one in self.rounds]
+        found = assess(rounds, self.baseline.step_seconds, self.contention)
+        timed = [one for one in self.rounds if one.drafted < len(self.pass_seconds)]
+        if self.contention is not None or found.problem or not timed:
+            return found
+        # Where the two ran one after the other, a load on the run alone shows only against later passes.
+        excess = sum(one.verify_seconds for one in timed) / sum(
+            self.pass_seconds[one.drafted] for one in timed
+        )
+        excess /= max(1, self.baseline.token_seconds / self.pass_seconds[0])  # a long text slows both
+        slow = f"checking took {excess:.1f} times as long in the run as when timed afterwards"
+        return found._replace(problem=slow if excess >= _SLOWED else None)
+
     def __repr__(self) -> str:
         return f"<Trace of {self.target.name}: {len(self.output_ids)} tokens in {len(self.rounds)} rounds>"
+
+
+def timing_problem(trace: Trace) -> str | None:
+    """Why its speed-up cannot be trusted, as a clause."""
+    return trace._steadiness().problem

@@ -1,6 +1,8 @@
-"""Counts and names as people read them."""
+"""Counts, names and speed-ups as people read them."""
 
 from pathlib import PurePosixPath
+
+from .steadiness import Interval
 
 
 def count(number: int, noun: str) -> str:
@@ -9,3 +11,9 @@ def count(number: int, noun: str) -> str:
 
 def short_name(name: str) -> str:
     return PurePosixPath(name.replace("\\", "/")).name or name
+
+
+def gain(speedup: float | None, interval: Interval | None = None) -> str:
+    if speedup is None:
+        return "–"
+    return f"{speedup:.2f}×" + (f" ({interval[0]:.2f}–{interval[1]:.2f})" if interval else "")

@@ -4,31 +4,34 @@ from collections import Counter
 from collections.abc import Iterator
 
 from ..trace.costs import EVEN_UP_TO
+from ..trace.steadiness import MEASURE_AGAIN, crowding
 from ..trace.words import count
 from .analysis import best_fixed, by_category, results
 from .concurrency import by_batch, concurrency_line
 from .engines import engine_settings
 from .records import Advice, Report, Result
+from .trust import DOUBTFUL, miss, miss_clause, sweep_problem
 
 HEADS = "Trained heads (EAGLE, MTP) were not evaluated. If your target has one, try it too."
 
 _AUTO_MARGIN = 1.03  # auto's cost is an estimate, and every engine has a fixed length
-_DOUBTFUL = 0.15
 _SKIPS_NAMED = 3
 
 
 def concluded(report: Report) -> Report:
     """The report with all that follows from its measurements worked out afresh."""
     rows = results(report) if report.prompts else []
+    report = report.model_copy(update={"results": rows})
+    problem = sweep_problem(report) if rows else None
     report = report.model_copy(
         update={
-            "results": rows,
+            "timing": "disturbed" if problem else "steady" if rows else None,
             "categories": by_category(report, rows),
-            "batches": by_batch(report, rows),
-            "engines": engine_settings(report, rows) if rows else [],
+            "batches": [] if problem else by_batch(report, rows),
         }
     )
-    return report.model_copy(update={"advice": _advice(report)})
+    report = report.model_copy(update={"advice": _no_advice(report, problem) if problem else _advice(report)})
+    return report.model_copy(update={"engines": engine_settings(report) if rows else []})
 
 
 def finalists(report: Report) -> list[Result]:
@@ -45,13 +48,21 @@ def leader(report: Report) -> Result:
 
 def _trusted(row: Result) -> float:
     """The prediction, marked down if real runs fell clearly short of it."""
-    return row.predicted_speedup * (1 + miss if (miss := _miss(row)) < -_DOUBTFUL else 1)
+    return row.predicted_speedup * (1 + miss(row) if miss(row) < -DOUBTFUL else 1)
 
 
-def _miss(row: Result) -> float:
-    if row.measured_speedup is None or row.predicted_on_measured is None:
-        return 0.0
-    return row.measured_speedup / row.predicted_on_measured - 1
+def _no_advice(report: Report, problem: str) -> Advice:
+    best = max(
+        (row for row in report.results if row.draft_length == "auto"), key=lambda row: row.tokens_per_pass
+    )
+    label = report.draft_labels()[best.draft]
+    return Advice(
+        draft=None,
+        draft_length=None,
+        headline=f"{best.tokens_per_pass:.2f} tokens a pass with {label} on auto. No advice on speed.",
+        detail=f"The speed-ups below cannot be trusted: {problem}. {MEASURE_AGAIN}",
+        notes=list(_notes(report)),
+    )
 
 
 def _advice(report: Report) -> Advice:
@@ -73,7 +84,7 @@ def _advice(report: Report) -> Advice:
     return Advice(
         draft=best.draft,
         draft_length=best.draft_length,
-        headline=f"Use {choice} for about {_trusted(best):.1f}×.",
+        headline=f"Use {choice} for about {_trusted(best):.2f}×.",
         detail=" ".join(
             filter(None, [f"Predicted: {evidence}.", concurrency_line(report.batches, best.draft)])
         ),
@@ -97,13 +108,11 @@ def _notes(report: Report) -> Iterator[str]:
         )
     if not report.settings.greedy:
         yield "Under sampling the rounds are estimates: right in distribution, from one sample a prompt."
-    labels = report.draft_labels()
-    for row in finalists(report):
-        if abs(miss := _miss(row)) > _DOUBTFUL:
-            yield (
-                f"Real runs of {labels[row.draft]} at length {row.draft_length} were {abs(miss):.0%} "
-                f"{'faster' if miss > 0 else 'slower'} than predicted. Was the machine busy with other work?"
-            )
+    for row in finalists(report) if report.timing == "steady" else []:
+        if abs(miss(row)) > DOUBTFUL:
+            yield f"The replay is an estimate here, and {miss_clause(report, row)}."
+    if report.batch_costs and (crowded := crowding(report.batch_costs.contention)):
+        yield f"Concurrent requests are not priced: {crowded}."
     if report.results and report.results[0].rounds_exact and (apart := _replays_matched(report)[False]):
         yield (
             f"{count(apart, 'real run')} took other rounds than replayed. One pass over many positions "

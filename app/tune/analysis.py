@@ -3,23 +3,15 @@
 import math
 from collections import defaultdict
 from collections.abc import Sequence
+from itertools import accumulate
 from statistics import median
 
-from ..trace.costs import CostModel
-from .records import (
-    LENGTHS,
-    CategoryResult,
-    Interval,
-    Length,
-    PromptResult,
-    Report,
-    Result,
-    Timing,
-    work_of_tallies,
-)
+from ..trace.costs import CostModel, Split
+from ..trace.steadiness import Interval, around
+from .records import LENGTHS, CategoryResult, Length, PromptResult, Report, Result, Timing, work_of_tallies
+from .trust import real_runs, usable
 
 _SHORT = 128  # below this many cached tokens, attention is too small a part of a pass to matter
-_T = {1: 12.706, 2: 4.303, 3: 3.182, 4: 2.776, 5: 2.571}  # Student's t for 95%, by degrees of freedom
 
 Times = tuple[float, float]  # one prompt's seconds: the target alone, and with a draft
 
@@ -34,11 +26,21 @@ def pooled(timings: Sequence[Timing], draft: str, fallback: CostModel | None = N
 
     `fallback` supplies the draft's step if these timings lack it, as they do beyond its context.
     """
+    timings = usable(timings)
     step = median(own.passes[0] for own in timings)
     passes = zip(*([seconds / own.passes[0] for seconds in own.passes] for own in timings), strict=False)
     drafting = [own.draft_steps[draft] / own.passes[0] for own in timings if draft in own.draft_steps]
     draft_step = median(drafting or [fallback.draft_step / fallback.step if fallback else 0])
-    return CostModel(step, [step * median(ratios) for ratios in passes], step * draft_step)
+    return CostModel(step, [step * cost for cost in _rising([*map(median, passes)])], step * draft_step)
+
+
+def _rising(costs: list[float]) -> list[float]:
+    """A longer pass does all that a shorter one does, so a dip is noise, and is evened out."""
+    floors, ceilings = accumulate(costs, max), reversed([*accumulate(reversed(costs), min)])
+    return [
+        1.0,
+        *(max(1, (floor + ceiling) / 2) for floor, ceiling in [*zip(floors, ceilings, strict=True)][1:]),
+    ]
 
 
 class Pricer:
@@ -46,7 +48,7 @@ class Pricer:
 
     def __init__(self, report: Report) -> None:
         banded = defaultdict(list)
-        for timing in report.timings:
+        for timing in usable(report.timings):
             banded[band(timing.context)].append(timing)
         self._costs = {
             draft.name: {
@@ -57,10 +59,21 @@ class Pricer:
         }
 
     def times(self, prompt: PromptResult, draft: str, length: Length) -> Times:
+        alone, split = self._price(prompt, draft, length)
+        return alone, sum(split)
+
+    def mean_costs(self, prompts: Sequence[PromptResult], row: Result) -> CostModel:
+        """One model that gives `row` the speed-up that its prompts' own models do together."""
+        priced = [self._price(prompt, row.draft, row.draft_length) for prompt in prompts]
+        drafting, checking = (sum(split[part] for _, split in priced) for part in (0, 1))
+        step = sum(alone for alone, _ in priced) / row.tokens
+        return CostModel(step, [checking / row.rounds], drafting / (row.draft_steps or 1))
+
+    def _price(self, prompt: PromptResult, draft: str, length: Length) -> tuple[float, Split]:
         bands = self._costs[draft]
         costs = bands[min(bands, key=lambda number: abs(number - band(prompt.context)))]
         work = work_of_tallies(prompt.output_tokens, [prompt.tallies[draft][str(length)]])
-        return work.tokens * costs.step, sum(costs.price(work))
+        return work.tokens * costs.step, costs.price(work)
 
 
 def speedup(times: Sequence[Times]) -> float:
@@ -73,9 +86,7 @@ def interval(times: Sequence[Times]) -> Interval | None:
     if n < 2:
         return None
     alone, drafted = (sum(column) for column in zip(*times, strict=True))
-    error = math.sqrt(n / (n - 1) * sum((a / alone - d / drafted) ** 2 for a, d in times))
-    spread = math.exp(error * _T.get(n - 1, 1.96 + 2.4 / (n - 1) + 3 / (n - 1) ** 2))
-    return alone / drafted / spread, alone / drafted * spread
+    return around(alone / drafted, [n * (a / alone - d / drafted) for a, d in times])
 
 
 def results(report: Report) -> list[Result]:
@@ -120,13 +131,7 @@ def _result(report: Report, pricer: Pricer, draft: str, length: Length) -> Resul
     )
     tokens = sum(prompt.output_tokens for prompt in report.prompts)
     predicted = {prompt.index: pricer.times(prompt, draft, length) for prompt in report.prompts}
-    # Sampled runs differ in length, so the baseline is scaled to each run's tokens.
-    measured = {
-        check.index: (check.baseline_token_seconds * run.tokens, run.seconds)
-        for check in report.checks
-        for run in check.runs
-        if (run.draft, run.draft_length) == (draft, length)
-    }
+    measured = real_runs(report, draft, length)
     return Result.model_construct(  # a damaged file's sums may pass the bounds that its parts kept
         draft=draft,
         draft_length=length,

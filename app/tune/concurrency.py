@@ -10,6 +10,7 @@ from functools import reduce
 import numpy as np
 
 from ..trace.costs import EVEN_UP_TO, CostModel, Work
+from ..trace.steadiness import crowding
 from ..trace.words import count
 from .records import BatchCosts, BatchResult, Report, Result
 
@@ -20,7 +21,7 @@ def batch_sizes(largest: int) -> list[int]:
 
 def by_batch(report: Report, rows: Sequence[Result]) -> list[BatchResult]:
     """Each draft at its best length for each batch, among the lengths whose passes were timed."""
-    if (costs := report.batch_costs) is None:
+    if (costs := report.batch_costs) is None or crowding(costs.contention):
         return []
     found = []
     for draft in report.drafts:
@@ -48,6 +49,13 @@ def concurrency_line(batches: Sequence[BatchResult], draft: str) -> str | None:
 
 
 def _at(batch: int, row: Result, work: Work, costs: BatchCosts) -> BatchResult | None:
+    if batch == 1:  # the sweep's own figure, which rests on more timings
+        return BatchResult(
+            draft=row.draft,
+            batch=1,
+            draft_length=int(row.draft_length),
+            predicted_speedup=row.predicted_speedup,
+        )
     draft = costs.drafts.get(row.draft)
     if batch * (1 + row.drafted / row.rounds) > _widest(costs.target) or (draft and batch > _widest(draft)):
         return None
@@ -69,4 +77,7 @@ def _widest(timed: Sequence[float]) -> int:
 
 def _seconds(timed: Sequence[float], positions: np.ndarray | int) -> np.ndarray:
     """Straight lines between the powers of two that were timed, and in proportion beyond them."""
-    return np.interp(positions, 2 ** np.arange(len(timed)), timed) * np.maximum(1, positions / _widest(timed))
+    rising = np.maximum.accumulate(timed)  # a wider pass is never cheaper
+    return np.interp(positions, 2 ** np.arange(len(timed)), rising) * np.maximum(
+        1, positions / _widest(timed)
+    )

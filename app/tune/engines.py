@@ -5,6 +5,7 @@ source of the version given. Read it again before changing one.
 """
 
 import json
+import math
 import shlex
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -12,11 +13,13 @@ from typing import NamedTuple
 from ..engine.drafters import kind_named
 from ..engine.drafters.base import Deployment, EngineName, EngineOptions, auto_class
 from ..trace.costs import EVEN_UP_TO
-from ..trace.words import short_name
+from ..trace.words import gain, short_name
 from .analysis import best_fixed
 from .records import EngineSettings, Report, Result, SweptDraft
 
 _SAMPLING = ("temperature", "top_k", "top_p")
+_USUAL_LENGTH = 3
+_NO_GAIN = " That gains nothing here, so leave speculation off unless you measure a gain."
 
 Written = tuple[str, list[str]]  # the code, and notes on it
 
@@ -28,24 +31,47 @@ class _Engine(NamedTuple):
     write: Callable[[Report, EngineOptions, int], Written]
 
 
-def engine_settings(report: Report, rows: Sequence[Result]) -> list[EngineSettings]:
-    ranked = sorted(report.drafts, key=lambda draft: -best_fixed(rows, draft.name).predicted_speedup)
-    return [_settings(engine, report, ranked, rows) for engine in _ENGINES]
+def engine_settings(report: Report) -> list[EngineSettings]:
+    """For a report that has its advice. The advised draft comes first, and then the next best."""
+    if report.timing == "disturbed":
+        rows = [row for row in report.results if row.draft_length == _USUAL_LENGTH]
+        ranked = sorted(rows, key=lambda row: -row.tokens_per_pass)
+    else:
+        advised = report.advice and report.advice.draft
+        rows = [best_fixed(report.results, draft.name) for draft in report.drafts]
+        ranked = sorted(rows, key=lambda row: (row.draft != advised, -row.predicted_speedup))
+    return [_settings(engine, report, ranked) for engine in _ENGINES]
 
 
-def _settings(
-    engine: _Engine, report: Report, ranked: list[SweptDraft], rows: Sequence[Result]
-) -> EngineSettings:
+def _standing(report: Report, engine: str, row: Result) -> str:
+    """What a pasted setting is worth, and why it is not the advice if it is not."""
+    advice = report.advice
+    chosen = f"{report.draft_labels()[row.draft]} at length {row.draft_length}"
+    worth = f"{row.tokens_per_pass:.2f} tokens a pass"
+    if report.timing == "disturbed" or advice is None:
+        return f"The timings were disturbed, so this is only a starting point: {chosen}, {worth}."
+    worth += f", predicted here at {gain(row.predicted_speedup)}"
+    if row.measured_speedup is not None:
+        worth += f" and measured at {gain(row.measured_speedup)}"
+    if advice.draft is None:
+        return f"The advice is not to speculate on this machine. To try on another, take {chosen}: {worth}."
+    if (advice.draft, advice.draft_length) == (row.draft, row.draft_length):
+        return f"As advised, {chosen}: {worth}."
+    lacks = "has no auto length like ours" if advice.draft == row.draft else "cannot run the advised draft"
+    caution = "" if min(row.predicted_speedup, row.measured_speedup or math.inf) >= EVEN_UP_TO else _NO_GAIN
+    return f"{engine} {lacks}, so this is the best fixed choice, {chosen}: {worth}.{caution}"
+
+
+def _settings(engine: _Engine, report: Report, ranked: list[Result]) -> EngineSettings:
     labels, passed_over = report.draft_labels(), []
-    for draft in ranked:
-        best = best_fixed(rows, draft.name)
+    for best in ranked:
+        draft = next(draft for draft in report.drafts if draft.name == best.draft)
         options = _unsafe_name(report, draft) or _options(engine, report, draft, int(best.draft_length))
         if isinstance(options, str):
             passed_over.append(f"Not {labels[draft.name]}: {options}.")
             continue
         code, notes = engine.write(report, options, int(best.draft_length))
-        chosen = f"With {labels[draft.name]} at length {best.draft_length}, {_worth(best)}"
-        notes = [chosen, *notes, *options.notes, *passed_over]
+        notes = [_standing(report, engine.name, best), *notes, *options.notes, *passed_over]
         return EngineSettings(engine=engine.name, version=engine.version, code=code, notes=notes)
     return EngineSettings(engine=engine.name, version=engine.version, code=None, notes=passed_over)
 
@@ -59,13 +85,6 @@ def _options(engine: _Engine, report: Report, draft: SweptDraft, length: int) ->
     if (kind.claims is None) != (draft.model is None):
         return "the report does not say which model it is"
     return kind.deploy(Deployment(engine.name, report.target, draft.model, length, report.settings))
-
-
-def _worth(row: Result) -> str:
-    tokens = f"{row.tokens_per_pass:.2f} tokens a pass."
-    if row.predicted_speedup >= EVEN_UP_TO:
-        return tokens
-    return f"{tokens} That gained nothing here ({row.predicted_speedup:.2f}×), so measure before adopting it."
 
 
 def _unsafe_name(report: Report, draft: SweptDraft) -> str | None:

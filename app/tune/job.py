@@ -3,6 +3,7 @@
 import random
 from collections.abc import Callable, Generator, Sequence
 from functools import partial
+from statistics import fmean
 from time import monotonic
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -15,21 +16,11 @@ from ..trace.words import count
 from .analysis import band, best_fixed, results
 from .plan import check_count, resumed, spread, time_left
 from .processes import Processes
-from .records import (
-    BatchCosts,
-    Check,
-    Length,
-    PromptResult,
-    RealRun,
-    Report,
-    Result,
-    Skipped,
-    SweptDraft,
-    Timing,
-)
+from .records import BatchCosts, Check, PromptResult, Report, Result, Skipped, SweptDraft, Timing
 from .replay import AUTO, LONGEST_PASS, PromptReplay
 from .sweep import Sweep, Swept
-from .timing import time_rounds, time_wide_passes
+from .timing import time_real_run, time_rounds, time_wide_passes
+from .trust import timing_flaw
 
 if TYPE_CHECKING:
     from ..loading.model import Model
@@ -126,11 +117,11 @@ class _Sweeper:
             yield Swept(self._report, f"{noun} {before + len(turn):,} of {len(indices):,} done{left}")
 
     def _check_seconds(self) -> float:
-        """Roughly: a check is a baseline and two runs a draft, none of them much slower than the baseline."""
+        """Roughly: a check is two runs a draft, each as long as the target would take alone."""
         if not self._report.prompts:
             return 0
         alone = self._report.timings[-1].passes[0] * self._report.prompts[-1].output_tokens
-        return alone * (1 + 2 * len(self._drafts))
+        return alone * 2 * len(self._drafts)
 
     def _pairings(self, index: int) -> dict[str, "Pairing"]:
         from ..loading.pairing import pair_models
@@ -201,43 +192,34 @@ class _Sweeper:
             tallies=tallies,
         )
         timings: list[Timing] = []
-        held = sum(band(timing.context) == band(result.context) for timing in self._report.timings)
-        if held < _TIMINGS_A_BAND or index % _RETIME_EVERY == _RETIME_EVERY - 1:
+        near = [timing for timing in self._report.timings if band(timing.context) == band(result.context)]
+        held, tried = sum(not timing_flaw(timing) for timing in near), len(near)
+        if (
+            held < _TIMINGS_A_BAND and tried < 3 * _TIMINGS_A_BAND
+        ) or index % _RETIME_EVERY == _RETIME_EVERY - 1:
             # The last prompt may be its band's only chance of a median.
             repeats = _TIMINGS_A_BAND - held if index == len(self._sweep.prompts) - 1 else 2 - held
             began = monotonic()
             timings = yield from time_rounds(replayed, max(1, repeats))
             self._timing_seconds += monotonic() - began
-        return {"prompts": [result], "timings": timings}
+        warnings = [note for note in replayed.alone.warnings() if note not in self._report.warnings]
+        return {"prompts": [result], "timings": timings, "warnings": warnings}
 
     def _check(self, bests: list[Result], index: int) -> _Findings:
         replayed, runs = PromptReplay(self._pairings(index)), []
-        fixed: list[tuple[str, Length]] = [(best.draft, best.draft_length) for best in bests]
-        auto: list[tuple[str, Length]] = [(draft, "auto") for draft in self._drafts]
-        # The baseline goes in the middle, nearest in time to all that it is compared with.
-        for draft, length in [*fixed, ("", 0), *auto]:
-            generation, tokens, times = replayed.generation(draft, length or "auto"), 0, []
-            yield from generation.prefill()
-            for round_ in generation.rounds():
-                tokens += len(round_.emitted_ids)
-                times.append(round_.seconds)
-                yield None
-            runs.append(
-                RealRun(
-                    draft=draft, draft_length=length, tokens=tokens, rounds=len(times), seconds=sum(times)
-                )
-            )
-        alone = runs.pop(len(fixed))
-        return {
-            "checks": [Check(index=index, baseline_token_seconds=alone.seconds / alone.tokens, runs=runs)]
-        }
+        for best in bests:
+            runs.append((yield from time_real_run(replayed, best.draft, best.draft_length)))
+            runs.append((yield from time_real_run(replayed, best.draft, "auto")))
+        step = fmean(run.baseline_token_seconds or 0 for run in runs)
+        return {"checks": [Check(index=index, baseline_token_seconds=step, runs=runs)]}
 
     def _time_batches(self, largest: int, bests: list[Result]) -> Generator[object, None, BatchCosts]:
         # Larger batches favour shorter drafts, so the best single-request length is the longest needed.
         widest = largest * max(2, *(1 + best.drafted / best.rounds for best in bests))
+        meter = self._target.contention_meter()
         target = yield from time_wide_passes(self._target, min(widest, _WIDEST_PASS))
         drafts = {}
         for name, model in self._drafts.items():
             if not isinstance(model, str):
                 drafts[name] = yield from time_wide_passes(model, largest)
-        return BatchCosts(max_batch=largest, target=target, drafts=drafts)
+        return BatchCosts(max_batch=largest, target=target, drafts=drafts, contention=meter.share())

@@ -24,6 +24,7 @@ from ..trace.records import (
     Record,
 )
 from ..trace.settings import LONGEST_DRAFT, Settings
+from ..trace.steadiness import Interval, TimingState
 from ..trace.writing import write_text
 
 LONGEST_SWEPT = 12
@@ -35,7 +36,6 @@ FIXED_LENGTHS = range(1, LONGEST_SWEPT + 1)
 LENGTHS: list[Length] = [*FIXED_LENGTHS, "auto"]
 
 Positive = Annotated[int, Field(ge=1, lt=2**53)]
-Interval = tuple[float, float]
 
 
 class Tally(Record):
@@ -92,6 +92,7 @@ class Timing(Record):
     context: Positive
     passes: Annotated[list[Elapsed], Field(min_length=LONGEST_SWEPT + 1)]
     draft_steps: dict[str, Elapsed]
+    contention: Probability | None = None
 
 
 class RealRun(Record):
@@ -100,6 +101,8 @@ class RealRun(Record):
     tokens: Positive
     rounds: Positive
     seconds: Elapsed
+    baseline_token_seconds: Elapsed | None = None  # of the steps between its rounds; else the check's holds
+    contention: Probability | None = None
 
 
 class Check(Record):
@@ -116,6 +119,7 @@ class BatchCosts(Record):
     max_batch: Annotated[int, Field(ge=2, le=LARGEST_BATCH)]
     target: Annotated[list[Elapsed], Field(min_length=1, max_length=20)]
     drafts: dict[str, Annotated[list[Elapsed], Field(min_length=1, max_length=20)]]
+    contention: Probability | None = None
 
 
 class SweptDraft(Record):
@@ -169,7 +173,7 @@ class EngineSettings(Record):
 
 
 class Advice(Record):
-    draft: str | None  # None: don't speculate
+    draft: str | None  # None: don't speculate, or no advice if the timings were disturbed
     draft_length: Length | None
     headline: str
     detail: str
@@ -207,6 +211,7 @@ class Report(Document):
     checks: list[Check] = Field(default_factory=list)
     batch_costs: BatchCosts | None = None
     # The rest follows from the above, and is worked out afresh wherever a report is shown.
+    timing: TimingState | None = None
     results: list[Result] = Field(default_factory=list)
     categories: list[CategoryResult] = Field(default_factory=list)
     batches: list[BatchResult] = Field(default_factory=list)

@@ -3,8 +3,9 @@
 from collections import defaultdict
 from typing import NamedTuple
 
+from ..trace.words import gain
 from .advice import finalists
-from .records import Interval, Report, Result
+from .records import Report, Result
 
 
 class TextTable(NamedTuple):
@@ -23,10 +24,10 @@ def finalist_table(report: Report) -> TextTable:
                 labels[row.draft],
                 str(row.draft_length),
                 f"{row.tokens_per_pass:.2f}",
-                _gain(row.predicted_speedup, row.predicted_interval),
+                gain(row.predicted_speedup, row.predicted_interval),
                 str(row.measured_prompts),
-                _gain(row.predicted_on_measured),
-                _gain(row.measured_speedup, row.measured_interval),
+                gain(row.predicted_on_measured),
+                gain(row.measured_speedup, row.measured_interval),
             ]
             for row in rows
         ],
@@ -39,7 +40,7 @@ def length_table(report: Report) -> TextTable:
     rows = defaultdict(list)
     for row in report.results:
         rows[str(row.draft_length)].append(
-            f"{_rounds(row)} · {row.tokens_per_pass:.2f} · {_gain(row.predicted_speedup)}"
+            f"{_rounds(row)} · {row.tokens_per_pass:.2f} · {gain(row.predicted_speedup)}"
         )
     return TextTable(
         ["length", *report.draft_labels().values()], [[name, *cells] for name, cells in rows.items()]
@@ -51,7 +52,7 @@ def category_table(report: Report) -> TextTable:
     labels, rows, headings = report.draft_labels(), defaultdict(list), {}
     for row in report.categories:
         headings[row.draft] = f"{labels[row.draft]}, length {row.draft_length}"
-        rows[row.category, row.prompts].append(f"{row.tokens_per_pass:.2f} · {_gain(row.predicted_speedup)}")
+        rows[row.category, row.prompts].append(f"{row.tokens_per_pass:.2f} · {gain(row.predicted_speedup)}")
     return TextTable(
         ["category", "prompts", *headings.values()],
         [[name, f"{prompts:,}", *cells] for (name, prompts), cells in rows.items()],
@@ -61,7 +62,7 @@ def category_table(report: Report) -> TextTable:
 def batch_table(report: Report) -> TextTable:
     labels = report.draft_labels()
     cells = {
-        (row.batch, row.draft): f"{_gain(row.predicted_speedup)} at length {row.draft_length}"
+        (row.batch, row.draft): f"{gain(row.predicted_speedup)} at length {row.draft_length}"
         for row in report.batches
     }
     return TextTable(
@@ -75,9 +76,3 @@ def batch_table(report: Report) -> TextTable:
 
 def _rounds(row: Result) -> str:
     return f"{'' if row.rounds_exact else '≈'}{row.rounds:,}"
-
-
-def _gain(speedup: float | None, interval: Interval | None = None) -> str:
-    if speedup is None:
-        return "–"
-    return f"{speedup:.2f}×" + (f" ({interval[0]:.2f}–{interval[1]:.2f})" if interval else "")

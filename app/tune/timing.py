@@ -3,21 +3,24 @@
 from collections.abc import Callable, Generator
 from dataclasses import replace
 from functools import partial
-from statistics import median
+from statistics import fmean, median
 from typing import TYPE_CHECKING
 
 from ..engine.drafters.base import Drafter
+from ..engine.drafters.none import NoDrafter
 from ..engine.prefill import unread
 from ..engine.protocols import Proposal
 from ..engine.timing import filler, time_in_turns, trial_pass
-from .records import Timing
+from .records import Length, RealRun, Timing
 from .replay import LONGEST_PASS, PromptReplay
+from .trust import timing_flaw
 
 if TYPE_CHECKING:
     from ..loading.model import Model
 
 _STRIDE = 4  # the single step and the drafts are timed again after this many longer passes
 _DRAFTED = 3
+_RETRIES = 1
 _BATCH_REPEATS = 3
 _LONG_ENOUGH = 1.5  # seconds; a pass this long has averaged its own noise out
 
@@ -52,17 +55,49 @@ def time_rounds(prompt: PromptReplay, repeats: int) -> Generator[object, None, l
         tasks.append((size, partial(check, size)))
         if size % _STRIDE == 1 or size == LONGEST_PASS - 1:
             tasks += [(0, partial(check, 0)), *((name, partial(draft, name)) for name in drafters)]
-    timings = []
-    for _ in range(repeats):
+    timings: list[Timing] = []
+    # A flawed timing is kept, to say why there is no advice, and is taken again.
+    while sum(not timing_flaw(timing) for timing in timings) < repeats > len(timings) - _RETRIES:
+        meter = prompt.alone.target.contention_meter()
         seconds = yield from time_in_turns(tasks, 1, run.clock)
         timings.append(
             Timing(
                 context=len(prompt.alone.prompt_ids) + len(prompt.output) // 2,
                 passes=[median(seconds[size]) for size in range(LONGEST_PASS)],
                 draft_steps={name: median(seconds[name]) for name in drafters if seconds[name]},
+                contention=meter.share(),
             )
         )
     return timings
+
+
+def time_real_run(prompt: PromptReplay, draft: str, length: Length) -> Generator[object, None, RealRun]:
+    """Before each round the target takes one step alone, and takes it back: both meet the same machine."""
+    run = prompt.generation(draft, length)
+    alone = replace(
+        run,
+        drafter=NoDrafter(run.setup),
+        setup=replace(run.setup, sampler=run.setup.sampler.fork()),
+        detokenize=str,
+    )
+    yield from run.prefill()
+    text, rounds, steps, meter = list(run.setup.start_ids), [], [], prompt.alone.target.contention_meter()
+    played = run.rounds()
+    while run.stop_reason == "stopped":
+        steps.append(alone.round(text, 0).seconds)
+        run.cache.rewind(1)
+        rounds.append(next(played))
+        text += rounds[-1].emitted_ids
+        yield None
+    return RealRun(
+        draft=draft,
+        draft_length=length,
+        tokens=len(text) - len(run.setup.start_ids),
+        rounds=len(rounds),
+        seconds=sum(round_.seconds for round_ in rounds),
+        baseline_token_seconds=fmean(steps),
+        contention=meter.share(),
+    )
 
 
 def time_wide_passes(model: "Model", widest: float) -> Generator[object, None, list[float]]:

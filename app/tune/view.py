@@ -5,7 +5,7 @@ from statistics import fmean
 from ..trace.words import count, short_name
 from ..viewer.facts import View, environment_facts, model_facts
 from .advice import HEADS, concluded
-from .analysis import pooled
+from .analysis import Pricer
 from .plots import report_plots
 from .records import Report, results_csv
 from .tables import batch_table, category_table, finalist_table, length_table
@@ -17,7 +17,7 @@ def report_view(report: Report, *, plots: bool = True) -> View:
     view: View = {"report": report.model_dump(mode="json"), "target": short_name(report.target.name)}
     if not report.prompts:
         return view
-    costs, labels = [pooled(report.timings, draft.name) for draft in report.drafts], report.draft_labels()
+    pricer, labels = Pricer(report), report.draft_labels()
     tables = {
         "finalists": finalist_table,
         "lengths": length_table,
@@ -31,11 +31,7 @@ def report_view(report: Report, *, plots: bool = True) -> View:
         "tables": {name: table(report)._asdict() for name, table in tables.items()},
         "plots": report_plots(report) if plots else None,
         "work": [report.work(row.draft, row.draft_length)._asdict() for row in report.results],
-        "measured": {
-            "target": 1000 * costs[0].step,
-            "position": max(0, 1000 * (costs[0].check(4) - costs[0].step) / 4),  # near the lengths that win
-            "drafts": [1000 * own.draft_step for own in costs],
-        },
+        "costs": [pricer.mean_costs(report.prompts, row)._asdict() for row in report.results],
         "facts": _facts(report),
     }
 

@@ -3,6 +3,7 @@
 from typing import Any
 
 from ..trace.records import Environment, ModelInfo
+from ..trace.settings import Settings
 
 View = dict[str, Any]  # all that the browser draws, worked out here so that it only has to lay it out
 
@@ -16,3 +17,12 @@ def model_facts(info: ModelInfo) -> str:
 def environment_facts(environment: Environment) -> list[list[str]]:
     software = ", ".join(f"{name} {number}" for name, number in environment.versions.items())
     return [["Hardware", environment.hardware], ["Software", software], ["Date", environment.date]]
+
+
+def settings_facts(settings: Settings) -> list[list[str]]:
+    """Every setting that is not its default."""
+    changed = settings.model_dump(exclude_defaults=True)
+    return [
+        [str(Settings.model_fields[name].title), "on" if value is True else str(value)]
+        for name, value in changed.items()
+    ]

@@ -30,16 +30,20 @@ export function comparisonViewer(view, { origin, running = false, actions = null
   const traces = columns.filter(({ run }) => run).map(({ run }) => run.trace);
   const said = running
     ? { tone: "unknown", headline: "Running.", detail: `${count(columns.length, "pair")} done so far.` }
-    : { tone: outcome.winners.length ? "faster" : "unknown", headline: outcome.headline, detail: "" };
+    : {
+        tone: outcome.disturbed ? "disturbed" : outcome.winners.length ? "faster" : "unknown",
+        headline: outcome.headline,
+        detail: "",
+      };
   const contest = race(columns);
   const split = plotCard("Where the time went", view.plots.split);
   const key =
-    "α is the chance that a judged guess is accepted. The acceptance rate also counts guesses discarded after a cut. c is the cost of one guess, in target steps.";
+    "Brackets are 95% intervals. α is the chance that a judged guess is accepted. The acceptance rate also counts guesses discarded after a cut. c is the cost of one guess, in target steps.";
   const element = h(
     ".ds-comparison",
     card(
       null,
-      h(".ds-origin", provenance(origin, traces), actions),
+      h(".ds-origin", provenance(origin, traces), view.target && h("span", `target ${view.target}`), actions),
       headline(said),
       !running && h("p.ds-reason", outcome.reason),
       warnings(outcome.warnings),

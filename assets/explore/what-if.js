@@ -20,19 +20,24 @@ export function whatIfCard({ trace, whatIf }) {
   const sentence = h("p", { "aria-live": "polite" });
   const text = h(".ds-replayed", { tabindex: 0, role: "group", "aria-label": "Predicted rounds" });
 
+  const roundsOnly = ({ rounds }) => [
+    h("b", `${fixed(pieces.length / rounds.length, 2)} tokens a pass`),
+    ` in ${count(rounds.length, "round")}. The timings were disturbed, so no speed is predicted.`,
+  ];
+  const prediction = (option) => [
+    h("b", `Predicted: ${fixed(option.speedup, 2)}×`),
+    `${option.speedup < 1 ? ", a slowdown," : ""} in ${count(option.rounds.length, "round")}. `,
+    option === best
+      ? "That is the best fixed length for this text."
+      : `The best fixed length is ${best.length}, at ${fixed(best.speedup, 2)}×.`,
+    option.length === trace.settings.draft_length &&
+      ` This run measured ${fixed(trace.summary.speedup, 2)}×.`,
+  ];
+
   function draw() {
     const option = whatIf[slider.value - 1];
     length.textContent = `draft length ${option.length}`;
-    fill(
-      sentence,
-      h("b", `Predicted: ${fixed(option.speedup, 2)}×`),
-      `${option.speedup < 1 ? ", a slowdown," : ""} in ${count(option.rounds.length, "round")}. `,
-      option === best
-        ? "That is the best fixed length for this text."
-        : `The best fixed length is ${best.length}, at ${fixed(best.speedup, 2)}×.`,
-      option.length === trace.settings.draft_length &&
-        ` This run measured ${fixed(trace.summary.speedup, 2)}×.`,
-    );
+    fill(sentence, option.speedup === null ? roundsOnly(option) : prediction(option));
     let done = 0;
     const boxes = option.rounds.map(([emitted, own]) => {
       const accepted = emitted - 1;

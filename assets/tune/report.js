@@ -22,7 +22,18 @@ export function reportViewer({ view, origin, running }, { actions, resume }) {
   const answer = card(
     null,
     h(".ds-origin", provenance(origin, [report]), h("span", `target ${view.target}`), actions),
-    headline({ tone: advice.draft ? "faster" : "even", headline: lead, detail: "" }),
+    headline({
+      tone:
+        report.timing === "disturbed"
+          ? running
+            ? "unknown"
+            : "disturbed"
+          : advice.draft
+            ? "faster"
+            : "even",
+      headline: lead,
+      detail: "",
+    }),
     h("p.ds-reason", advice.detail),
     !running && warnings(advice.notes),
     resume && h(".ds-player", resume, hint("It goes on from the models, prompts and settings above.")),

@@ -3,27 +3,40 @@ import { linearCosts, speedup } from "../viewer/costs.js";
 import { card, fill, fixed, h } from "../viewer/dom.js";
 import { table } from "./tables.js";
 
-export function stepTimesCard({ report, labels, measured, work }) {
-  const field = (label, ms) => {
-    const value = Number(ms.toPrecision(3));
-    const input = h("input", { type: "number", min: 0, step: "any", value, oninput: draw });
-    return { input, element: h("label", h("span", `${label}, ms`), input) };
+const rounded = (seconds) => Number((1000 * seconds).toPrecision(3));
+
+/** `work` and the measured `costs`, in seconds, are by row of the report's results. */
+export function stepTimesCard({ report, labels, work, costs }) {
+  const field = (label, seconds) => {
+    const start = seconds === null ? { placeholder: "as measured" } : { value: rounded(seconds) };
+    const input = h("input", { type: "number", min: 0, step: "any", ...start, oninput: draw });
+    // Until it is changed, a box stands for each row's own measured time, of which it shows a rounding.
+    const typed = () => (input.value === input.defaultValue ? null : input.valueAsNumber / 1000);
+    return { typed, element: h("label", h("span", `${label}, ms`), input) };
   };
-  const target = field("Target step", measured.target);
-  const position = field("Each further position", measured.position);
-  const drafts = report.drafts.map(({ model }, i) => model && field(`${labels[i]} step`, measured.drafts[i]));
+  const firstRow = (name) => report.results.findIndex((row) => row.draft === name);
+  const target = field("Target step", costs[0].step);
+  const position = field("Each further position", null);
+  const drafts = report.drafts.map(
+    ({ name, model }, i) => model && field(`${labels[i]} step`, costs[firstRow(name)].draft_step),
+  );
   const fields = [target, position, ...drafts.filter(Boolean)];
   const answer = h("div", { "aria-live": "polite" });
 
   function draw() {
-    const ms = (box) => (box ? box.input.valueAsNumber : 0);
-    if (!(ms(target) > 0 && fields.every((box) => ms(box) >= 0 && ms(box) < 1e9))) {
+    if (target.typed() === 0 || !fields.every((box) => box.typed() >= 0 && box.typed() < 1e6)) {
       fill(answer, h("p.ds-error", "The target's step must take more than 0 ms, and the others 0 or more."));
       return;
     }
     const rows = report.drafts.map(({ name }, i) => {
-      const costs = linearCosts(ms(target), ms(drafts[i]), ms(position));
-      const gain = (row) => speedup(costs, work[report.results.indexOf(row)]);
+      const gain = (row) => {
+        const index = report.results.indexOf(row);
+        const measured = costs[index];
+        const step = target.typed() ?? measured.step;
+        const priced = linearCosts(step, drafts[i]?.typed() ?? measured.draft_step, position.typed());
+        if (position.typed() === null) priced.check = () => (measured.checks[0] * step) / measured.step;
+        return speedup(priced, work[index]);
+      };
       const own = report.results.filter((row) => row.draft === name);
       const best = own.slice(0, -1).reduce((a, b) => (gain(b) > gain(a) ? b : a));
       const shown = (row) => `${fixed(gain(row), 2)}×${gain(row) < 0.995 ? " (slower)" : ""}`;
@@ -38,7 +51,7 @@ export function stepTimesCard({ report, labels, measured, work }) {
     "What if the steps took other times?",
     h(
       "p.ds-hint",
-      "Type your own server's times; they start as measured here. The paper takes a further position to cost 0.",
+      "Type your own server's times; they start as measured here. Left empty, further positions cost the share of a step that they did here. The paper takes them to cost 0.",
     ),
     h(
       ".ds-tune-times",

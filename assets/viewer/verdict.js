@@ -1,9 +1,10 @@
 // The answer in a sentence, and the sum that gives it.
-import { fixed, h, percent } from "./dom.js";
+import { button, fixed, h, percent } from "./dom.js";
 
 const term = (value, words, kind = "") => h(`span.ds-term${kind}`, h("b", value), h("span", words));
 
 export function closingSum({ trace: { summary }, cost }) {
+  const [low, high] = summary.speedup_interval ?? [];
   const sign = (text) => h("span.ds-sign", text);
   return h(
     "p.ds-sum",
@@ -21,12 +22,21 @@ export function closingSum({ trace: { summary }, cost }) {
     ),
     sign("≈"),
     term(`${fixed(summary.speedup, 2)}×`, "speed-up"),
-    h("span.ds-hint", "Costs are measured, in steps of the target alone."),
+    h(
+      "span.ds-hint",
+      low && `95% interval ${fixed(low, 2)}× to ${fixed(high, 2)}×. `,
+      "Costs are measured, in steps of the target alone.",
+    ),
   );
 }
 
-export const headline = ({ tone, headline: first, detail }) =>
-  h(`h2.ds-headline.is-${tone}`, h("b", first), " ", detail);
+const rerun = ({ target }) => target.dispatchEvent(new Event("ds-rerun", { bubbles: true }));
+
+/** An exported page has no form to run, so it offers no second measurement. */
+export const headline = ({ tone, headline: first, detail }) => [
+  h(`h2.ds-headline.is-${tone}`, h("b", first), " ", detail),
+  tone === "disturbed" && !document.body.matches(".ds-page") && h("p", button("Measure again", rerun)),
+];
 
 export const warnings = (notes) => notes.map((note) => h("p.ds-warning", note));
 

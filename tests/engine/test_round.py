@@ -10,10 +10,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.overrides import TorchFunctionMode
 
+from app.engine import contention
 from app.engine.acceptance import accept, residual
 from app.engine.drafters.base import Drafter
 from app.engine.drafters.lookup import LookupDrafter, NgramIndex
 from app.engine.drafters.none import NoDrafter
+from app.engine.generation import rounds_in_turns
 from app.engine.protocols import Proposal
 from app.engine.sampling import Sampler
 from app.engine.timing import time_in_turns, trial_pass
@@ -221,3 +223,23 @@ def test_judging_and_recording_make_as_few_transfers_for_a_long_draft(length, gr
 )
 def test_each_position_has_one_state(counts, states):
     assert token_states(*counts) == states.split()
+
+
+def test_runs_in_turns_stay_level_and_write_what_they_would_alone():
+    runs = [generation(counting(20), draft, tokens=12) for draft in (counting(20), NoDrafter)]
+    played = list(rounds_in_turns(runs))
+    assert "".join(str(index) for index, _ in played) == "01111" * 3
+    for index in (0, 1):
+        assert output(round_ for own, round_ in played if own == index) == list(range(1, 13))
+
+
+@pytest.mark.parametrize(
+    ("cores", "others", "share"), [(2, 0.0, 0), (2, 0.8, 0.38), (8, 5, 0), (8, 7.16, 0.5)]
+)
+def test_contention_is_what_others_take_of_the_cores_that_are_needed(monkeypatch, cores, others, share):
+    ticks = iter([0, 1])
+    spent = iter([0, others])
+    monkeypatch.setattr(contention, "perf_counter", lambda: next(ticks))
+    monkeypatch.setattr(contention.psutil.Process, "cpu_affinity", lambda _: range(cores), raising=False)
+    monkeypatch.setattr(contention.ContentionMeter, "_others_seconds", lambda _: next(spent))
+    assert contention.ContentionMeter(threads=2).share() == share

@@ -1,13 +1,18 @@
 """The figures and the words, from runs whose times are known."""
 
+import random
+
 import pytest
 
 import app
 from app.compare.analysis import outcome
-from app.compare.records import Column, Comparison
-from app.explore.analysis import acceptance_by_position, draft_cost, round_cost
-from app.explore.verdict import closing_sum, verdict
+from app.compare.records import NOT_RUN, Column, Comparison
+from app.explore.analysis import acceptance_by_position, draft_cost, round_cost, what_if
+from app.explore.verdict import closing_sum, timing_line, verdict
+from app.explore.view import run_view
 from app.trace.records import Baseline, Position, Round
+from app.trace.settings import Settings
+from app.trace.steadiness import TimedRound, assess
 from app.web.recordings import recordings
 
 from ..samples import TRACE
@@ -37,7 +42,7 @@ def run(accepted, *, length=4, draft_step=0.1, check=1.2, steps=None, **changes)
         output_ids=ids, text="", prefill_seconds=2, decode_seconds=sum(steps), step_seconds=steps
     )
     fields = {"rounds": rounds, "output_ids": ids, "text": "a" * len(ids), "draft_choices": None}
-    fields |= {"baseline": baseline, "prefill_seconds": 3.0, "warnings": []}
+    fields |= {"baseline": baseline, "prefill_seconds": 3.0, "warnings": [], "contention": 0.0}
     return app.load(TRACE).model_copy(update=fields | changes)
 
 
@@ -53,7 +58,10 @@ def test_the_summary_follows_its_definitions():
     assert summary.end_to_end_speedup == pytest.approx(10 / 7.8)
     assert draft_cost(trace) == pytest.approx(0.1)
     assert acceptance_by_position(trace) == [(2, 3), (1, 2), (1, 1), (1, 1)]
-    assert closing_sum(trace) == "2.67 tokens a round ÷ (1.20 checking + 0.40 drafting + 0.00 other) ≈ 1.67×"
+    assert (
+        closing_sum(trace)
+        == "2.67 tokens a round ÷ (1.20 checking + 0.40 drafting + 0.00 other) ≈ 1.67× (1.67–1.67)"
+    )
     assert verdict(trace)[:3] == (
         "faster",
         "1.67× faster, same text.",
@@ -75,9 +83,9 @@ def test_figures_are_null_where_undefined():
 @pytest.mark.parametrize(
     ("trace", "reason"),
     [
-        (run([0, 1]), "only 12% of the guesses were kept"),
-        (run([3, 3], check=4), "checking 5.0 positions cost 4.0 times"),
-        (run([4, 4], draft_step=1), "100% of the guesses were kept, but the draft is not cheap enough"),
+        (run([0, 1] * 2), "only 12% of the guesses were kept"),
+        (run([3] * 4, check=4), "checking 5.0 positions cost 4.0 times"),
+        (run([4] * 4, draft_step=1), "100% of the guesses were kept, but the draft is not cheap enough"),
     ],
 )
 def test_a_slowdown_is_called_one_and_explained(trace, reason):
@@ -95,23 +103,23 @@ def test_the_shipped_examples_are_what_their_titles_say():
 
 
 def test_the_winner_is_named_with_agreement_against_cost():
-    cheap, wise = run([2, 2], draft_step=0.05), run([3, 3], draft_step=0.4)
+    cheap, wise = run([2] * 4, draft_step=0.05), run([3] * 4, draft_step=0.4)
     result = compared(wise=wise, cheap=cheap)
     assert (result.winners, result.headline) == ([1], "cheap wins at 2.14×.")
     assert "fewer tokens than one of wise (3.00 against 4.00), but costs less" in result.reason
-    assert "pays for its higher cost" in compared(cheap=run([1, 0], draft_step=0.05), wise=wise).reason
+    assert "pays for its higher cost" in compared(cheap=run([1, 0] * 2, draft_step=0.05), wise=wise).reason
 
 
 def test_a_difference_within_the_noise_is_a_tie():
     a, b = run([3] * 4), run([3] * 4, check=1.4)
     assert compared(a=a, b=run([3] * 4, check=1.25)).winners == [0, 1]
     assert compared(a=a, b=b).winners == [0]
-    unsteady = run([3] * 4, steps=[0.8] * 8 + [1.2] * 8)
-    assert compared(a=unsteady, b=b).headline.startswith("A tie")
+    a, b = (run([3] * 4, check=check, steps=[0.95] * 8 + [1.05] * 8) for check in (1.2, 1.4))
+    assert compared(a=a, b=b).headline.startswith("A tie")
 
 
 def test_nobody_wins_when_all_are_slower():
-    result = compared(a=run([0, 0]), b=run([0, 0], check=2))
+    result = compared(a=run([0] * 4), b=run([0] * 4, check=2))
     assert result.winners == []
     assert "slower" in result.headline
 
@@ -129,6 +137,75 @@ def test_other_prompts_and_hardware_are_warned_of():
     ids=["quiet", "disturbed", "a long text slows both runs"],
 )
 def test_checks_that_were_slower_in_the_run_than_afterwards_are_noted(check, step, noted):
-    trace = run([2, 2], check=check, steps=[step] * 6).model_copy(update={"pass_seconds": [1, 1, 1, 1, 1.2]})
-    assert any("Checking took 2.0 times" in note for note in verdict(trace).notes) == noted
-    assert len(verdict(trace).notes) == noted
+    """With no contention recorded, the run came first and then its baseline."""
+    trace = run([2] * 3, check=check, steps=[step] * 9, pass_seconds=[1, 1, 1, 1, 1.2], contention=None)
+    assert any("checking took 2.0 times" in note for note in verdict(trace).notes) == noted
+    assert trace.summary.timing == ("disturbed" if noted else None)
+
+
+@pytest.mark.parametrize(
+    ("trace", "why"),
+    [
+        (run([0] * 8, draft_step=0, check=1 / 1.17), "a round read as 0.85 of a target step"),
+        (run([1] * 8, draft_step=0.01, check=0.92), "a round read as 0.96 of a target step"),
+        (run([3] * 6, contention=0.45), "other programs took 45% of the cores"),
+        (run([3] * 6, steps=[1] * 12 + [2] * 12), "it could be anything from"),
+        (run([3, 3]), "too short"),
+    ],
+)
+def test_untrustworthy_timings_give_no_verdict_on_speed_and_no_winner(trace, why):
+    said = verdict(trace)
+    assert (trace.summary.timing, said.tone) == ("disturbed", "disturbed")
+    assert said.headline == f"{trace.summary.tokens_per_pass:.2f} tokens a pass, same text."
+    assert why in said.notes[0]
+    assert (closing_sum(trace), run_view(trace)["cost"]) == (None, None)
+    assert "speed-up" not in timing_line(trace)
+    result = compared(steady=run([1] * 6), other=trace)
+    assert (result.winners, result.disturbed, result.headline[:10]) == ([], True, "No winner.")
+    assert why in result.reason
+
+
+def test_drift_that_slows_both_runs_alike_cancels():
+    quiet, slow = run([3] * 3), run([3] * 3, draft_step=0.2, check=2.4)
+    trace = run([3] * 6, steps=[1] * 12 + [2] * 12, rounds=quiet.rounds + slow.rounds)
+    assert (trace.summary.timing, trace.summary.speedup) == ("steady", pytest.approx(quiet.summary.speedup))
+    assert trace.summary.speedup_interval == pytest.approx((2.5, 2.5))
+
+
+def test_the_interval_covers_the_true_speedup_about_95_times_in_100():
+    chance, covered = random.Random(0), 0
+    for _ in range(400):
+        sizes = [chance.randint(1, 5) for _ in range(24)]
+        rounds = [TimedRound(size, 2, (1 + 0.15 * size) * chance.lognormvariate(0, 0.08)) for size in sizes]
+        low, high = assess(rounds, [chance.lognormvariate(0, 0.08) for _ in range(48)], 0).interval
+        covered += low <= 48 / sum(1 + 0.15 * size for size in sizes) <= high
+    assert 0.9 <= covered / 400 <= 0.99
+
+
+def test_a_gain_within_its_interval_is_called_even():
+    trace = run([1] * 6, draft_step=0.15, check=1.28, steps=[0.93] * 6 + [1.07] * 6)
+    assert trace.summary.speedup_interval[0] < 1 < 1.05 < trace.summary.speedup
+    assert (trace.summary.timing, verdict(trace).tone) == ("steady", "even")
+
+
+def test_a_stopped_comparison_names_no_winner():
+    columns = [Column(label="a", trace=run([3] * 4)), Column(label="b", trace=run([1] * 4))]
+    result = outcome(Comparison(columns=[*columns, Column(label="c", error=NOT_RUN)]))
+    assert (result.winners, result.disturbed) == ([], False)
+    assert "stopped early" in result.reason
+
+
+def test_the_what_if_at_a_runs_own_length_is_its_measured_speedup():
+    trace = app.load(TRACE)
+    [own] = [option for option in what_if(trace) if option.length == trace.settings.draft_length]
+    assert own.speedup == pytest.approx(trace.summary.speedup)
+    assert {
+        option["speedup"] for option in run_view(trace.model_copy(update={"contention": 1}))["whatIf"]
+    } == {None}
+
+
+def test_a_run_shows_the_settings_that_it_was_given():
+    trace = run([1] * 3, settings=Settings(temperature=1, top_k=9, top_p=0.5, seed=1, system="Be brief"))
+    view = run_view(trace)
+    assert "temperature 1, top-k 9, top-p 0.5, seed 1" in view["rule"]
+    assert ["System message", "Be brief"] in view["facts"]

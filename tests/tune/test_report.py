@@ -13,8 +13,10 @@ import pytest
 from scipy.stats import t
 
 import app
+from app.trace.costs import CostModel, Work
 from app.tune.advice import concluded
-from app.tune.analysis import interval
+from app.tune.analysis import best_fixed, interval, pooled
+from app.tune.engines import engine_settings
 from app.tune.form import TuneForm
 from app.tune.records import BatchCosts, Report, Timing
 from app.tune.view import report_view
@@ -77,7 +79,7 @@ def test_the_advice_follows_the_costs():
     cheap = priced([0.1] * 13, 0.001)
     best = max(cheap.results, key=lambda row: row.predicted_speedup)
     assert (cheap.advice.draft, cheap.advice.draft_length) == (DRAFT, best.draft_length)
-    assert f"about {best.predicted_speedup:.1f}×" in cheap.advice.headline
+    assert f"about {best.predicted_speedup:.2f}×" in cheap.advice.headline
     dear = priced([0.1 * (1 + size) for size in range(13)], 0.05)
     assert (dear.advice.draft, dear.advice.headline) == (None, "Don't speculate.")
 
@@ -91,7 +93,7 @@ def test_slow_real_runs_overrule_a_good_prediction():
 
     advice = edited(slow).advice
     assert advice.draft is None
-    assert any("slower than predicted" in note for note in advice.notes)
+    assert "slower than predicted" in advice.detail
 
 
 def test_the_gain_ends_where_passes_stop_being_free():
@@ -251,3 +253,58 @@ def test_a_real_run_with_other_rounds_than_replayed_is_noted():
 
     assert not noted(lambda fields: None)
     assert noted(lambda fields: fields["checks"][0]["runs"][0].update(rounds=999))
+
+
+RISING = [0.1 + 0.005 * size for size in range(13)]
+
+
+@pytest.mark.parametrize(
+    ("timing", "why"),
+    [
+        ({"passes": [0.2, *RISING[1:]]}, "a pass over 2 positions read as cheaper than one over 1"),
+        ({"passes": RISING, "contention": 0.5}, "other programs took 50%"),
+    ],
+)
+def test_no_advice_on_speed_rests_on_disturbed_timings(timing, why):
+    flawed = Timing(context=40, draft_steps={DRAFT: 0.001}, **timing)
+    batches = BatchCosts(max_batch=2, target=[0.1] * 6, drafts={})
+    report = priced(RISING, 0.01, timings=[flawed], batch_costs=batches)
+    assert (report.timing, report.advice.draft, report.batches) == ("disturbed", None, [])
+    assert "tokens a pass" in report.advice.headline
+    assert why in report.advice.detail
+    assert all("only a starting point" in engine.notes[0] for engine in report.engines)
+    sound = priced(RISING, 0.01)
+    mixed = priced(RISING, 0.01, timings=[flawed, flawed, *sound.timings])
+    assert (mixed.timing, mixed.results) == ("steady", sound.results)
+
+
+def test_a_longer_pass_is_never_priced_below_a_shorter_one():
+    costs = pooled([Timing(context=40, passes=[1, 0.9, 1.3, 1.1, *[1.5] * 9], draft_steps={})], DRAFT)
+    assert costs.checks[:5] == pytest.approx([1, 1, 1.2, 1.2, 1.5])
+
+
+def test_one_setting_has_one_speedup_everywhere():
+    uneven = BatchCosts(max_batch=2, target=[0.3, 0.1, 0.5, 0.2, 0.9, 0.9], drafts={DRAFT: [0.02, 0.01]})
+    report = priced(RISING, 0.001, batch_costs=uneven)
+    row, view = best_fixed(report.results, DRAFT), report_view(report, plots=False)
+    assert (report.advice.draft, report.advice.draft_length) == (DRAFT, row.draft_length)
+    assert report.batches[0].predicted_speedup == row.predicted_speedup
+    for text in (report.advice.headline, *(engine.notes[0] for engine in report.engines)):
+        assert f"{row.predicted_speedup:.2f}×" in text
+    for result, work, costs in zip(report.results, view["work"], view["costs"], strict=True):
+        assert CostModel(**costs).speedup(Work(**work)) == pytest.approx(result.predicted_speedup)
+
+
+def test_a_pasted_setting_follows_the_advice_or_says_why_not():
+    def said(report):
+        return report.engines[1].notes[0]
+
+    assert said(priced(RISING, 0.001)).startswith("As advised")
+    dear = priced([0.1 * (1 + size) for size in range(13)], 0.05)
+    assert said(dear).startswith("The advice is not to speculate")
+    auto = dear.model_copy(
+        update={"advice": dear.advice.model_copy(update={"draft": DRAFT, "draft_length": "auto"})}
+    )
+    note = engine_settings(auto)[1].notes[0]
+    assert "vLLM has no auto length" in note
+    assert "gains nothing here" in note

@@ -2,6 +2,7 @@
 
 import json
 import os
+import random
 import subprocess
 import sys
 from contextlib import closing
@@ -12,8 +13,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import app
+from app.engine.contention import ContentionMeter
 from app.engine.drafters.lookup import LookupDrafter
 from app.engine.replay import replay
+from app.kernels.base import BaseDecoder
+from app.loading import devices
 from app.loading.jobs import shared_pool
 from app.tune.analysis import interval
 from app.tune.job import tune_job
@@ -38,6 +42,20 @@ def assert_replay_is_exact(report, target, prompts, **settings):
         assert row.rounds == sum(len(trace.rounds) for trace in traces), (row.draft, row.draft_length)
         assert row.tokens == sum(len(trace.output_ids) for trace in traces)
         assert row.rounds_exact
+
+
+@pytest.fixture
+def steady_clock(monkeypatch):
+    """Time passes only in the target's and the draft's passes, a little more for each position."""
+    now, read = [0.0], BaseDecoder._read
+
+    def costing(decoder, cache, ids, *more):
+        now[0] += 0.001 * (10 + len(ids))
+        return read(decoder, cache, ids, *more)
+
+    monkeypatch.setattr(BaseDecoder, "_read", costing)
+    monkeypatch.setattr(devices, "perf_counter", lambda: now[0])
+    monkeypatch.setattr(ContentionMeter, "share", lambda _: 0.0)
 
 
 @pytest.fixture
@@ -130,15 +148,16 @@ def test_sampled_replay_is_right_on_average_and_labelled(tiny, argmax):
     assert any("estimates" in note for note in report.advice.notes)
 
 
-def test_the_best_length_and_auto_are_run_for_real(pair):
+def test_the_best_length_and_auto_are_run_for_real(pair, steady_clock):
     report = app.tune(PROMPTS, **pair, max_new_tokens=12, checks=2, max_batch=6)
     for draft in pair["drafts"]:
         own = [row for row in report.results if row.draft == draft]
         best = max(own[:-1], key=lambda row: row.predicted_speedup)
         assert [row for row in own if row.measured_speedup] == [best, own[-1]]
         assert best.measured_prompts == 2
+        assert best.measured_speedup == pytest.approx(best.predicted_on_measured, rel=0.03)
         times = [
-            (check.baseline_token_seconds * run.tokens, run.seconds)
+            (run.baseline_token_seconds * run.tokens, run.seconds)
             for check in report.checks
             for run in check.runs
             if (run.draft, run.draft_length) == (draft, best.draft_length)
@@ -297,3 +316,16 @@ def test_two_accelerate_processes_count_the_rounds_of_one(pair, cli, tmp_path):
     assert two.prompts == one.prompts
     assert rounds_of(two) == rounds_of(one)
     assert len(two.checks) == 3
+
+
+def test_the_steps_between_a_real_runs_rounds_leave_its_sample_alone(tiny):
+    report = app.tune(["the cat"], target=tiny(), drafts="lookup", temperature=1, max_new_tokens=40, checks=1)
+    seed, run = random.Random("0 0").getrandbits(31), report.checks[0].runs[1]
+    alone = app.run("the cat", target=tiny(), draft="lookup", temperature=1, max_new_tokens=40, seed=seed)
+    assert (run.draft_length, run.tokens, run.rounds) == ("auto", 40, len(alone.rounds))
+
+
+def test_tools_that_the_template_drops_are_named(tiny):
+    rows = ["the cat", {"prompt": "sat", "tools": [{"type": "function", "function": {"name": "purr"}}]}]
+    report = app.tune(rows, target=tiny(chat=True), drafts="lookup", max_new_tokens=2, checks=0)
+    assert any("template leaves them out" in note for note in report.advice.notes)

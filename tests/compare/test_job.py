@@ -1,0 +1,43 @@
+"""Compare's columns take turns, and none can sink another."""
+
+import itertools
+
+import app
+from app.compare.job import compare_entries, compare_job
+from app.compare.records import NOT_RUN, Comparison
+from app.engine.drafters.lookup import LookupDrafter
+from app.engine.generation import Generation
+from app.loading.jobs import running
+
+
+def entries(tiny, *drafts):
+    return compare_entries("the cat", [(tiny(), draft) for draft in drafts], {}, [], {"max_new_tokens": 12})
+
+
+def test_columns_and_their_baseline_alternate(tiny, monkeypatch):
+    order, play = [], Generation.round
+    monkeypatch.setattr(Generation, "round", lambda run, *more: (order.append(id(run)), play(run, *more))[1])
+    with running(compare_job, entries(tiny, tiny(noise=0.1), "lookup")) as events:
+        *_, comparison = events
+    assert len(set(order[:3])) == len(set(order)) == 3
+    assert max(len(list(same)) for _, same in itertools.groupby(order)) <= 6  # one draft's worth of steps
+    first, second = (column.trace for column in comparison.columns)
+    assert first.baseline == second.baseline
+    assert first.output_ids == second.output_ids == first.baseline.output_ids
+    assert first.contention is not None
+
+
+def test_a_pair_that_fails_in_mid_run_leaves_the_other_standing(tiny, monkeypatch):
+    monkeypatch.setattr(LookupDrafter, "propose", lambda *_: 1 / 0)
+    broken, sound = app.compare("the cat", target=tiny(), drafts=["lookup", tiny()], max_new_tokens=6).columns
+    assert "ZeroDivisionError" in broken.error
+    assert len(sound.trace.output_ids) == 6
+
+
+def test_a_comparison_that_is_stopped_lists_the_pair_that_never_ran(tiny):
+    asked = compare_entries("the cat", [(tiny(), "lookup")], {"temperature": [0, 1]}, [], {})
+    with running(compare_job, asked) as events:
+        ran, waiting = next(
+            one for one in events if isinstance(one, Comparison) and one.columns[0].trace
+        ).columns
+    assert (ran.trace.stop_reason, waiting.error) == ("stopped", NOT_RUN)
