@@ -44,7 +44,8 @@ def run(request: Request, load: tuple[float, float] = (1, 0)) -> app.Trace:
 
 def line(trace: app.Trace) -> str:
     summary = trace.summary
-    return f"{gain(summary.speedup, summary.speedup_interval)}  contention {trace.contention:.2f}  {summary.timing}"
+    speedup = gain(summary.speedup, summary.speedup_interval)
+    return f"{speedup}  contention {trace.contention:.2f}  {summary.timing}"
 
 
 def main() -> None:
@@ -60,10 +61,9 @@ def main() -> None:
         quiet.append(run(request))
         print(f"quiet: {line(quiet[-1])}", flush=True)
     speedups = [trace.summary.speedup or 0 for trace in quiet]
+    spread = max(speedups) / min(speedups)
     usual, steady = median(speedups), sum(trace.summary.timing == "steady" for trace in quiet)
-    print(
-        f"Median {usual:.2f}×; highest / lowest {max(speedups) / min(speedups):.3f}; {steady} of {len(quiet)} steady"
-    )
+    print(f"Median {usual:.2f}×; highest / lowest {spread:.3f}; {steady} of {len(quiet)} steady")
     for load in LOADS:
         trace = run(request, load)
         off = (trace.summary.speedup or 0) / usual - 1

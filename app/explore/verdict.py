@@ -77,7 +77,8 @@ def closing_sum(trace: Trace) -> str | None:
         return None
     return (
         f"{summary.tokens_per_pass:.2f} tokens a round ÷ ({cost.checking:.2f} checking + "
-        f"{cost.drafting:.2f} drafting + {cost.rest:.2f} other) ≈ {gain(summary.speedup, summary.speedup_interval)}"
+        f"{cost.drafting:.2f} drafting + {cost.rest:.2f} other) ≈ "
+        + gain(summary.speedup, summary.speedup_interval)
     )
 
 

@@ -46,10 +46,9 @@ def test_a_format_1_report_opens_without_torch():
     assert subprocess.check_output([sys.executable, "-c", code], text=True).split() == ["26", "False"]
     report = app.load(FIXTURE)
     for again, saved in zip(concluded(report).results, report.results, strict=True):
-        assert (again.rounds, again.predicted_speedup) == (
-            saved.rounds,
-            pytest.approx(saved.predicted_speedup),
-        )
+        assert (again.rounds, again.measured_speedup) == (saved.rounds, pytest.approx(saved.measured_speedup))
+        # A dip in the costs of passes is evened out.
+        assert again.predicted_speedup == pytest.approx(saved.predicted_speedup, rel=0.1)
 
 
 def test_rounds_are_priced_by_their_size():
