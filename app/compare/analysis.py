@@ -41,7 +41,8 @@ def outcome(comparison: Comparison) -> Outcome:
     if stopped or problems:
         most, second, *_ = _ranked(ran, lambda trace: trace.summary.tokens_per_pass)
         why = "It was stopped early" if stopped else f"The timings cannot be trusted: {problems[0]}"
-        headline = f"No winner. The most tokens a pass: {most.label}, at {most.score:.2f}."
+        level = " and ".join(label for _, label, one in ran if one.summary.tokens_per_pass == most.score)
+        headline = f"No winner. The most tokens a pass: {level}, at {most.score:.2f}."
         return Outcome([], headline, f"{why}. {_gives(most, second)}.", warnings, not stopped)
     # Speed-ups are fair across targets and machines; without baselines only the speed is known.
     relative = all(trace.baseline for trace in traces)

@@ -62,7 +62,9 @@ class Generation:
             text, target, self.cache, drafter, self.setup.sampler, limit, self.setup.end_ids
         )
         target_ids, positions = record(proposal, p, accepted)
-        emitted = emitted_ids(proposal, accepted)
+        emitted, stop = emitted_ids(proposal, accepted), proposal.stop
+        if stop == "length" and len(proposal.ids) < self.setup.max_draft:
+            stop = "no_match" if len(proposal.ids) < limit else "budget"
         return Round(
             draft_ids=list(proposal.ids),
             target_ids=target_ids,
@@ -70,9 +72,7 @@ class Generation:
             emitted_ids=emitted,
             pieces=[self.detokenize(token) for token in emitted],
             positions=positions,
-            draft_stop="budget"
-            if proposal.stop == "length" and limit < self.setup.max_draft
-            else proposal.stop,
+            draft_stop=stop,
             source=proposal.source,
             draft_seconds=sum(drafter.take_seconds()),
             draft_step_seconds=self.draft_step_seconds(),

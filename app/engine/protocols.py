@@ -18,7 +18,7 @@ class Proposal:
     """A chain of guesses in the target's vocabulary: each follows the one before it."""
 
     ids: Sequence[int] = ()
-    stop: DraftStop = "length"
+    stop: DraftStop = "length"  # why there are no more
     probabilities: Sequence["Tensor"] = ()  # the draft's distribution at each guess, where it has one
     sampled: bool = False  # whether the ids were drawn from `probabilities`; if not, each had q = 1
     confidences: Sequence[float] = ()

@@ -78,6 +78,10 @@ def _advice(report: Report) -> Advice:
             f"where {best.predicted_on_measured:.2f}× was predicted"
         )
     notes = list(_notes(report))
+    if (best.predicted_interval or (0, 0))[0] <= 1 < _trusted(best):
+        notes.insert(
+            0, "These prompts are too few or too unlike to show a gain on others. Sweep more of them."
+        )
     if _trusted(best) < EVEN_UP_TO:
         detail = f"The best choice, {choice}, is predicted at {evidence}."
         return Advice(draft=None, draft_length=None, headline="Don't speculate.", detail=detail, notes=notes)

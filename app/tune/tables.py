@@ -17,8 +17,11 @@ class TextTable(NamedTuple):
 def finalist_table(report: Report) -> TextTable:
     labels, rows, advice = report.draft_labels(), finalists(report), report.advice
     chosen = (advice.draft, advice.draft_length) if advice else None
+    columns = None if any(row.measured_prompts for row in rows) else 4  # the rest are for real runs
     return TextTable(
-        ["draft", "length", "tokens a pass", "predicted", "real runs", "predicted for those", "measured"],
+        ["draft", "length", "tokens a pass", "predicted", "real runs", "predicted for those", "measured"][
+            :columns
+        ],
         [
             [
                 labels[row.draft],
@@ -28,7 +31,7 @@ def finalist_table(report: Report) -> TextTable:
                 str(row.measured_prompts),
                 gain(row.predicted_on_measured),
                 gain(row.measured_speedup, row.measured_interval),
-            ]
+            ][:columns]
             for row in rows
         ],
         next((i for i, row in enumerate(rows) if (row.draft, row.draft_length) == chosen), None),

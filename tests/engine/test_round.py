@@ -243,3 +243,12 @@ def test_contention_is_what_others_take_of_the_cores_that_are_needed(monkeypatch
     monkeypatch.setattr(contention.psutil.Process, "cpu_affinity", lambda _: range(cores), raising=False)
     monkeypatch.setattr(contention.ContentionMeter, "_others_seconds", lambda _: next(spent))
     assert contention.ContentionMeter(threads=2).share() == share
+
+
+def test_a_drafter_that_gives_no_reason_for_a_short_draft_is_said_to_have_no_more():
+    class Brief(Drafter):
+        def propose(self, text, limit):
+            return Proposal([0][:limit])
+
+    rounds, _ = generate(counting(9), Brief, tokens=4, length=3)
+    assert [round_.draft_stop for round_ in rounds] == ["no_match", "no_match", "budget", "budget"]

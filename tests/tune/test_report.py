@@ -307,3 +307,12 @@ def test_a_pasted_setting_follows_the_advice_or_says_why_not():
     note = engine_settings(auto)[1].notes[0]
     assert "vLLM has no auto length" in note
     assert "gains nothing here" in note
+
+
+def test_a_gain_that_the_prompts_leave_open_is_said_to_be_open():
+    report = priced(RISING, 0.001)
+    one = priced(RISING, 0.001, prompts=report.prompts[:1])
+    many = priced(
+        RISING, 0.001, prompts=[report.prompts[0].model_copy(update={"index": n}) for n in range(9)]
+    )
+    assert ["too few" in " ".join(own.advice.notes) for own in (one, many)] == [True, False]

@@ -11,7 +11,14 @@ from ...trace.words import short_name
 from . import lookup, model, none, translated
 from .base import DrafterKind
 
-KINDS = {kind.name: kind for kind in (model.KIND, model.ARGMAX, translated.KIND, lookup.KIND, none.KIND)}
+_ENTRIES = [
+    model.KIND,
+    model.ARGMAX,
+    translated.KIND,
+    lookup.KIND,
+    none.KIND,
+]
+KINDS = {kind.name: kind for kind in _ENTRIES}
 
 
 def keywords() -> list[str]:

@@ -125,4 +125,4 @@ class DrafterKind:
     # Its `Score` from a saved greedy trace alone, with no model, for Explore's what-if.
     rescore: Callable[[Trace], Score | None] = lambda _: None
     # The settings for another engine, or why that engine cannot run it.
-    deploy: Callable[[Deployment], EngineOptions | str] = lambda _: "it has no such drafter"
+    deploy: Callable[[Deployment], EngineOptions | str] = lambda _: "this engine has no drafter of that kind"

@@ -99,7 +99,7 @@ KIND = DrafterKind(
     TranslatedDrafter,
     claims=lambda settings, same_tokenizer: not same_tokenizer,
     wording=Wording(
-        no_match="The target was in the middle of a character.",
+        no_match="Its text made no further whole token of the target's.",
         note="This draft has another tokenizer. It guessed text, which was split into the target's tokens.",
     ),
     deploy=_deploy,
