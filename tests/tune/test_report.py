@@ -166,6 +166,11 @@ def test_the_engines_are_set_to_the_acceptance_rule_that_was_replayed(argmax):
 def test_the_transformers_settings_run(tiny, target, draft):
     asked = {"target": tiny(**target), "drafts": tiny(**draft) if draft else "lookup", "max_new_tokens": 16}
     report = app.tune(["Your prompt"], **asked, template_options={"enable_thinking": False}, checks=0)
+    # Fixed costs fix the length. transformers' own translation fails on longer drafts of random bytes.
+    passes = [1 + size * (1 if draft and "vocab_size" in draft else 0.1) for size in range(13)]
+    report = concluded(
+        report.model_copy(update={"timings": [Timing(context=9, passes=passes, draft_steps={})]})
+    )
     names = {}
     exec(report.engines[0].code, names)
     alone = made.generated(made.reference(asked["target"]), names["inputs"].input_ids[0].tolist(), 16)
