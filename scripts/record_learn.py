@@ -90,7 +90,7 @@ def _feeds(pairing: Pairing) -> dict[Any, GuessCheck]:
     alone = pairing.alone().generation()
     own = [step.emitted_ids[0] for step in alone.rounds()]
     context_ids, tokenizer = pairing.prompt_ids + own[:WRITTEN], pairing.target.tokenizer
-    context = tokenizer.to_bytes(own[:WRITTEN]).decode()
+    context = "".join(map(tokenizer.detokenizer(), own[:WRITTEN]))
 
     speculative = replace(pairing, prompt_ids=context_ids).generation()
     feeds = {
