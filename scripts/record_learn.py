@@ -32,7 +32,7 @@ GUESSES = ["please contact me by email", "feel free to ask", "please let us know
 WRITTEN = 5  # tokens of the target's answer before the three feeds
 FED = 6
 FILLER = " banana"
-POSITIONS = 12
+POSITIONS = 9  # as many as a run times
 
 
 def record() -> None:
@@ -43,7 +43,7 @@ def record() -> None:
     shared_pool().clear()
 
     pairing = _sky(Settings(max_new_tokens=WRITTEN + FED, draft_length=FED))
-    feeds, costs, bandwidth = _feeds(pairing), _costs(pairing, repeats=7), measure_bandwidth()
+    feeds, bandwidth = _feeds(pairing), measure_bandwidth()
     machine = pairing.target.environment()
     del pairing
     shared_pool().clear()
@@ -56,7 +56,6 @@ def record() -> None:
         edits=edits,
         feeds=feeds,
         guesses=guesses,
-        costs=costs,
         stock_costs=stock_costs,
         read_bytes_per_second=bandwidth,
     ).save(recording_path("learn", "lesson"))

@@ -73,7 +73,7 @@ def _blocks(
 
 
 def progress(trace: Trace) -> Figure:
-    hover = "%{y} tokens after %{x:.2f} s<extra></extra>"
+    hover = "Tokens after %{x:.2f} s: %{y}<extra></extra>"
     lines = [
         go.Scatter(
             x=_running([round_.seconds for round_ in trace.rounds]),

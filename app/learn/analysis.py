@@ -3,9 +3,9 @@
 from itertools import accumulate
 from typing import NamedTuple
 
-from ..explore.analysis import draft_cost, mean_draft_length, round_cost
+from ..explore.analysis import costs_of, draft_cost, mean_draft_length, round_cost
 from ..trace.records import Position, Trace
-from .records import Lesson
+from .records import Lesson, PassCosts
 
 LONGEST = 16  # the longest draft that the arithmetic considers
 
@@ -31,11 +31,12 @@ class Point(NamedTuple):
     """A run's terms in the formula, and what it measured."""
 
     alpha: float
-    gamma: float
+    gamma: int
     c: float
     v: float
     tokens: float
     cost: float
+    checks: list[float]  # v for each draft length from 0
 
 
 def opening_rounds(trace: Trace) -> int:
@@ -60,28 +61,38 @@ def bonus_round(trace: Trace) -> int:
     return min(found, key=lambda i: len("".join(trace.rounds[i].pieces)))
 
 
-def read_seconds(lesson: Lesson) -> float:
+def pass_costs(trace: Trace) -> PassCosts:
+    """From the run's own cost model, so that a check has one price in every step."""
+    costs = costs_of(trace)
+    apart = [costs.step * positions for positions in range(1, len(costs.checks) + 1)]
+    return PassCosts(model=trace.target, one_pass=list(costs.checks), a_pass_each=apart)
+
+
+def read_seconds(sources: Sources) -> float:
     """The time to fetch the target's weights once."""
-    return lesson.costs.model.weight_bytes / lesson.read_bytes_per_second
+    return sources.runs["sky"].target.weight_bytes / sources.lesson.read_bytes_per_second
 
 
-def position_seconds(lesson: Lesson) -> float:
+def position_seconds(sources: Sources) -> float:
     """One position's arithmetic, from the longest pass, where arithmetic sets the cost."""
-    return lesson.costs.one_pass[-1] / len(lesson.costs.one_pass)
+    checks = costs_of(sources.runs["sky"]).checks
+    return checks[-1] / len(checks)
 
 
-def knee(lesson: Lesson) -> int:
+def knee(sources: Sources) -> int:
     """How many positions can be computed while the weights are fetched."""
-    return round(read_seconds(lesson) / position_seconds(lesson))
+    return round(read_seconds(sources) / position_seconds(sources))
 
 
 def point_of(trace: Trace) -> Point:
-    summary, cost = trace.summary, round_cost(trace)
+    """The terms are rounded as they are printed, so that a reader's own sum comes out the same."""
+    summary, cost, costs = trace.summary, round_cost(trace), costs_of(trace)
     assert cost and summary.alpha and summary.tokens_per_pass, "the shipped runs have drafts and baselines"
-    c = draft_cost(trace) or 0.0
-    return Point(
-        summary.alpha, mean_draft_length(trace), c, cost.checking, summary.tokens_per_pass, sum(cost)
-    )
+    length = trace.settings.draft_length
+    gamma = length if isinstance(length, int) else max(1, round(mean_draft_length(trace)))
+    checks = [round(seconds / costs.step, 2) for seconds in costs.checks]
+    alpha, c = round(summary.alpha, 2), round(draft_cost(trace) or 0.0, 2)
+    return Point(alpha, gamma, c, checks[gamma], summary.tokens_per_pass, sum(cost), checks)
 
 
 def telling_position(trace: Trace) -> Distributions:

@@ -1,8 +1,7 @@
 """Every number and quoted token in the lesson's text, by the name that the text uses for it."""
 
-from statistics import fmean
-
-from ..trace.costs import best_length, expected_speedup, expected_tokens
+from ..explore.analysis import costs_of, what_if
+from ..trace.costs import expected_speedup, expected_tokens
 from ..trace.records import Trace
 from .analysis import (
     LONGEST,
@@ -29,7 +28,7 @@ def facts(sources: Sources) -> dict[str, str]:
         "round": _rounds(sky),
         "table": _table(lesson),
         "feed": _feeds(lesson),
-        "cost": _costs(lesson, sky.settings.longest_draft + 1),
+        "cost": _costs(sources),
         "odds": _odds(sources.runs["sampled"]),
     }
     return {f"{group}.{name}": str(value) for group, named in groups.items() for name, value in named.items()}
@@ -63,13 +62,11 @@ def _run(trace: Trace) -> Facts:
 
 
 def _formula(trace: Trace) -> Facts:
-    """From the terms as they are printed, so that a reader's own sum comes out the same."""
-    point, gamma = point_of(trace), trace.settings.longest_draft
-    alpha, c, v = (round(term, 2) for term in (point.alpha, point.c, point.v))
+    alpha, gamma, c, v, *_ = point_of(trace)
     return {
         "expected": f"{expected_tokens(alpha, gamma):.2f}",
         "predicted": f"{expected_speedup(alpha, gamma, c, v):.2f}",
-        "best": best_length(alpha, c, v, LONGEST),
+        "best": max(what_if(trace), key=lambda option: option.speedup).length,
         "longest": LONGEST,
         "longest_chance": f"{alpha**LONGEST:.1%}",
     }
@@ -77,11 +74,12 @@ def _formula(trace: Trace) -> Facts:
 
 def _rounds(trace: Trace) -> Facts:
     cut, bonus = (trace.rounds[find(trace)] for find in (cut_round, bonus_round))
+    costs = costs_of(trace)
     before = [token for round_ in trace.rounds[: cut_round(trace)] for token in round_.emitted_ids]
     return {
         "last": trace.labels[(trace.start_ids + before)[-1]],
-        "draft_ms": _ms(cut.draft_seconds),
-        "check_ms": _ms(cut.verify_seconds),
+        "draft_ms": _ms(cut.drafted * costs.draft_step),
+        "check_ms": _ms(costs.check(cut.drafted)),
         "accepted": cut.accepted,
         "rejected": trace.labels[cut.draft_ids[cut.accepted]],
         "correction": trace.labels[cut.emitted_ids[-1]],
@@ -96,13 +94,11 @@ def _table(lesson: Lesson) -> Facts:
     rows = table.target.rows
     middle = len(rows) // 2
     return {
-        "text": table.text,
         "rows": len(rows),
         "last": rows[-1].predicted,
         "seen": "".join(row.token for row in rows[: middle + 1]),
         "said": rows[middle].predicted,
         "came": rows[middle + 1].token,
-        "loss": f"{fmean(row.loss for row in rows if row.loss is not None):.2f}",
     }
 
 
@@ -111,19 +107,18 @@ def _feeds(lesson: Lesson) -> Facts:
     return {"rows": len(lesson.feeds["own"].rows), **usable}
 
 
-def _costs(lesson: Lesson, rows: int) -> Facts:
-    costs, stock, model = lesson.costs.one_pass, lesson.stock_costs.one_pass, lesson.costs.model
+def _costs(sources: Sources) -> Facts:
+    sky, lesson = sources.runs["sky"], sources.lesson
+    stock = lesson.stock_costs
     return {
-        "gigabytes": f"{model.weight_bytes / 1e9:.2f}",
+        "gigabytes": f"{sky.target.weight_bytes / 1e9:.2f}",
         "bandwidth": f"{lesson.read_bytes_per_second / 1e9:.1f}",
-        "read_ms": _ms(read_seconds(lesson)),
-        "step_ms": _ms(costs[0]),
-        "gigaflop": f"{2 * model.parameters / 1e9:.1f}",
-        "position_ms": _ms(position_seconds(lesson)),
-        "longest": len(costs),
-        "knee": knee(lesson),
-        "ratio": f"{costs[rows - 1] / costs[0]:.1f}",
-        "stock_ratio": f"{stock[rows - 1] / stock[0]:.1f}",
+        "read_ms": _ms(read_seconds(sources)),
+        "gigaflop": f"{2 * sky.target.parameters / 1e9:.1f}",
+        "position_ms": _ms(position_seconds(sources)),
+        "longest": len(costs_of(sky).checks),
+        "knee": knee(sources),
+        "stock_ratio": f"{stock.one_pass[sky.settings.longest_draft] / stock.a_pass_each[0]:.2f}",
     }
 
 

@@ -1,5 +1,6 @@
 """Single passes, row by row: what a model predicts at every position of a text."""
 
+import math
 from collections.abc import Generator, Sequence
 from statistics import median
 from typing import TYPE_CHECKING, Any
@@ -12,7 +13,7 @@ from ..prompts.chat import user_says
 from ..trace.events import Status, reporting
 from ..trace.records import NO_DRAFT
 from ..trace.settings import checked
-from .records import Edit, GuessCheck, Inspection, Reading, Row
+from .records import Edit, GuessCheck, Inspection, Reading, Row, counterparts
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -54,24 +55,41 @@ def edit_job(asked: InspectRequest, pool: "ModelPool") -> Generator[Status | Edi
     pairing = yield from _pair_up(asked, pool)
     before, old = yield from _table(pairing, asked.prompt, old_ids)
     after, new = yield from _table(pairing, asked.other, new_ids)
-    moved = [float((a - b).abs().max()) for a, b in zip(old, new, strict=False)]
+    pairs = zip(counterparts(before.target.rows, after.target.rows), new, strict=True)
+    moved = [None if i is None else float((old[i] - row).abs().max()) for i, row in pairs]
     yield Edit(before=before, after=after, moved=moved)
 
 
 def guess_job(asked: InspectRequest, pool: "ModelPool") -> Generator[Status | GuessCheck, None, None]:
     """Checks `other` as a draft of `prompt`'s continuation. `most_tokens` bounds that draft."""
-    checkpoint, context, guess = _checkpoint(asked, pool), asked.prompt.rstrip(" "), asked.other.rstrip(" ")
+    checkpoint, context = _checkpoint(asked, pool), asked.prompt.rstrip(" ")
     context_ids = _encode(context, checkpoint, None)
+    spellings = [checkpoint.tokenizer.encode_after(context, guess) for guess in _joins(asked)]
+    shortest = min(map(len, spellings))
+    _check_length("guess", shortest, asked.most_tokens)
+    _check_length("text with its guess", len(context_ids) + shortest, checkpoint.context)
+    room = (checkpoint.context or math.inf) - len(context_ids)
+    guesses = [ids for ids in spellings if len(ids) <= room]
+    pairing = yield from _pair_up(asked, pool)
+    checks = check_guesses(pairing, context, context_ids, guesses, repeats=_REPEATS)
+    checked_joins = yield from reporting(checks, Status("Checking the guess in one pass"))
+    meant = min(checked_joins, key=lambda check: sum(row.loss or 0 for row in check.rows))
+    _check_length("guess", len(meant.rows) - 1, asked.most_tokens)
+    yield meant
+
+
+def _joins(asked: InspectRequest) -> list[str]:
+    """The ways in which the guess may follow the text.
+
+    People leave out the space between two boxes, and no rule tells `well-|known` from `said,|"Yes`. So
+    unless a space was typed, both are tried, and the one that the model finds likelier is taken as meant.
+    """
+    guess = asked.other.rstrip(" ")
     if not guess:
         raise DraftscopeError("There is no guess to check. Type a few words.")
-    if guess[0].isalnum() and not context[-1].isspace():
-        guess = f" {guess}"  # people leave out the space that a word's token begins with
-    guess_ids = checkpoint.tokenizer.encode_after(context, guess)
-    _check_length("guess", len(guess_ids), asked.most_tokens)
-    _check_length("text with its guess", len(context_ids) + len(guess_ids), checkpoint.context)
-    pairing = yield from _pair_up(asked, pool)
-    checks = check_guesses(pairing, context, context_ids, [guess_ids], repeats=_REPEATS)
-    yield from (yield from reporting(checks, Status("Checking the guess in one pass")))
+    if guess[0].isspace():
+        return [guess]
+    return [f" {guess}"] if asked.prompt.endswith(" ") else [f" {guess}", guess]
 
 
 def check_guesses(

@@ -14,11 +14,11 @@ _FAR = 100
 
 
 def cost_curves(costs: PassCosts, knee: int | None = None) -> Figure:
-    """In one-token passes, so that two kernels share a scale. The flat stretch, up to `knee`, is shaded."""
+    """In target steps, so that two kernels share a scale. The flat stretch, up to `knee`, is shaded."""
     lines = [
         go.Scatter(
             x=list(range(1, len(times) + 1)),
-            y=[seconds / costs.one_pass[0] for seconds in times],
+            y=[seconds / costs.a_pass_each[0] for seconds in times],
             customdata=[1000 * seconds for seconds in times],
             name=name,
             mode="lines+markers",
@@ -32,7 +32,7 @@ def cost_curves(costs: PassCosts, knee: int | None = None) -> Figure:
         )
     ]
     x = {"title": "positions", "dtick": 1, "showgrid": False, "range": [0.5, len(costs.one_pass) + 0.5]}
-    y = {"title": "time, in one-token passes", "range": [0, 6.4], "dtick": 1, "ticksuffix": "×"}
+    y = {"title": "time, in target steps", "range": [0, 6.4], "dtick": 1}
     if knee is None:
         return figure(lines, x=x, y=y, height=300)
     flat = {"type": "rect", "x0": 0.5, "x1": knee + 0.5, "y0": 0, "y1": 6.4, "layer": "below"}

@@ -1,5 +1,7 @@
 """What single passes leave behind: the tables that Learn shows, and its recording."""
 
+from collections.abc import Sequence
+from difflib import SequenceMatcher
 from itertools import takewhile
 from typing import Annotated, Literal
 
@@ -42,12 +44,28 @@ class Inspection(Record):
     environment: Environment
 
 
+def counterparts(before: Sequence[Row], after: Sequence[Row]) -> list[int | None]:
+    """For each row of `after`, the row of `before` that stands for the same place in the sentence, if any."""
+    old, new = ([row.token for row in rows] for rows in (before, after))
+    # The shared start is set aside, as the matcher could pair a repeated word with its other occurrence.
+    start = len(list(takewhile(lambda pair: pair[0] == pair[1], zip(old, new, strict=False))))
+    found: list[int | None] = [*range(start)]
+    for _, i, i_end, j, j_end in SequenceMatcher(None, old[start:], new[start:], False).get_opcodes():
+        found += range(start + i, start + i_end) if i_end - i == j_end - j else [None] * (j_end - j)
+    return found
+
+
 class Edit(Record):
     """A target's tables for a text and for a changed copy."""
 
     before: Inspection
     after: Inspection
-    moved: list[float]  # the largest change of a logit, for each row that both have
+    moved: list[float | None]  # for each row of `after`, the largest change of a logit from its counterpart
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def counterparts(self) -> list[int | None]:
+        return counterparts(self.before.target.rows, self.after.target.rows)
 
 
 class GuessCheck(Pass):
@@ -80,6 +98,5 @@ class Lesson(Document):
     edits: list[Edit]
     feeds: dict[Literal["filler", "draft", "own"], GuessCheck]
     guesses: list[GuessCheck]
-    costs: PassCosts
     stock_costs: PassCosts
     read_bytes_per_second: Annotated[float, Field(gt=0)]

@@ -3,7 +3,7 @@
 from typing import Any
 
 from ..engine.drafters import kind_named
-from ..explore.analysis import round_cost
+from ..explore.analysis import round_cost, what_if
 from ..explore.view import what_if_view
 from ..trace.records import Trace
 from .analysis import (
@@ -13,6 +13,7 @@ from .analysis import (
     cut_round,
     knee,
     opening_rounds,
+    pass_costs,
     point_of,
     telling_position,
 )
@@ -30,13 +31,20 @@ def lesson_data(sources: Sources) -> dict[str, Any]:
         "loss": _run(loss) | {"whatIf": what_if_view(loss)},
         "odds": telling_position(sampled)._asdict()
         | {"temperature": sampled.settings.temperature, "prompt": sampled.prompt},
+        "costs": pass_costs(sky).model_dump(mode="json"),
         "longest": LONGEST,
         "points": {
-            name: point._asdict() | {"number": numbers[name], "title": sources.titles[name]}
+            name: point._asdict()
+            | {
+                "number": numbers[name],
+                "title": sources.titles[name],
+                "speedup": runs[name].summary.speedup,
+                "replayed": [option.speedup for option in what_if(runs[name])],
+            }
             for name, point in points.items()
         },
         "plots": {
-            "costs": cost_curves(lesson.costs, knee(lesson)),
+            "costs": cost_curves(pass_costs(sky), knee(sources)),
             "stock": cost_curves(lesson.stock_costs),
             "lengths": length_axes(),
             "map": run_map({numbers[name]: point for name, point in points.items()}),

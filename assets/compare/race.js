@@ -69,6 +69,7 @@ export function race(columns) {
   });
   const play = button("Race", () => (frame ? pause() : start()), { class: "ds-button ds-play" });
   let frame = null;
+  let resumeAt = 0;
 
   function show(time) {
     scrubber.value = end ? (200 * time) / end : 0;
@@ -78,7 +79,8 @@ export function race(columns) {
 
   function scrub() {
     pause();
-    show((scrubber.value / 200) * end);
+    resumeAt = (scrubber.value / 200) * end;
+    show(resumeAt);
   }
 
   function pause() {
@@ -88,12 +90,12 @@ export function race(columns) {
   }
 
   function start() {
-    const began = performance.now();
+    const began = performance.now() - (resumeAt < end ? resumeAt * 1000 : 0);
     play.textContent = "Pause";
     const tick = () => {
-      const time = Math.min(end, (performance.now() - began) / 1000);
-      show(time);
-      if (time < end) frame = requestAnimationFrame(tick);
+      resumeAt = Math.min(end, (performance.now() - began) / 1000);
+      show(resumeAt);
+      if (resumeAt < end) frame = requestAnimationFrame(tick);
       else pause();
     };
     tick();

@@ -1,6 +1,6 @@
 // Explains one position of one round: in words, in bars and, on demand, in numbers.
 import { count, fill, h, percent } from "../viewer/dom.js";
-import { chip, hasCut, labelOf, visible } from "../viewer/tokens.js";
+import { chip, hasCut, labelOf, visible, wholeCharacters } from "../viewer/tokens.js";
 
 const BARS = 5;
 const CONTEXT_TOKENS = 5;
@@ -8,16 +8,19 @@ const CONTEXT_TOKENS = 5;
 const number = (value) =>
   value === null || value === undefined ? "–" : String(Number(value.toPrecision(3)));
 
+/** The text that each id adds, without the tail of a character that began before them. */
+function piecesOf(trace, ids) {
+  const pieces = wholeCharacters(ids.map((id) => labelOf(trace, id)));
+  const first = pieces.findIndex(Boolean);
+  return pieces.map((piece, n) => (n === first ? piece.replace(/^(<0x[89AB].>)+/, "") : piece));
+}
+
 /** `before` is the ids that precede the round. */
 function facts({ trace, wording }, round, i, before) {
   const position = round.positions[i];
   const candidate = (id) => position.candidates.find((found) => found.id === id) ?? { p: 0, q: null };
   const seen = [...before, ...round.draft_ids.slice(0, i)].slice(-CONTEXT_TOKENS);
-  const context = seen
-    .map((id) => labelOf(trace, id))
-    .join("")
-    .replaceAll("\n", "↵")
-    .trim();
+  const context = piecesOf(trace, seen).join("").replaceAll("\n", "↵").trim();
   return {
     trace,
     wording,
@@ -129,15 +132,16 @@ function whyDraftEnded({ trace, wording, round }) {
 }
 
 function source({ trace, round, i }) {
-  const text = (ids) => ids.map((id) => labelOf(trace, id)).join("");
   const { before_ids, matched_ids, in_prompt, start } = round.source;
-  const copied = round.draft_ids.map((id, n) => h(n === i ? "mark.is-here" : "mark", labelOf(trace, id)));
+  const pieces = piecesOf(trace, [...before_ids, ...matched_ids, ...round.draft_ids]);
+  const [before, matched] = [before_ids, matched_ids].map((ids) => pieces.splice(0, ids.length).join(""));
+  const copied = pieces.map((piece, n) => h(n === i ? "mark.is-here" : "mark", piece));
   return [
     h(
       "p",
       `Copied from token ${start + 1} on, in the ${in_prompt ? "prompt" : "output so far"}, where the same underlined text came before:`,
     ),
-    h("blockquote.ds-source", "…", text(before_ids), h("u", text(matched_ids)), copied),
+    h("blockquote.ds-source", "…", before, h("u", matched), copied),
   ];
 }
 
@@ -238,5 +242,11 @@ export function inspector() {
     fill(picture, bars(f));
     fill(figures, numbers(f));
   }
-  return { element, show };
+
+  /** On a narrow page it lies below what was tapped. */
+  function bringIntoView() {
+    const { top, bottom } = words.getBoundingClientRect();
+    if (top < 0 || bottom > innerHeight) element.scrollIntoView({ block: "nearest" });
+  }
+  return { element, show, bringIntoView };
 }

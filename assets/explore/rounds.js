@@ -4,8 +4,8 @@ import { drawTrack } from "./track.js";
 
 const PLAY_MILLISECONDS = 1700;
 
-/** `select(round, position?)` is asked for; `show(round, position)` is then told. */
-export function roundList(view, { lastIdBefore, select, onPlaying }) {
+/** `select(round, position?)` is asked for, or `pick` for a tapped token; `show(round, position)` is then told. */
+export function roundList(view, { lastIdBefore, select, pick, onPlaying }) {
   const { trace } = view;
   const rows = [];
   const list = h(".ds-rounds", {
@@ -54,11 +54,11 @@ export function roundList(view, { lastIdBefore, select, onPlaying }) {
   function build(index) {
     const box = rows[index].lastChild;
     if (box.firstChild) return;
-    const pick = (position) => {
+    const tapped = (position) => {
       setPlaying(false);
-      select(index, position);
+      pick(index, position);
     };
-    fill(box, drawTrack(view, trace.rounds[index], lastIdBefore(index), pick));
+    fill(box, drawTrack(view, trace.rounds[index], lastIdBefore(index), tapped));
   }
 
   const nearby = new IntersectionObserver(

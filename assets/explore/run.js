@@ -3,7 +3,7 @@ import { count, fill, h, reveal } from "../viewer/dom.js";
 import { inspector } from "./inspector.js";
 import { plotCard } from "../viewer/plots.js";
 import { roundList } from "./rounds.js";
-import { hasCut, legend, roundText } from "../viewer/tokens.js";
+import { hasCut, labelOf, legend, roundText } from "../viewer/tokens.js";
 import { closingSum, factSheet, headline, provenance, warnings } from "../viewer/verdict.js";
 import { whatIfCard } from "./what-if.js";
 
@@ -27,11 +27,17 @@ export function runViewer(view, { origin, running = false, actions = null }) {
 
   const verdict = h(".ds-verdict");
   const text = h(".ds-text", { tabindex: 0, role: "group", "aria-label": "Output", onclick: pickInText });
+  const unknown = h(
+    "p.ds-hint",
+    { hidden: true },
+    "<unk> is the unknown token: the model wrote something that its vocabulary cannot spell.",
+  );
   const detail = inspector();
   const below = h(".ds-below");
   const rounds = roundList(view, {
     lastIdBefore: (index) => output[firstToken[index] - 1] ?? trace.start_ids.at(-1),
     select: choose,
+    pick,
     onPlaying(on) {
       element.classList.toggle("is-playing", on);
       spans[selected.index].classList.remove("is-newest");
@@ -50,6 +56,7 @@ export function runViewer(view, { origin, running = false, actions = null }) {
         trace.prompt.slice(0, 400),
       ),
       text,
+      unknown,
       legend(),
     ),
     h(
@@ -62,7 +69,12 @@ export function runViewer(view, { origin, running = false, actions = null }) {
 
   function pickInText({ target }) {
     const token = target.closest("[data-position]");
-    if (token) choose(Number(token.parentElement.dataset.round), Number(token.dataset.position));
+    if (token) pick(Number(token.parentElement.dataset.round), Number(token.dataset.position));
+  }
+
+  function pick(index, position) {
+    choose(index, position);
+    detail.bringIntoView();
   }
 
   function choose(index, position) {
@@ -90,6 +102,7 @@ export function runViewer(view, { origin, running = false, actions = null }) {
     startSeconds.push(startSeconds[index] + round.seconds);
     spans.push(h("span.ds-round-text", { "data-round": index }, roundText(trace, round)));
     text.append(spans[index]);
+    if (round.emitted_ids.some((id) => labelOf(trace, id) === "<unk>")) unknown.hidden = false;
     rounds.add(round);
   }
 

@@ -33,27 +33,33 @@ export function drawTrack({ trace, wording }, round, lastId, pick) {
     const wrong = hasCut(round) && i === round.accepted + 1 ? ".is-wrong" : "";
     return h(`.ds-read${wrong}`, at(2, i), h("bdi", visible(labelOf(trace, id))));
   });
+  // Under sampling, the token that the target draws need not be its first choice, so it has a row of its own.
+  const sampling = trace.settings.temperature > 0;
   const predicted = round.target_ids.map((id, i) => {
     const state = round.states[i];
-    // Under sampling, the token that the target draws need not be its first choice.
-    const own = state === "accepted" || state === "discarded" ? id : round.emitted_ids[i];
-    return h(
-      ".ds-predicted",
-      at(3, i),
-      token(own, state === "accepted" ? "plain" : state, i, "Target predicted"),
-    );
+    const shown = state === "accepted" || (sampling && state !== "discarded") ? "plain" : state;
+    return h(".ds-predicted", at(3, i), token(id, shown, i, `Target ${sampling ? "favours" : "predicted"}`));
   });
+  const own = round.accepted;
+  const drawn =
+    sampling &&
+    own < round.emitted_ids.length &&
+    h(".ds-drawn", at(4, own), token(round.emitted_ids[own], round.states[own], own, "Target drew"));
+  const verbs = sampling ? ["read", "favours", drawn && "drew"] : ["read", "predicted"];
   return h(
-    ".ds-track",
+    `.ds-track${drawn ? ".is-sampled" : ""}`,
     { style: { "--columns": columns, "--guesses": guesses.length } },
-    h(".ds-who.is-draft", h("b", wording.role), h("span", draftCaption(wording, round))),
-    h(".ds-who.is-target", h("b", "target"), h("span", "ONE pass")),
-    h(".ds-verb", { style: { "grid-row": 2 } }, "read"),
-    h(".ds-verb", { style: { "grid-row": 3 } }, trace.settings.temperature ? "favours" : "predicted"),
+    h(
+      ".ds-row-labels",
+      h(".ds-who.is-draft", h("b", wording.role), h("span", draftCaption(wording, round))),
+      h(".ds-who.is-target", h("b", "target"), h("span", "ONE pass")),
+      verbs.map((verb, n) => verb && h(".ds-verb", { style: { "grid-row": n + 2 } }, verb)),
+    ),
     h(".ds-pass"),
     guesses,
     read,
     predicted,
-    hasCut(round) && h(".ds-cut", { ...at("1 / 4", round.accepted), title: "the cut" }),
+    drawn,
+    hasCut(round) && h(".ds-cut", { ...at("1 / -1", round.accepted), title: "the cut" }),
   );
 }

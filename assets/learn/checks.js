@@ -1,11 +1,13 @@
 // A pass over stand-in tokens, and how many of its rows can be used: with three stand-ins, then the reader's.
 import { count, duration, fill, h } from "../viewer/dom.js";
-import { chip } from "../viewer/tokens.js";
+import { chip, wholeCharacters } from "../viewer/tokens.js";
 import { bar, cells, grid, inContext, origin, picker, shortName } from "./parts.js";
 
 /** Row n reads guess n, which is judged by the prediction one row up. */
 function checkTable({ context, rows, accepted }) {
   const own = accepted < rows.length - 1 ? "correction" : "bonus";
+  // A fragment of a character has no text of its own to take off.
+  const before = context.endsWith(rows[0].token) ? context.slice(0, -rows[0].token.length) : context;
   const line = (row, n) => {
     const usable = n <= accepted;
     const input = !n ? "plain" : usable ? "accepted" : n === accepted + 1 ? "rejected" : "discarded";
@@ -19,7 +21,7 @@ function checkTable({ context, rows, accepted }) {
     return h(
       `tr${usable ? "" : ".is-unusable"}${n === accepted + 1 ? ".is-cut" : ""}`,
       cells(
-        inContext(n ? "" : context.slice(0, -row.token.length), chip(row.token, input)),
+        inContext(n ? "" : before, chip(row.token, input)),
         h("span.ln-says", chip(row.predicted, n === accepted ? own : usable ? "plain" : "discarded")),
         h("span.ln-why", why),
       ),
@@ -34,14 +36,10 @@ function checkTable({ context, rows, accepted }) {
 
 function written({ context, rows, accepted }) {
   const own = accepted < rows.length - 1 ? "correction" : "bonus";
-  const token = (row, n) =>
-    h(`span.ds-token.is-${n < accepted ? "accepted" : own}`, row.predicted.replaceAll("\n", "↵"));
-  return h(
-    "p.ln-written",
-    h("span.ds-hint", "Text after this pass"),
-    context,
-    rows.slice(0, accepted + 1).map(token),
-  );
+  const pieces = wholeCharacters(rows.slice(0, accepted + 1).map((row) => row.predicted));
+  const token = (piece, n) =>
+    h(`span.ds-token.is-${n < accepted ? "accepted" : own}`, piece.replaceAll("\n", "↵"));
+  return h("p.ln-written", h("span.ds-hint", "Text after this pass"), context, pieces.map(token));
 }
 
 const FEEDS = { filler: "Filler", draft: "The draft's guesses", own: "Its own text" };
@@ -63,7 +61,10 @@ export function feeds({ data }) {
     box,
     h("h3.ds-title", "The same cost, for very different numbers of tokens"),
     h(".ln-bars", summary),
-    origin(false, `${shortName(checks[0].model.name)} on ${data.environment.hardware}`),
+    origin(
+      false,
+      `${shortName(checks[0].model.name)} on ${data.environment.hardware}; these three were timed side by side, apart from the run`,
+    ),
   ];
   return { element };
 }
@@ -80,6 +81,12 @@ export function guess({ data, live }) {
     const { accepted, rows, seconds } = check;
     fill(
       box,
+      h(
+        "p.ln-written",
+        h("span.ds-hint", "The text and the guess, joined"),
+        check.context,
+        h("mark", check.guess),
+      ),
       h(
         "p.ln-verdict",
         h("b", `${accepted} of ${rows.length - 1} accepted: ${count(accepted, "pass")} saved.`),

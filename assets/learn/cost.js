@@ -5,12 +5,12 @@ import { origin, shortName, slider, timeBars } from "./parts.js";
 
 export function cost({ data }) {
   const { one_pass: together, a_pass_each: apart, model } = data.costs;
-  const range = { min: 1, max: together.length, value: data.sky.trace.settings.draft_length + 1 };
+  const range = { min: 2, max: together.length, value: data.sky.trace.settings.draft_length + 1 };
   const positions = slider("Positions to check", range, show);
   const box = h(".ln-stack");
   const panels = [
-    ["Draftscope's kernels", data.plots.costs, data.costs],
-    ["Stock PyTorch, same model and CPU", data.plots.stock, data.stock_costs],
+    ["This CPU, in the run about the sky", data.plots.costs, data.costs],
+    ["The same, with stock PyTorch", data.plots.stock, data.stock_costs],
   ].map(([title, figure, costs]) => ({
     title,
     costs,
@@ -20,15 +20,15 @@ export function cost({ data }) {
 
   function show() {
     const n = positions.value();
-    const times = ({ one_pass: seconds }) => `${fixed(seconds[n - 1] / seconds[0], 1)}×`;
+    const steps = (costs) => fixed(costs.one_pass[n - 1] / costs.a_pass_each[0], 2);
     fill(
       box,
       timeBars(n, together[n - 1], apart[n - 1], apart.at(-1)),
-      h("p.ln-verdict", h("b", `${count(n, "position")} for ${times(data.costs)} the price of one.`)),
+      h("p.ln-verdict", h("b", `${count(n, "position")} cost ${steps(data.costs)} target steps, not ${n}.`)),
     );
     for (const { drawn, note, costs } of panels) {
       drawn.mark(n - 0.3, n + 0.3);
-      fill(note, `One pass over ${count(n, "position")}: ${times(costs)} a one-token pass`);
+      fill(note, `One pass over ${count(n, "position")}: ${steps(costs)} steps`);
     }
   }
 
@@ -42,7 +42,7 @@ export function cost({ data }) {
     ),
     origin(
       false,
-      `${shortName(model.name)} on ${data.environment.hardware}; every point is a measured median`,
+      `${shortName(model.name)} on ${data.environment.hardware}; measured medians, with the first curve scaled to the run's own checks`,
     ),
   ];
   return { element };

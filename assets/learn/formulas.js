@@ -11,11 +11,6 @@ export const expectedSpeedup = (alpha, gamma, c, v) =>
     { tokens: expectedTokens(alpha, gamma), rounds: { [gamma]: 1 }, draft_steps: gamma },
   );
 
-export function bestLength(alpha, c, v, longest) {
-  const speedups = Array.from({ length: longest }, (_, i) => expectedSpeedup(alpha, i + 1, c, v));
-  return speedups.indexOf(Math.max(...speedups)) + 1;
-}
-
 /** The least α that does not lose, or null if even a perfect draft does. */
 export function breakEven(gamma, c, v) {
   if (expectedSpeedup(1, gamma, c, v) < 1) return null;

@@ -36,7 +36,13 @@ export function losing({ data: { sky, loss } }) {
   const element = [
     ledger("The win, about the sky", sky),
     ledger("The loss, a poem", loss),
-    h(".ln-choices", key("draft", "drafting"), key("target", "checking"), key("waste", "other")),
+    h(
+      ".ln-choices",
+      key("draft", "drafting"),
+      key("target", "checking"),
+      key("waste", "other"),
+      h("span.ds-hint", "Averages over each run's rounds"),
+    ),
     whatIfCard(loss),
     runOrigin(loss.trace),
   ];

@@ -9,17 +9,21 @@ const size = (value) => value.toLocaleString("en", { maximumSignificantDigits: v
 const changedAt = ({ before, after }) =>
   after.target.rows.findIndex((row, n) => row.token !== before.target.rows[n]?.token);
 
+/** Whether a row's token is not the one that its counterpart had. */
+const isNew = ({ before, after, counterparts }, n) =>
+  after.target.rows[n].token !== before.target.rows[counterparts[n]]?.token;
+
 function maskTable(edit) {
-  const [old, rows, changed] = [edit.before.target.rows, edit.after.target.rows, changedAt(edit)];
-  const square = (i, j) => h(`i${j > i ? "" : j === changed ? ".is-changed" : ".is-seen"}`);
+  const [rows, changed] = [edit.after.target.rows, changedAt(edit)];
+  const square = (i, j) => h(`i${j > i ? "" : isNew(edit, j) ? ".is-changed" : ".is-seen"}`);
   const line = (row, i) => {
-    const moved = edit.moved[i];
+    const [old, moved] = [edit.before.target.rows[edit.counterparts[i]], edit.moved[i]];
     const above = changed < 0 || i < changed;
     const sight = { role: "img", "aria-label": `sees the first ${count(i + 1, "token")}` };
     return h(
       `tr${above ? "" : ".is-moved"}`,
       cells(
-        h(`span${i === changed ? ".ln-changed" : ""}`, chip(row.token)),
+        h(`span${isNew(edit, i) ? ".ln-changed" : ""}`, chip(row.token)),
         h(
           ".ln-mask",
           sight,
@@ -27,11 +31,9 @@ function maskTable(edit) {
         ),
         [
           chip(row.predicted),
-          old[i] &&
-            old[i].predicted !== row.predicted &&
-            h("small.ln-was", `was ${visible(old[i].predicted)}`),
+          old && old.predicted !== row.predicted && h("small.ln-was", `was ${visible(old.predicted)}`),
         ],
-        h("span.ln-moved", moved === undefined ? "new row" : size(moved)),
+        h("span.ln-moved", moved === null ? "new row" : size(moved)),
       ),
     );
   };
@@ -62,7 +64,9 @@ export function mask({ data, live }) {
           ? [h("b", "The first token changed"), ", and every row can see it. Try a later word."]
           : [
               h("b", `The ${changed > 1 ? `${changed} rows` : "row"} above the change stayed put.`),
-              " The rest can see the new word (◆).",
+              target.rows.some((_, n) => isNew(edit, n))
+                ? " The rest can see the new word (◆)."
+                : " The rest no longer see what was taken out.",
             ];
     fill(
       box,

@@ -12,7 +12,7 @@ import { round } from "./round.js";
 import { sampling } from "./sampling.js";
 import { table, training } from "./table.js";
 
-// By the name of the step's file. Each returns { element, enter?, leave? }.
+// By the name of the step's file. Each returns { element, enter?, leave?, worked? }; the last ends the step's math.
 const FIGURES = {
   race,
   decoding,
@@ -40,7 +40,7 @@ export function drawStep(step, number, last, footer, context) {
     ),
     h(".ln-figure", figure.element),
     h(".ln-then", prose(step.parts.then)),
-    h(".ln-more", step.math && math(step.figure), step.choices.length > 0 && question(step)),
+    h(".ln-more", step.math && math(step.figure, figure.worked), step.choices.length > 0 && question(step)),
     footer,
   );
   return { ...figure, element };
@@ -69,7 +69,7 @@ function question({ parts, choices }) {
 }
 
 /** Gradio typesets the math elsewhere on the page, whenever it gets to it. This keeps a copy in step. */
-function math(name) {
+function math(name, worked) {
   const body = h(".ln-typeset");
   const observer = new MutationObserver(copy);
   function copy() {
@@ -77,6 +77,7 @@ function math(name) {
     fill(
       body,
       [...(source?.childNodes ?? [])].map((node) => node.cloneNode(true)),
+      worked,
     );
     for (const formula of body.querySelectorAll(".katex-display"))
       if (formula.scrollWidth > formula.clientWidth) formula.tabIndex = 0;

@@ -1,6 +1,6 @@
 // One pass as a table of input against output: on its own, and as training would use it.
 import { count, duration, fill, fixed, h, percent } from "../viewer/dom.js";
-import { chip } from "../viewer/tokens.js";
+import { chip, wholeCharacters } from "../viewer/tokens.js";
 import { cells, grid, inContext, origin, picker, shortName } from "./parts.js";
 
 const prediction = (row) =>
@@ -10,7 +10,7 @@ const prediction = (row) =>
     h("span.ds-place", percent(row.p)),
   );
 
-const textOf = (rows) => rows.map((row) => row.token).join("");
+const textOf = (rows) => wholeCharacters(rows.map((row) => row.token)).join("");
 
 const heading = (role, { model }) => [
   h(`span.ln-role.is-${role.toLowerCase()}`, `${role} predicts`),
@@ -50,7 +50,7 @@ export function table({ data, live, shared }) {
         "p.ln-verdict",
         h("b", `${count(rows.length, "prediction")} from ONE pass`),
         ` of the target, in ${duration(target.seconds)}.`,
-        draft && ` One pass of the draft took ${duration(draft.seconds)}.`,
+        draft && ` The draft read the same text in ${duration(draft.seconds)}.`,
       ),
       h(
         "p.ds-hint",
@@ -74,6 +74,7 @@ const STAGES = ["One pass, with the causal mask", "A loss for each row", "A back
 /** Uses whichever sentence the reader last looked at. */
 export function training({ data, shared }) {
   const box = h(".ln-stack");
+  const worked = h("p.ln-worked");
   let learns = false;
   const mode = picker("Use the table for", ["Inference", "Training"], (n) => {
     learns = n === 1;
@@ -81,7 +82,7 @@ export function training({ data, shared }) {
   });
 
   function show() {
-    const [{ target }, isLive] = shared.table ?? [data.tables[0], false];
+    const [{ text, target }, isLive] = shared.table ?? [data.tables[0], false];
     const losses = target.rows.slice(0, -1).map((row) => row.loss);
     const scored = (row, n) =>
       learns && row.loss !== null
@@ -100,6 +101,14 @@ export function training({ data, shared }) {
     const stage = (words, n) =>
       h(`li${learns || !n ? ".is-on" : ""}`, learns || !n ? `✓ ${words}` : ["✕ ", h("s", words)]);
     const mean = losses.reduce((sum, loss) => sum + loss, 0) / losses.length;
+    const terms = losses.map((loss) => fixed(loss, 2)).join(" + ");
+    fill(
+      worked,
+      ["For “", h("bdi", text), "”, "],
+      losses.length
+        ? `the loss is (${terms}) ÷ ${losses.length} ≈ ${fixed(mean, 2)}.`
+        : "no row has a next token to score.",
+    );
     fill(
       box,
       h("ol.ln-stages", STAGES.map(stage)),
@@ -117,5 +126,5 @@ export function training({ data, shared }) {
   }
 
   mode.select(0);
-  return { element: [mode.element, box], enter: show };
+  return { element: [mode.element, box], enter: show, worked };
 }

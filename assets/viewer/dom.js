@@ -64,5 +64,6 @@ export function reveal(box, child) {
   const needed = (from, to, start, end) =>
     from < start ? from - start : Math.max(0, Math.min(to - end, from - start));
   box.scrollTop += needed(inner.top, inner.bottom, outer.top, outer.bottom);
-  box.scrollLeft += needed(inner.left, inner.right, outer.left, outer.right);
+  const covered = box.querySelector(":scope > .ds-track > .ds-row-labels")?.offsetWidth ?? 0;
+  box.scrollLeft += needed(inner.left, inner.right, outer.left + covered, outer.right);
 }

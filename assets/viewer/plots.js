@@ -1,17 +1,34 @@
-// Draws the figures that the server built. plotly is fetched when the first plot scrolls into view.
+// Draws the figures that the server built: at once when in sight, else when the page is idle or printed.
 import { card, h } from "./dom.js";
 
-let loading;
+const QUIET_MILLISECONDS = 1500;
 
-function plotly() {
-  loading ??= globalThis.Plotly
-    ? Promise.resolve(globalThis.Plotly)
-    : new Promise((resolve, reject) => {
-        const src = new URL("../plotly.js", import.meta.url);
-        document.head.append(h("script", { src, onload: () => resolve(globalThis.Plotly), onerror: reject }));
-      });
+const stale = new Set(); // a function for each plot that may need drawing
+let loading;
+let timer;
+
+function loadPlotly() {
+  loading ??= new Promise((onload, onerror) =>
+    document.head.append(h("script", { src: new URL("../plotly.js", import.meta.url), onload, onerror })),
+  );
   return loading;
 }
+
+/** Waits for a pause in the reader's input, and never takes the processor from a run that is being timed. */
+function drawWhenIdle(delay = QUIET_MILLISECONDS) {
+  clearTimeout(timer);
+  if (!stale.size) return;
+  timer = setTimeout(async () => {
+    if (document.querySelector(".is-running, .ds-working:not([hidden])")) return drawWhenIdle();
+    const mine = timer;
+    if (globalThis.Plotly) await stale.values().next().value?.();
+    else await loadPlotly();
+    if (timer === mine) drawWhenIdle(0);
+  }, delay);
+}
+
+for (const input of ["keydown", "pointerdown"]) addEventListener(input, () => drawWhenIdle(), true);
+addEventListener("beforeprint", () => stale.forEach((draw) => draw()));
 
 /**
  * A plot that follows its box's width. `pick(customdata)` is called on a click.
@@ -25,6 +42,7 @@ export function plot(figure, { label, pick } = {}) {
   let span = null;
   let drawnWidth = 0;
   let seen = false;
+  let disposed = false;
 
   // An overlay, because asking plotly to move a shape redraws every bar.
   function placeBand() {
@@ -41,15 +59,20 @@ export function plot(figure, { label, pick } = {}) {
     for (const [side, pixels] of Object.entries(box)) band.style[side] = `${pixels}px`;
   }
 
+  // With plotly loaded this draws before its first await, which printing relies on.
   async function draw() {
-    if (!seen || !element.clientWidth || element.clientWidth === drawnWidth) return;
+    stale.delete(draw);
+    if (!element.clientWidth || element.clientWidth === drawnWidth) return;
+    if (!globalThis.Plotly) await loadPlotly();
+    if (disposed || element.clientWidth === drawnWidth) return;
     const first = !drawnWidth;
     drawnWidth = element.clientWidth;
     // plotly writes into what it is given, and views are saved and exported later.
     const { data, layout } = structuredClone(figure);
-    await (
-      await plotly()
-    ).react(canvas, data, { ...layout, width: drawnWidth }, { displayModeBar: false, showTips: false });
+    // A plot that can be dragged would swallow the swipe that scrolls the page.
+    const dragmode = matchMedia("(any-pointer: coarse)").matches ? false : "zoom";
+    const options = { displayModeBar: false, showTips: false };
+    await globalThis.Plotly.react(canvas, data, { ...layout, width: drawnWidth, dragmode }, options);
     if (first) {
       canvas.on("plotly_afterplot", placeBand);
       canvas.on(
@@ -60,16 +83,23 @@ export function plot(figure, { label, pick } = {}) {
     placeBand();
   }
 
+  function refresh() {
+    if (disposed) return;
+    if (seen) return draw();
+    drawWhenIdle();
+  }
+
   const sight = new IntersectionObserver(
     (entries) => {
       seen ||= entries.some((entry) => entry.isIntersecting);
-      setTimeout(draw);
+      setTimeout(refresh);
     },
     { rootMargin: "200px" },
   );
-  const size = new ResizeObserver(() => setTimeout(draw));
+  const size = new ResizeObserver(() => setTimeout(refresh));
   sight.observe(element);
   size.observe(element);
+  refresh();
 
   return {
     element,
@@ -80,10 +110,11 @@ export function plot(figure, { label, pick } = {}) {
     update(next) {
       figure = next;
       drawnWidth &&= -1;
-      draw();
+      refresh();
     },
     dispose() {
-      seen = false;
+      disposed = true;
+      stale.delete(draw);
       sight.disconnect();
       size.disconnect();
       globalThis.Plotly?.purge(canvas);

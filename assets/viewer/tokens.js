@@ -9,6 +9,28 @@ export const labelOf = (trace, id) => trace.labels[id] ?? `<id ${id}>`;
 export const visible = (label) =>
   label.replaceAll(" ", "·").replaceAll("\n", "↵").replaceAll("\t", "⇥").replaceAll("\r", "␍");
 
+const BYTE = "(?:<0x[89A-F][0-9A-F]>)";
+const CHARACTER = new RegExp(`<0x[CD].>${BYTE}|<0xE.>${BYTE}{2}|<0xF.>${BYTE}{3}`, "g");
+const UNFINISHED = new RegExp(`${BYTE}+$`);
+
+function decoded(bytes) {
+  try {
+    return decodeURIComponent(bytes.replaceAll("<0x", "%").replaceAll(">", ""));
+  } catch {
+    return bytes; // not UTF-8 after all
+  }
+}
+
+/** The text that each of a run of labels adds. A split character goes to the token that completes it. */
+export function wholeCharacters(labels) {
+  let held = "";
+  return labels.map((label, n) => {
+    const text = (held + label).replace(CHARACTER, decoded);
+    held = (n < labels.length - 1 && text.match(UNFINISHED)?.[0]) || "";
+    return text.slice(0, text.length - held.length);
+  });
+}
+
 /** `state` is accepted, rejected, correction, bonus, discarded or plain. With `onclick` it is a button. */
 export function chip(label, state = "plain", options = {}) {
   const mark = MARKS[state] && h("span.ds-mark", { "aria-hidden": "true" }, MARKS[state]);
@@ -23,7 +45,9 @@ export const hasCut = (round) => round.states.includes("correction");
 export function roundText(trace, round) {
   return round.emitted_ids.map((id, i) => {
     const piece = round.pieces[i];
-    const silent = !piece && trace.end_ids.includes(id) && h("span.ds-special", labelOf(trace, id));
+    // A special token adds no text, so its name stands in. A fragment's text comes with a later token.
+    const label = labelOf(trace, id);
+    const silent = !piece && label.trim() && !UNFINISHED.test(label) && h("span.ds-special", label);
     const lineEnd = piece.startsWith("\n") ? ".is-line-end" : "";
     return h(`span.ds-token.is-${round.states[i]}${lineEnd}`, { "data-position": i }, silent || piece);
   });

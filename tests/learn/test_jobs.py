@@ -9,6 +9,7 @@ import transformers
 from app import inspect
 from app.errors import DraftscopeError
 from app.learn.job import InspectRequest, edit_job, guess_job, table_job
+from app.learn.records import Row, counterparts
 from app.learn.sources import live_pair, sources
 from app.learn.tab import exercise_request
 from app.loading.jobs import running
@@ -65,9 +66,49 @@ def test_a_draft_with_other_tokens_is_left_out(tiny):
 def test_an_edit_moves_no_earlier_row(tiny):
     edit = result(edit_job, tiny(), "1 2 3 4", "1 2 9 4 5")
     changed = [row.token for row in edit.after.target.rows].index("9")
-    assert len(edit.moved) == len(edit.before.target.rows)
+    assert len(edit.moved) == len(edit.after.target.rows)
     assert max(edit.moved[:changed]) < 1e-4
-    assert min(edit.moved[changed:]) > 1e-2
+    assert min(edit.moved[changed : changed + 3]) > 1e-2
+    assert edit.moved[-1] is None
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "expected"),
+    [
+        ("the tea into a cup", "the ink into a cup", [0, 1, 2, 3, 4]),
+        ("the tea into a cup", "the lemon ade into a cup", [0, None, None, 2, 3, 4]),
+        ("the lemon ade into a cup", "the tea into a cup", [0, None, 3, 4, 5]),
+        ("a hot cup", "a cup", [0, 2]),
+        ("a b c", "a x a b c", [0, None, None, 1, 2]),
+    ],
+)
+def test_a_row_is_compared_with_the_one_for_the_same_word(before, after, expected):
+    def rows(text):
+        return [Row(token=word, predicted="", p=1, agrees=None, loss=None) for word in text.split()]
+
+    assert counterparts(rows(before), rows(after)) == expected
+
+
+def test_rows_after_a_longer_word_move_against_their_counterparts(tiny):
+    edit = result(edit_job, tiny(), "1.2", "1789.2")
+    (_, old), (_, new) = logits_of(tiny(), "1.2"), logits_of(tiny(), "1789.2")
+    assert edit.counterparts == [0, None, None, None, 1, 2]
+    assert edit.moved[-2:] == pytest.approx((old[-2:] - new[-2:]).abs().amax(-1).tolist(), abs=1e-3)
+
+
+@pytest.mark.real
+def test_a_guess_is_joined_as_the_reader_meant():
+    for text, typed, joined, least in [
+        ('She said, "', "I'm not sure", "I'm not sure", 4),
+        ("It was a well-", "known fact that", "known fact that", 3),
+        ("He turned to me and said,", '"I am', ' "I am', 2),
+        ("If you have any questions,", "banana split", " banana split", 0),
+        ("It was unbeliev", "able", "able", 0),
+        ("It was a well- ", "known", " known", 0),
+    ]:
+        check = result(guess_job, "openai-community/gpt2", text, typed)
+        assert check.guess == joined
+        assert check.accepted >= least, text
 
 
 @pytest.mark.parametrize(

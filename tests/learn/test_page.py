@@ -1,10 +1,12 @@
 """The lesson in a real browser: with no models and no network, and then live."""
 
 import re
+from statistics import fmean
 
 import pytest
 from playwright.sync_api import expect
 
+from app.explore.analysis import what_if
 from app.learn.facts import facts
 from app.learn.sources import sources
 from app.learn.text import steps
@@ -97,6 +99,7 @@ def test_the_first_screen_holds_the_picture_which_moves_unless_asked_not_to(
     page = watched_page(browser, reduced_motion=motion, viewport={"width": 390, "height": 844})
     page.goto(offline_server.url)
     expect(page.locator("#learn .ds-play")).to_have_text(label, timeout=30_000)
+    expect(page.locator(".ln-lead")).to_be_in_viewport(ratio=1)
     expect(page.locator(".ln-race")).to_be_in_viewport(ratio=0.95)
     page.context.close()
 
@@ -124,6 +127,33 @@ def test_the_figures_show_what_the_text_says(page, offline_server):
     expect(figure.get_by_role("status")).to_contain_text("10,000 samples.", timeout=20_000)
     exact, *naive = map(float, figure.locator(".ln-miss b").all_inner_texts())
     assert exact < 3 < min(naive)
+
+
+def test_one_quantity_has_one_value(page, offline_server):
+    open_tab(page, offline_server, "learn")
+    figure = go(page, 5)
+    press(page, "One pass")
+    expect(figure).to_contain_text(f"{FACTS['round.check_ms']} ms: {FACTS['sky.v']}×")
+    expect(go(page, 7)).to_contain_text(f"{FACTS['sky.rows']} positions cost {FACTS['sky.v']} target steps")
+    expect(go(page, 9)).to_contain_text(f"{FACTS['sky.v']} checking")
+    expect(figure).to_contain_text(f"the best γ is {FACTS['sky.best']}")
+
+    best = max(what_if(sources().runs["loss"]), key=lambda option: option.speedup)
+    figure.get_by_role("button", name="A poem").click()
+    for _ in range(2):  # it is still this run's best when the reader tries another length
+        expect(figure).to_contain_text(f"the best γ is {best.length}, at a predicted {best.speedup:.2f}×")
+        figure.get_by_role("slider").nth(1).fill("2")
+    expect(go(page, 10)).to_contain_text(f"length is {best.length}, at {best.speedup:.2f}×")
+
+
+def test_the_loss_in_the_math_is_that_of_the_readers_sentence(page, offline_server):
+    view, table = open_tab(page, offline_server, "learn", "&step=8"), sources().lesson.tables[1]
+    view.get_by_text("Show the math").click()
+    go(page, 2)
+    press(page, table.text)
+    go(page, 8)
+    loss = fmean(row.loss for row in table.target.rows[:-1])
+    expect(view.locator(".ln-math")).to_contain_text(re.compile(f"For “{table.text}”, .* ≈ {loss:.2f}"))
 
 
 def test_with_no_model_the_download_is_stated_and_the_recording_stays(page, offline_server):
@@ -157,8 +187,15 @@ def test_the_readers_own_text_runs_live(page, server):
     for tab in ("Explore", "Learn"):
         page.get_by_role("tab", name=tab).click()
     go(page, 3)
+    view.get_by_label("and change a word").fill("She poured the lemonade into a cup")
     press(page, "Run both")
     expect(view).to_contain_text("The 3 rows above the change stayed put.", timeout=60_000)
+    expect(view.locator(".ln-changed")).to_have_text(["·lemon", "ade"])
+    assert [cell == "new row" for cell in view.locator(".ln-moved").all_inner_texts()] == [
+        *[False] * 3,
+        *[True] * 2,
+        *[False] * 3,
+    ]
     expect(view.get_by_role("button", name="Stop")).to_be_hidden()
 
     go(page, 6)
@@ -168,4 +205,5 @@ def test_the_readers_own_text_runs_live(page, server):
     view.get_by_label("Your guess").fill("please contact us tomorrow")
     view.get_by_label("Your guess").press("Enter")
     expect(view).to_contain_text("3 of 4 accepted: 3 passes saved.", timeout=60_000)
+    expect(view.locator(".ln-written").first).to_contain_text("any questions, please contact us tomorrow")
     expect(view.get_by_role("alert")).to_be_empty()

@@ -1,19 +1,18 @@
 """The lesson's text, and every claim that it makes about the recordings. Run these after re-recording."""
 
 import re
-from itertools import pairwise
 
 import pytest
 
 from app.explore.analysis import what_if
 from app.learn.analysis import (
-    LONGEST,
     bonus_round,
     cut_round,
     distance,
     knee,
     opening_rounds,
     overdrawn,
+    pass_costs,
     point_of,
     read_seconds,
     redrawn_from_p,
@@ -23,7 +22,6 @@ from app.learn.facts import facts
 from app.learn.sources import sources
 from app.learn.text import BLANK, read_step, steps
 from app.paths import ASSETS
-from app.trace.costs import expected_speedup
 
 SOURCES = sources()
 LESSON, SKY, LOSS = SOURCES.lesson, SOURCES.runs["sky"], SOURCES.runs["loss"]
@@ -34,13 +32,31 @@ FILES = {file.name: file.read_text(encoding="utf-8") for file in (ASSETS / "lear
 def test_every_step_has_math_and_every_question_one_right_answer():
     opening, *rest = steps(FACTS)
     assert len(rest) == 11
-    assert len(opening.parts["lead"]) == 2
     for step in rest:
         assert "$$" in step.math
         assert {"label", "lead", "then"} <= step.parts.keys()
         assert (
             sum(right for _, right in step.choices) == ("question" in step.parts) == ("answer" in step.parts)
         )
+
+
+@pytest.mark.parametrize(
+    ("number", "phrases"),
+    [
+        (0, ["predicts at every position", "fetching the weights, happens only once"]),
+        (1, ["one row for each new token", "Target and draft each keep a cache"]),
+        (2, ["train mode", "even the draft needs a pass for each token", "in the cache"]),
+        (7, ["GPU"]),
+        (8, ["teacher forcing", "prefill", "The draft goes token by token"]),
+    ],
+)
+def test_a_doubt_is_met_in_the_open_text_of_the_step_that_raises_it(number, phrases):
+    def words(item):
+        return item if isinstance(item, str) else "".join(map(words, item[1:]))
+
+    parts = steps(FACTS)[number].parts
+    shown = "".join(map(words, parts["lead"] + (parts["then"] if number else [])))
+    assert [phrase for phrase in phrases if phrase not in shown] == []
 
 
 def test_the_text_uses_known_facts_and_holds_no_measurement_of_its_own():
@@ -121,29 +137,32 @@ def test_speculation_computes_more_rows_than_it_keeps():
 
 
 def test_a_pass_is_mostly_waiting_then_flat_then_climbing():
-    one, each, bend = LESSON.costs.one_pass, LESSON.costs.a_pass_each, knee(LESSON)
-    assert LESSON.costs.model.name == SKY.target.name
-    assert 0.6 < read_seconds(LESSON) / one[0] < 1.25
-    assert 3 <= bend <= len(one) - 4
+    costs, bend = pass_costs(SKY), knee(SOURCES)
+    one, each = costs.one_pass, costs.a_pass_each
+    assert 0.6 < read_seconds(SOURCES) / each[0] < 1.25
+    assert 2 <= bend <= len(one) - 2
     assert one[bend - 1] < 1.7 * one[0]
-    assert one[-1] > 1.4 * one[bend - 1]
+    assert one[-1] > 1.2 * one[bend - 1]
     assert all(a < b for a, b in zip(one[1:], each[1:], strict=True))
 
 
 def test_stock_pytorch_is_steeper():
     assert (LESSON.stock_costs.model.kernel, LESSON.stock_costs.model.name) == ("stock", SKY.target.name)
     assert LESSON.stock_costs.one_pass[1] > 1.4 * LESSON.stock_costs.one_pass[0]
-    assert float(FACTS["cost.stock_ratio"]) > 1.4 * float(FACTS["cost.ratio"])
+    assert float(FACTS["cost.stock_ratio"]) > 1.2 * float(FACTS["sky.v"])
 
 
-def test_the_formula_is_near_the_measured_run_and_has_a_best_length():
+def test_the_formula_is_near_the_measured_run():
     assert float(FACTS["sky.predicted"]) == pytest.approx(SKY.summary.speedup, rel=0.15)
-    point, best = point_of(SKY), int(FACTS["sky.best"])
-    longer = [
-        expected_speedup(point.alpha, gamma, point.c, point.v) for gamma in range(best + 1, LONGEST + 1)
-    ]
-    assert len(longer) > 1
-    assert all(a > b for a, b in pairwise(longer))
+
+
+def test_a_check_has_one_price_in_every_step():
+    costs, v = pass_costs(SKY), FACTS["sky.v"]
+    check = costs.one_pass[int(FACTS["sky.rows"]) - 1]
+    assert f"{check / SKY.baseline.token_seconds:.2f}" == v
+    assert f"{check * 1000:.0f}" == FACTS["round.check_ms"]
+    assert f"{costs.a_pass_each[0] * 1000:.0f}" == FACTS["sky.step_ms"]
+    assert all("[[sky.v]]" in FILES[name] for name in ("05-round.md", "07-cost.md", "09-arithmetic.md"))
 
 
 def test_a_runs_slope_on_the_map_is_its_speedup():

@@ -85,14 +85,13 @@ def test_the_browsers_arithmetic_is_pythons(js):
     results = js(
         """return given.map(([a, g, c, v]) => [
           f.expectedTokens(a, g), f.expectedSpeedup(a, g, c, v),
-          f.bestLength(a, c, v, 16), f.breakEven(g, c, v)
+          f.breakEven(g, c, v)
         ])""",
         GRID,
     )
-    for (alpha, gamma, c, v), (tokens, speedup, best, even) in zip(GRID, results, strict=True):
+    for (alpha, gamma, c, v), (tokens, speedup, even) in zip(GRID, results, strict=True):
         assert tokens == pytest.approx(expected_tokens(alpha, gamma))
         assert speedup == pytest.approx(expected_speedup(alpha, gamma, c, v))
-        assert best == best_length(alpha, c, v, 16)
         if even is None:
             assert expected_speedup(1, gamma, c, v) < 1
         else:
