@@ -86,6 +86,7 @@ export function plot(figure, { label, pick } = {}) {
   function refresh() {
     if (disposed) return;
     if (seen) return draw();
+    stale.add(draw);
     drawWhenIdle();
   }
 

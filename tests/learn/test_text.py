@@ -30,7 +30,7 @@ FILES = {file.name: file.read_text(encoding="utf-8") for file in (ASSETS / "lear
 
 
 def test_every_step_has_math_and_every_question_one_right_answer():
-    opening, *rest = steps(FACTS)
+    _, *rest = steps(FACTS)
     assert len(rest) == 11
     for step in rest:
         assert "$$" in step.math
