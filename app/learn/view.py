@@ -39,6 +39,7 @@ def lesson_data(sources: Sources) -> dict[str, Any]:
                 "number": numbers[name],
                 "title": sources.titles[name],
                 "speedup": runs[name].summary.speedup,
+                "disturbed": runs[name].summary.timing == "disturbed",
                 "replayed": [option.speedup for option in what_if(runs[name])],
             }
             for name, point in points.items()

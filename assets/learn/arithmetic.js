@@ -66,7 +66,7 @@ export function arithmetic({ data: { points, plots, longest } }) {
     const speedup = expectedSpeedup(alpha, gamma, c, v);
     const checks = run ? run.checks.slice(1) : Array(longest).fill(v);
     const formula = checks.map((check, i) => expectedSpeedup(alpha, i + 1, c, check));
-    const replayed = run?.replayed.length ? run.replayed : null;
+    const replayed = run?.replayed.length && !run.disturbed ? run.replayed : null;
     const peak = Math.max(...(replayed ?? formula));
     const best = (replayed ?? formula).indexOf(peak) + 1;
     const basis = replayed
@@ -91,7 +91,9 @@ export function arithmetic({ data: { points, plots, longest } }) {
       ),
       h(
         "p",
-        `${basis}, the best γ is ${best}${best === checks.length ? " or more" : ""}, at a predicted ${fixed(peak, 2)}×. `,
+        run?.disturbed
+          ? "This run's timings were disturbed, so no best γ is named. "
+          : `${basis}, the best γ is ${best}${best === checks.length ? " or more" : ""}, at a predicted ${fixed(peak, 2)}×. `,
         even === null
           ? `At γ = ${gamma} even a perfect draft loses. `
           : `At γ = ${gamma} it breaks even at α = ${fixed(even, 2)}. `,
@@ -108,7 +110,9 @@ export function arithmetic({ data: { points, plots, longest } }) {
       curve("formula", formula, { color: BLUE }),
       ...(replayed ? [curve("replay", replayed, { color: GREEN, dash: "dot" })] : []),
       { ...marker("your γ", [gamma, speedup], "circle", 9), showlegend: false },
-      marker("best γ", [best, peak], "diamond-open", 13, replayed ? GREEN : BLUE),
+      ...(run?.disturbed
+        ? []
+        : [marker("best γ", [best, peak], "diamond-open", 13, replayed ? GREEN : BLUE)]),
     ];
     const yaxis = Math.max(2, Math.ceil(1.1 * Math.max(peak, ...formula)));
     const xaxis = checks.length + 0.5;

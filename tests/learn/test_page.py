@@ -138,12 +138,17 @@ def test_one_quantity_has_one_value(page, offline_server):
     expect(go(page, 9)).to_contain_text(f"{FACTS['sky.v']} checking")
     expect(figure).to_contain_text(f"the best γ is {FACTS['sky.best']}")
 
-    best = max(what_if(sources().runs["loss"]), key=lambda option: option.speedup)
+    poem = sources().runs["loss"]
+    best = max(what_if(poem), key=lambda option: option.speedup)
+    in_nine = f"the best γ is {best.length}, at a predicted {best.speedup:.2f}×"
+    in_ten = f"length is {best.length}, at {best.speedup:.2f}×"
+    if poem.summary.timing == "disturbed":
+        in_nine = in_ten = "timings were disturbed"
     figure.get_by_role("button", name="A poem").click()
     for _ in range(2):  # it is still this run's best when the reader tries another length
-        expect(figure).to_contain_text(f"the best γ is {best.length}, at a predicted {best.speedup:.2f}×")
+        expect(figure).to_contain_text(in_nine)
         figure.get_by_role("slider").nth(1).fill("2")
-    expect(go(page, 10)).to_contain_text(f"length is {best.length}, at {best.speedup:.2f}×")
+    expect(go(page, 10)).to_contain_text(in_ten)
 
 
 def test_the_loss_in_the_math_is_that_of_the_readers_sentence(page, offline_server):
