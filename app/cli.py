@@ -12,6 +12,7 @@ from .errors import DraftscopeError
 from .explore.command import run
 from .export.command import export
 from .learn.command import inspect
+from .terminal.signals import interruptible
 from .terminal.text import plain
 from .tune.command import tune
 from .version import VERSION
@@ -48,6 +49,8 @@ def _root(
         raise typer.Exit
     if context.invoked_subcommand is None:
         serve()
+    elif context.invoked_subcommand != "serve":
+        context.with_resource(interruptible())
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

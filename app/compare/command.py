@@ -9,8 +9,8 @@ from rich.console import Console
 from ..errors import DraftscopeError
 from ..loading.requests import named_pairs
 from ..terminal.flags import Drafts, Out, Pairs, Prompt, PromptFile, Target, prompt_text, with_settings
-from ..terminal.progress import INTERRUPTED, run_with_progress
-from ..trace.writing import check_writable
+from ..terminal.progress import INTERRUPTED, destination, run_with_progress
+from ..trace.outputs import check_output
 from .job import compare_entries, compare_job
 from .records import Comparison
 from .terminal import comparison_report
@@ -35,8 +35,7 @@ def compare(
     pairs = named_pairs(target, draft or [], pair or [])
     varied = dict(map(_varied, vary or []))
     entries = compare_entries(prompt_text(prompt, prompt_file), pairs, varied, trace or [], settings)
-    if out:
-        check_writable(out)
+    check_output(out, ".json", others=[prompt_file, *(trace or [])])
     console = Console()
     so_far: list[Comparison] = []
     finished = run_with_progress(compare_job, entries, console, so_far.append)
@@ -46,7 +45,7 @@ def compare(
             raise DraftscopeError(f"No pair ran. {comparison.columns[0].error}")
         console.print(comparison_report(comparison))
         if out:
-            comparison.save(out)
+            comparison.save(destination(out, finished, console))
     if not finished:
         raise typer.Exit(INTERRUPTED)
 

@@ -7,10 +7,10 @@ from rich.console import Console
 
 from ..loading.requests import run_request
 from ..terminal.flags import Draft, Out, PairName, Prompt, PromptFile, Target, required_prompt, with_settings
-from ..terminal.progress import INTERRUPTED, run_with_progress
+from ..terminal.progress import INTERRUPTED, destination, run_with_progress
 from ..trace.events import RoundPlayed, TraceCollector
+from ..trace.outputs import check_output
 from ..trace.records import Trace
-from ..trace.writing import check_writable
 from . import terminal
 from .job import run_job
 
@@ -29,8 +29,7 @@ def run(
     """Run one pair on one prompt and print every round."""
     text = required_prompt(prompt, prompt_file)
     request = run_request(text, target, draft, pair, baseline, settings)
-    if out:
-        check_writable(out)
+    check_output(out, ".json", others=[prompt_file])
     console, collector = Console(), TraceCollector()
     labels: dict[int, str] = {}
     rounds = 0
@@ -49,6 +48,6 @@ def run(
     if trace := collector.trace():
         console.print(terminal.conclusion(trace))
         if out:
-            trace.save(out)
+            trace.save(destination(out, finished, console))
     if not finished:
         raise typer.Exit(INTERRUPTED)

@@ -6,10 +6,10 @@ from typing import Annotated
 import typer
 
 from ..compare.records import Comparison
-from ..errors import DraftscopeError
+from ..trace.outputs import check_output
 from ..trace.reading import read_document
 from ..trace.records import Trace
-from ..trace.writing import write_text
+from ..trace.writing import is_stream, write_text
 
 
 def export(
@@ -21,7 +21,7 @@ def export(
 
     document = read_document(file, Trace, Comparison)
     page = out or file.with_suffix(".html")
-    if page.exists() and page.samefile(file):
-        raise DraftscopeError(f"The page would overwrite {file}. Give another --out.")
+    check_output(page, ".html", ".htm", others=[file])
     write_text(page, standalone_page(document))
-    print(f"Wrote {page}")
+    if not is_stream(page):
+        print(f"Wrote {page}")

@@ -9,10 +9,10 @@ from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 
-import psutil
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from ..errors import DraftscopeError, first_problem
+from ..kernels.limits import usable_memory
 from ..paths import MODELS
 from ..trace.reading import read_text
 
@@ -65,7 +65,7 @@ def default_pair() -> Pair:
     """The largest ungated pair that suits this machine."""
     if on_zero_gpu() or _gpu_gigabytes() >= 22:
         return pair(_LARGE)
-    return pair(_DEFAULT if psutil.virtual_memory().total > 7e9 else _LIGHT)
+    return pair(_DEFAULT if usable_memory() > 7e9 else _LIGHT)
 
 
 def _read(file: Path) -> Pair:

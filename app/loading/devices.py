@@ -9,12 +9,13 @@ from importlib.util import find_spec
 from pathlib import Path
 from time import perf_counter
 
-import psutil
 import torch
 from accelerate.utils.memory import should_reduce_batch_size
 
 from ..engine.timing import Clock
 from ..errors import DraftscopeError
+from ..kernels.cpu.threads import limit_threads
+from ..kernels.limits import usable_memory
 from ..trace.records import Environment
 from ..version import VERSION
 
@@ -22,6 +23,7 @@ WEIGHTS_SHARE = 0.9  # of a device's memory; the rest is for the KV cache and ac
 
 
 def choose_device(wanted: str) -> torch.device:
+    limit_threads()  # every job chooses its device first
     available = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
     if wanted == "auto":
         return torch.device(next(kind for kind, there in available.items() if there))
@@ -56,11 +58,7 @@ def memory_of(device: torch.device) -> int:
         return torch.cuda.get_device_properties(device).total_memory
     if device.type == "mps":
         return torch.mps.recommended_max_memory()
-    total = psutil.virtual_memory().total
-    for limit in ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"):
-        with contextlib.suppress(OSError, ValueError):  # a container may allow less than its host has
-            total = min(total, int(Path(limit).read_text()))
-    return total
+    return usable_memory()
 
 
 def is_out_of_memory(error: Exception) -> bool:

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 from rich.console import Console
@@ -9,7 +10,10 @@ from rich.markup import escape
 from rich.progress import BarColumn, Progress, TextColumn
 
 from ..loading.jobs import Asked, Job, running
+from ..paths import user_path
 from ..trace.events import Status
+from ..trace.outputs import holds_work, unused_beside
+from ..trace.writing import create_like
 from .text import plain
 
 INTERRUPTED = 130
@@ -47,3 +51,14 @@ def run_with_progress(
         if not progress.disable:
             progress.stop()
     return True
+
+
+def destination(out: Path, finished: bool, console: Console) -> Path:
+    """Where to save. What a stopped job made does not replace an earlier result."""
+    out = user_path(out)
+    if finished or not holds_work(out):
+        return out
+    aside = unused_beside(out)
+    create_like(aside, out)
+    console.print(plain(f"{out} stays as it was. The unfinished result is in {aside}."), soft_wrap=True)
+    return aside

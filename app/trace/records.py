@@ -40,7 +40,7 @@ class Document(Record):
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write this as JSON. The file is replaced whole or not at all."""
-        write_text(path, self.model_dump_json())
+        write_text(path, self.model_dump_json(), ".json")
 
     def _repr_html_(self) -> str | None:
         return notebook_html(self)

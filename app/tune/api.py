@@ -1,11 +1,13 @@
 """`draftscope.tune`."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from os import PathLike
 from typing import Any, cast
 
 from ..loading.jobs import running
 from ..loading.requests import ModelName, listed
+from ..terminal.signals import interruptible
 from .job import tune_job
 from .records import Report
 from .saving import ReportFile
@@ -41,11 +43,13 @@ def tune(
         checks=checks,
         max_batch=max_batch,
     )
-    report_file = ReportFile(sweep, out, prompt_text=prompt_text)
-    try:
-        with running(tune_job, report_file.sweep) as events:
-            for event in events:
-                report_file.add(event)
-    finally:
-        report = report_file.close()
+    inputs = [prompts] if isinstance(prompts, str | PathLike) else []
+    report_file = ReportFile(sweep, out, prompt_text=prompt_text, others=inputs)
+    with interruptible() if out else nullcontext():
+        try:
+            with running(tune_job, report_file.sweep) as events:
+                for event in events:
+                    report_file.add(event)
+        finally:
+            report = report_file.close()
     return cast(Report, report)

@@ -10,9 +10,11 @@ from typer import Option
 
 from ..errors import DraftscopeError
 from ..terminal.flags import Drafts, Pairs, Target, with_settings
-from ..terminal.progress import INTERRUPTED, run_with_progress
+from ..terminal.progress import INTERRUPTED, destination, run_with_progress
+from ..terminal.text import plain
+from ..trace.outputs import check_output
 from ..trace.reading import read_document
-from ..trace.writing import check_writable, write_text
+from ..trace.writing import write_text
 from .advice import concluded
 from .job import tune_job
 from .records import Report, check_step_times, results_csv
@@ -27,7 +29,7 @@ def tune(
     draft: Drafts = None,
     pair: Pairs = None,
     prompts: Annotated[
-        Path | None, Option(help="Text, CSV, TSV, JSON or JSONL; else a built-in set.")
+        Path | None, Option(help="Text, CSV, TSV, JSON, JSONL or Parquet; else a built-in set.")
     ] = None,
     sample: Annotated[int | None, Option(help="Take this many of the prompts, at random.")] = None,
     logged: Annotated[bool, Option(help="Replay the file's responses, where it has them.")] = True,
@@ -47,11 +49,12 @@ def tune(
 ) -> None:
     """Find the best draft and draft length for your prompts on this machine."""
     times = _step_times(what_if) if what_if else None
-    _check_files({"--prompts": prompts, "--out": out, "--csv": csv}, saved)
+    check_output(csv, ".csv", others=[prompts, saved, out])
     console, finished = Console(), True
     if saved:
         if target or draft or pair or prompts:
             raise DraftscopeError("--open shows a report and runs nothing. Leave out the models and prompts.")
+        check_output(out, ".json", ".csv", others=[saved])
         report = concluded(read_document(saved, Report))
         if out:
             report.save(out, prompt_text=prompt_text)
@@ -66,19 +69,20 @@ def tune(
             logged=logged,
             template_options=template_options_in(template_option or []),
         )
-        report_file = ReportFile(sweep, out, prompt_text=prompt_text)
+        report_file = ReportFile(sweep, out, prompt_text=prompt_text, others=[prompts, csv])
         console.quiet = not report_file.leads
         finished, swept = _sweep(report_file, console)
         if swept is None:
             raise typer.Exit(INTERRUPTED)
-        report = swept
+        report, progress = swept, report_file.progress
     print_report(console, report)
     if times and report.results:
         print_what_if(console, report, report.what_if(*times))
     if csv and not console.quiet:
-        write_text(csv, results_csv(report))
+        write_text(destination(csv, finished, console), results_csv(report))
     if not finished:
-        console.print("Stopped. " + ("Repeat the command to resume." if out else "With --out it can resume."))
+        advice = f"Repeat the command to resume from {progress}." if out else "With --out it can resume."
+        console.print(plain(f"Stopped. {advice}"), soft_wrap=True)
         raise typer.Exit(INTERRUPTED)
 
 
@@ -106,14 +110,3 @@ def _step_times(text: str) -> list[float]:
         raise DraftscopeError("--what-if takes a target step and a draft step in ms, such as --what-if 25,3.")
     check_step_times(*times)
     return times
-
-
-def _check_files(files: dict[str, Path | None], saved: Path | None) -> None:
-    seen = {}
-    for flag, file in files.items():
-        if file is None:
-            continue
-        place = (file.expanduser() if flag == "--prompts" else check_writable(file)).resolve()
-        if place in seen or (flag == "--csv" and saved and place == saved.expanduser().resolve()):
-            raise DraftscopeError(f"{flag} would overwrite {file}. Give another file.")
-        seen[place] = flag

@@ -1,58 +1,91 @@
 """Keeps a sweep's report on disk as it grows, and resumes from it."""
 
+from collections.abc import Sequence
 from dataclasses import replace
-from os import PathLike
 from pathlib import Path
 from time import monotonic
 
 from ..errors import DraftscopeError
+from ..paths import user_path
+from ..trace.outputs import Named, beside, check_output, holds_unfinished_sweep, holds_work
 from ..trace.reading import read_document
-from ..trace.writing import check_writable
+from ..trace.writing import create_like, is_stream
 from .advice import concluded
 from .processes import Processes
 from .records import Report
 from .sweep import Sweep, Swept
 
-_SAVING_SHARE = 0.05  # of a sweep's time, at most: a huge report is not rewritten after every prompt
+_SAVING_SHARE = 0.05  # of a sweep's time: a huge report is not rewritten after every prompt
+_LONGEST_PAUSE = 30  # seconds between saves, however slow the last one was
 
 
 class ReportFile:
-    """Holds a sweep's latest report. Given a file, it saves there, and resumes what it finds there."""
+    """Holds a sweep's latest report. Given a file, it saves there, and resumes what it finds there.
 
-    def __init__(self, sweep: Sweep, out: str | PathLike[str] | None, *, prompt_text: bool = True) -> None:
+    While that file holds an earlier result, the new report grows in a file beside it.
+    """
+
+    def __init__(
+        self, sweep: Sweep, out: Named, *, prompt_text: bool = True, others: Sequence[Named] = ()
+    ) -> None:
         self.leads = Processes().rank == 0  # of several processes, one writes
-        self._out = check_writable(out) if out and self.leads else None
-        if self._out and self._out.suffix.lower() == ".csv":
-            raise DraftscopeError(
-                "A sweep saves and resumes as JSON. For CSV use --csv, or the report's save."
-            )
+        self._out = self.progress = user_path(out) if out and self.leads else None
         self._prompt_text, self._due = prompt_text, 0.0
         self._latest: Report | None = None
-        self.sweep = replace(sweep, shared=True, earlier=_unfinished(self._out, sweep) if self._out else None)
+        self._saved: Report | None = None
+        earlier = None
+        if self._out:
+            check_output(self._out, ".json", others=others, resumes=True)
+            self.progress = _progress_file(self._out, others)
+            earlier = _unfinished(self.progress, sweep)
+        self.sweep = replace(sweep, shared=True, earlier=earlier)
 
     def add(self, event: object) -> None:
         if isinstance(event, Swept):
             self._latest = event.report
-            if self._out and (began := monotonic()) >= self._due:
+            if self._out and not is_stream(self._out) and (began := monotonic()) >= self._due:
                 self.close()
                 spent = monotonic() - began
-                self._due = began + spent / _SAVING_SHARE if spent > 0.25 else 0
+                self._due = began + spent + min(spent / _SAVING_SHARE, _LONGEST_PAUSE) if spent > 0.25 else 0
 
     def close(self) -> Report | None:
         """Save and return the report so far."""
         report = self._latest and concluded(self._latest)
-        if report and report.prompts and self._out:
-            report.save(self._out, prompt_text=self._prompt_text)
+        if report and report.prompts and self._out and self.progress and self._saved is not self._latest:
+            file = self._out if report.finished else self.progress
+            create_like(file, self._out)
+            report.save(file, prompt_text=self._prompt_text)
+            if file != self.progress:
+                self.progress.unlink(missing_ok=True)
+            self._saved = self._latest
         return report
 
 
+def _progress_file(out: Path, others: Sequence[Named]) -> Path:
+    if is_stream(out) or holds_unfinished_sweep(out):
+        return out
+    aside = beside(out)
+    begun = holds_unfinished_sweep(aside)
+    if not begun and not holds_work(out):
+        return out
+    check_output(aside, others=others, resumes=True)
+    if not begun and holds_work(aside):
+        raise DraftscopeError(
+            f"The sweep would keep its progress in {aside}, which is taken. Move that file."
+        )
+    return aside
+
+
 def _unfinished(file: Path, sweep: Sweep) -> Report | None:
+    if not holds_work(file):
+        return None
     try:
-        report = read_document(file, Report) if file.is_file() else None
-    except DraftscopeError:
-        return None
-    if report is None or report.finished:
-        return None
+        report = read_document(file, Report)
+    except DraftscopeError as error:
+        raise DraftscopeError(
+            f"{file} holds an unfinished sweep that cannot be resumed. Delete it, or save to another file.\n"
+            f"{error}"
+        ) from None
     if difference := sweep.difference(report):
         raise DraftscopeError(
             f"{file} holds an unfinished sweep with other inputs: {difference}. "

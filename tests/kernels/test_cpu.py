@@ -16,7 +16,7 @@ from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForSeq2SeqLM
 from app.engine.protocols import Proposal
 from app.kernels import cpu
 from app.kernels.choice import choose_kernel
-from app.kernels.cpu import checks, linear, llama, plan, runtime, threads
+from app.kernels.cpu import checks, linear, llama, plan, runtime
 from app.kernels.stock import stock_decoder
 
 from ..tables import empty_cache
@@ -246,24 +246,6 @@ def test_quantised_and_offloaded_models_are_left_alone(obstacle):
     kernel = choose_kernel(model)
     assert (kernel.name, model.dtype) == ("stock", torch.bfloat16)
     assert obstacle in kernel.note
-
-
-@pytest.mark.parametrize(
-    ("files", "cores"),
-    [
-        ({"cpu.max": "200000 100000\n"}, 2),
-        ({"cpu.max": "50000 100000\n"}, 1),
-        ({"cpu.max": "max 100000\n"}, None),
-        ({"cpu/cpu.cfs_quota_us": "400000\n", "cpu/cpu.cfs_period_us": "100000\n"}, 4),
-        ({"cpu/cpu.cfs_quota_us": "-1\n", "cpu/cpu.cfs_period_us": "100000\n"}, None),
-        ({}, None),
-    ],
-)
-def test_a_containers_quota_is_read(tmp_path, files, cores):
-    (tmp_path / "cpu").mkdir()
-    for name, text in files.items():
-        (tmp_path / name).write_text(text)
-    assert threads.cpu_quota(tmp_path) == cores
 
 
 def test_kernels_compile_with_nowhere_to_cache_them(monkeypatch):
