@@ -37,6 +37,15 @@ def test_an_empty_prompt_file_is_refused(cli, pair, tmp_path):
     assert "is empty" in " ".join(err.split())
 
 
+def test_a_prompt_files_legacy_encoding_is_named(cli, pair, tmp_path):
+    (tmp_path / "a.txt").write_bytes("Почему небо голубое?".encode("cp1251"))
+    _, _, err = cli(
+        "run", *pair, "--prompt-file", tmp_path / "a.txt", "--no-baseline", "--out", tmp_path / "t"
+    )
+    assert app.load(tmp_path / "t").prompt == "Почему небо голубое?"
+    assert "read as Windows-1251" in err
+
+
 def test_every_flag_reaches_the_trace(cli, tiny, tmp_path):
     values = {
         "system": "be brief",

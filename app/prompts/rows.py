@@ -2,18 +2,32 @@
 
 import json
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
+from math import isnan
+from numbers import Number
 from typing import Any, NamedTuple
 
 from ..errors import DraftscopeError
+from ..trace.words import count
+from .fields import (
+    ADDED_FIELDS,
+    BOOKKEEPING,
+    CHAT_FIELDS,
+    PROMPT_FIELDS,
+    RESPONSE_FIELDS,
+    SETTING_FIELDS,
+    SYSTEM_FIELDS,
+    WANTED,
+    as_fields,
+    field_name,
+    role_of,
+)
 
-# Where a row has several of one kind, the first here wins.
-PROMPT_FIELDS = ("messages", "conversations", "turns", "prompt", "instruction", "question", "text")
-_RESPONSE_FIELDS = ("response", "completion", "output")
-FIELDS = {*PROMPT_FIELDS, *_RESPONSE_FIELDS, "category", "system", "input", "context"}
-WANTED = "prompt, text, question, instruction, turns or messages"
+# A row's place in its file, such as "line 3", and the row, or the error that kept it from being read.
+Row = tuple[str, object]
 
-_ROLES = {"human": "user", "gpt": "assistant", "model": "assistant", "developer": "system"}
+_MOST_REASONS = 5  # for skipped rows; each is a note
 _TOOL_FIELDS = ("tool_calls", "tool_call_id", "name")
 # These steer `apply_chat_template` itself. One of them would let a file bring its own template to run.
 _RESERVED = re.compile(
@@ -39,10 +53,6 @@ class Prompts(NamedTuple):
     notes: list[str]  # what was left out in reading them
 
 
-def field_name(name: object) -> str:
-    return str(name).strip().strip("\ufeff\u200b").casefold()
-
-
 def check_template_options(options: object) -> dict[str, Any]:
     if not isinstance(options, Mapping):
         raise DraftscopeError("Template options must be names with values, such as enable_thinking=false.")
@@ -55,124 +65,180 @@ def check_template_options(options: object) -> dict[str, Any]:
     return dict(options)
 
 
-def prompts_from(rows: Iterable[tuple[str, object]], source: str) -> Prompts:
-    """`rows` pairs each row with its place in `source`, such as "line 3"."""
-    items, blank, later_turns = [], [], False
+def prompts_from(rows: Iterable[Row], source: str) -> Prompts:
+    """An odd row is skipped. The notes name it, and every field that was not used, but quote no prompt."""
+    items = []
+    skipped: dict[str, list[str]] = defaultdict(list)
+    remarks: dict[str, list[str]] = defaultdict(list)
+    unused: dict[str, None] = {}
     for place, row in rows:
         try:
-            fields = _fields(row)
-            prompt = _prompt(fields)
+            reader = _RowReader(row)
+            if prompt := reader.prompt():
+                items.append(prompt)
+                unused |= dict.fromkeys(reader.unused())
+            for remark in dict.fromkeys(reader.remarks):
+                remarks[remark].append(place)
         except DraftscopeError as error:
-            raise DraftscopeError(f"{source}, {place}: {error}") from None
-        if prompt:
-            items.append(prompt)
-            later_turns |= isinstance(fields.get("turns"), list) and len(fields["turns"]) > 1
-        elif any(_given(value) for value in fields.values()):
-            blank.append(place)
+            skipped[str(error)].append(place)
     if not items:
+        for reason, places in skipped.items():
+            raise DraftscopeError(f"{source}, {places[0]}: {reason}")
         raise DraftscopeError(f"{source} holds no prompts. Give one a line, or a field named {WANTED}.")
-    notes = [f"Rows with an empty prompt were left out: {len(blank)}, from {blank[0]}."] if blank else []
-    if later_turns:
-        notes.append("Only the first of each row's turns was used: the later ones follow an answer.")
+    reasons = list(skipped.items())
+    notes = [f"Skipped {_where(places)}: {reason}" for reason, places in reasons[:_MOST_REASONS]]
+    if others := [place for _, places in reasons[_MOST_REASONS:] for place in places]:
+        notes.append(f"Skipped {_where(others)} for other reasons.")
+    notes += [f"{remark}: {_where(places)}." for remark, places in remarks.items()]
+    if settings := [name for name in unused if name in SETTING_FIELDS]:
+        notes.append(f"The sweep's settings apply in place of the rows' own {_listed(settings)}.")
+    if others := [name for name in unused if name not in SETTING_FIELDS]:
+        notes.append(f"These fields were not used: {_listed(others)}.")
     return Prompts(items, notes)
 
 
+def _where(places: list[str]) -> str:
+    return places[0] if len(places) == 1 else f"{count(len(places), 'row')}, from {places[0]}"
+
+
+def _listed(names: list[str]) -> str:
+    return ", ".join(repr(name[:30]) for name in names[:20]) + (" and more" if names[20:] else "")
+
+
 def _given(value: object) -> bool:
-    return bool(value.strip()) if isinstance(value, str) else value not in (None, [], {})
-
-
-def _fields(row: object) -> dict[str, Any]:
-    try:
-        json.dumps(row, ensure_ascii=False).encode()  # JSON can spell half a character; text cannot
-    except (TypeError, ValueError, RecursionError):
-        raise DraftscopeError("it holds something that is not text. Mend or remove it.") from None
-    if isinstance(row, list):
-        return {"messages": row}
-    if not isinstance(row, dict):
-        return {"prompt": row}
-    body = row.get("body")  # a batch request
-    fields = {field_name(name): value for name, value in (body if isinstance(body, dict) else row).items()}
-    if fields and not fields.keys() & PROMPT_FIELDS:
-        found = ", ".join(repr(name[:30]) for name in list(fields)[:8])
-        raise DraftscopeError(f"it has {found} and no prompt. Name the field {WANTED}.")
-    return fields
+    if isinstance(value, str | list | dict):
+        return bool(value.strip() if isinstance(value, str) else value)
+    return value is not None and not (isinstance(value, float) and isnan(value))  # a data frame's empty cell
 
 
 def _text(value: object, name: str) -> str:
-    if isinstance(value, list) and all(isinstance(part, dict) and "text" in part for part in value):
-        value = "".join(str(part["text"]) for part in value)  # content in parts
-    if isinstance(value, bool | list | dict):
+    if isinstance(value, list) and all(
+        isinstance(part, dict) and part.get("text") is not None for part in value
+    ):
+        value = "\n".join(str(part["text"]) for part in value)  # content in parts
+    if isinstance(value, bool) or not isinstance(value, str | Number | None):
         raise DraftscopeError(f"its {name} is not text. Draftscope runs text prompts only.")
-    return "" if value is None else str(value).replace("\r\n", "\n")
+    return str(value).replace("\r\n", "\n") if isinstance(value, str) or _given(value) else ""
 
 
-def _prompt(fields: dict[str, Any]) -> Prompt | None:
-    name = next((name for name in PROMPT_FIELDS if _given(fields.get(name))), None)
-    if name is None:
-        return None
-    messages = _messages(fields, name)
-    response = next((fields[name] for name in _RESPONSE_FIELDS if _given(fields.get(name))), None)
-    if messages[-1]["role"] == "assistant":
-        response = messages.pop()["content"]
-    if not messages or messages[-1]["role"] in ("system", "assistant"):
-        raise DraftscopeError("its messages leave nothing to answer. End them with the user's.")
-    if not _given(messages[-1]["content"]):
-        return None
-    if _given(fields.get("system")) and messages[0]["role"] != "system":
-        messages.insert(0, {"role": "system", "content": _text(fields["system"], "system message")})
-    options = check_template_options(fields.get("chat_template_kwargs") or {})
-    if isinstance(fields.get("tools"), list) and fields["tools"]:
-        options["tools"] = fields["tools"]
-    category = _text(fields.get("category"), "category").strip()
-    return Prompt(messages, category or None, _response(response) or None, options)
-
-
-def _response(value: Any) -> str:
-    """Text, a message, or a whole chat completion as an API returned it."""
-    if isinstance(value, list) and len(value) == 1:
-        value = value[0]
-    if isinstance(value, dict) and isinstance(value.get("choices"), list) and value["choices"]:
-        value = value["choices"][0]
-    for name in ("message", "content", "text"):
-        if isinstance(value, dict) and name in value:
-            value = value[name]
-    return _text(value, "response")
-
-
-def _messages(fields: dict[str, Any], name: str) -> list[dict[str, Any]]:
-    value = fields[name]
-    if name in ("messages", "conversations", "turns") and isinstance(value, str):
-        value = fields[name] = _unpacked(value, name)
-    if isinstance(value, list) and value and all(isinstance(item, dict) for item in value):
-        return [_message(item) for item in value]
-    if name in ("messages", "conversations"):
-        raise DraftscopeError(f"its {name} must be a list of objects, each with a role and a content.")
-    if name == "turns" and isinstance(value, list):
-        value = value[0] if value else None
-    extras = ("input", "context") if name in ("instruction", "question") else ()
-    parts = [_text(value, name), *(_text(fields.get(extra), extra) for extra in extras)]
-    return [{"role": "user", "content": "\n\n".join(filter(_given, parts))}]
-
-
-def _unpacked(cell: str, name: str) -> object:
-    """A table holds a list as JSON in one cell."""
-    if not cell.lstrip().startswith("["):
-        return cell
+def _unpacked(value: object, name: str) -> object:
+    """A table holds a list or an object as JSON in one cell."""
+    if not (isinstance(value, str) and value.lstrip().startswith(("[", "{"))):
+        return value
     try:
-        value = json.loads(cell)
-        json.dumps(value, ensure_ascii=False).encode()
+        return json.loads(value)
     except (ValueError, RecursionError):
-        raise DraftscopeError(f"its {name} are not valid JSON. Write the list with double quotes.") from None
-    return value
+        raise DraftscopeError(f"its {name} are not valid JSON. Write them with double quotes.") from None
 
 
-def _message(item: dict[str, Any]) -> dict[str, Any]:
-    fields = {field_name(name): value for name, value in item.items()}
-    role = fields.get("role", fields.get("from"))
-    if not isinstance(role, str) or not fields.keys() & {"content", "value", "tool_calls"}:
-        raise DraftscopeError("a message lacks its role or its content. Give it both.")
-    return {
-        "role": _ROLES.get(field_name(role), field_name(role)),
-        "content": _text(fields.get("content", fields.get("value")), "content"),
-        **{name: fields[name] for name in _TOOL_FIELDS if fields.get(name)},
-    }
+class _RowReader:
+    """Takes each field out of a row as it is used, so that what is left can be named."""
+
+    def __init__(self, row: object) -> None:
+        if isinstance(row, DraftscopeError):
+            raise row
+        fields = as_fields(row)
+        if isinstance(fields.get("body"), dict):  # a batch request
+            fields |= as_fields(fields.pop("body"))
+        self._fields = {name: value for name, value in fields.items() if _given(value)}
+        if self._fields and not fields.keys() & PROMPT_FIELDS:
+            raise DraftscopeError(
+                f"it has {_listed(list(fields)[:8])} and no prompt. Name the field {WANTED}."
+            )
+        self._left_in_messages: list[str] = []
+        self.remarks: list[str] = []
+
+    def unused(self) -> list[str]:
+        names = [*self._fields, *self._left_in_messages]
+        return [name for name in names if not BOOKKEEPING.fullmatch(name)]
+
+    def prompt(self) -> Prompt | None:
+        if not self._fields:
+            return None
+        name = self._first(PROMPT_FIELDS)
+        messages = self._messages(name) if name else [{"role": "user", "content": ""}]
+        response = self._response(messages.pop() if messages[-1]["role"] == "assistant" else None)
+        if not messages or messages[-1]["role"] not in ("user", "tool"):
+            raise DraftscopeError("its messages leave nothing to answer. End them with the user's.")
+        if not _given(messages[-1]["content"]):
+            self.remarks = ["An empty prompt was left out"]
+            return None
+        if messages[0]["role"] != "system" and (name := self._first(SYSTEM_FIELDS)):
+            messages.insert(0, {"role": "system", "content": _text(self._fields.pop(name), "system message")})
+        category = None
+        if isinstance(self._fields.get("category"), str | Number):
+            category = str(self._fields.pop("category")).strip()
+        prompt = Prompt(messages, category, response, self._template_options())
+        try:
+            json.dumps(prompt, ensure_ascii=False).encode()  # JSON can spell half a character; text cannot
+        except (TypeError, ValueError, RecursionError):
+            raise DraftscopeError("it holds something that is not text. Mend or remove it.") from None
+        return prompt
+
+    def _first(self, names: Iterable[str]) -> str | None:
+        return next((name for name in names if name in self._fields), None)
+
+    def _messages(self, name: str) -> list[dict[str, Any]]:
+        value = self._fields.pop(name)
+        if name in CHAT_FIELDS:
+            value = _unpacked(value, name)
+        if isinstance(value, list) and value and all(isinstance(item, dict) for item in value):
+            return self._chat(value)
+        if name in ("messages", "conversations"):
+            raise DraftscopeError(f"its {name} must be a list of objects, each with a role and a content.")
+        if name == "turns" and isinstance(value, list):
+            if value[1:]:
+                self.remarks.append(
+                    "Only the first of a row's turns was used, as the later ones follow an answer"
+                )
+            value = value[0] if value else None
+        parts = [_text(value, name)]
+        for added in filter(self._fields.__contains__, ADDED_FIELDS):
+            text = self._fields[added]
+            # Data sets often keep the parts beside a prompt that was assembled from them.
+            assembled = name in ("prompt", "text") and str(text) in parts[0]
+            if isinstance(text, str | Number) and not assembled:
+                parts.append(_text(self._fields.pop(added), added))
+        return [{"role": "user", "content": "\n\n".join(filter(_given, parts))}]
+
+    def _chat(self, items: list[dict[str, Any]]) -> list[dict[str, Any]]:
+        messages: list[dict[str, Any]] = []
+        for fields in map(as_fields, items):
+            speaker = fields.pop("role", None) or fields.pop("from", None)
+            if not isinstance(speaker, str) or not fields.keys() & {"content", "value", "tool_calls"}:
+                raise DraftscopeError("a message lacks its role or its content. Give it both.")
+            role = role_of(speaker)
+            if role is None and messages and messages[-1]["role"] == "user":
+                role = "assistant"
+                self.remarks.append("An unknown speaker who answers the user was taken for the assistant")
+            content = _text(fields.pop("content" if "content" in fields else "value", None), "content")
+            tools = {name: fields.pop(name) for name in _TOOL_FIELDS if _given(fields.get(name))}
+            messages.append({"role": role or field_name(speaker), "content": content, **tools})
+            self._left_in_messages += [name for name, value in fields.items() if _given(value)]
+        return messages
+
+    def _response(self, last_message: Any) -> str | None:
+        """From text, a message, or a whole chat completion as an API returned it."""
+        name = None if last_message else self._first(RESPONSE_FIELDS)
+        value = self._fields[name] if name else last_message
+        for key in ("body", "choices", "message", "content", "text"):
+            if isinstance(value, list) and value and (key == "message" or len(value) == 1):
+                value = value[0]
+            if isinstance(value, dict):
+                if _given(value.get("tool_calls")):
+                    self.remarks.append("A logged tool call was not replayed")
+                value = value.get(key, value)
+        try:
+            text = _text(value, "response")
+        except DraftscopeError:
+            return None  # the prompt can still run, and the field is named as unused
+        self._fields.pop(name or "", None)
+        return text or None
+
+    def _template_options(self) -> dict[str, Any]:
+        name = "chat_template_kwargs"
+        options = check_template_options(_unpacked(self._fields.pop(name, {}), name))
+        if isinstance(tools := _unpacked(self._fields.get("tools"), "tools"), list):
+            del self._fields["tools"]
+            options |= {"tools": tools} if tools else {}
+        return options

@@ -1,6 +1,7 @@
 """The flags that several commands share."""
 
 import inspect
+import sys
 from collections.abc import Callable, Iterable
 from functools import wraps
 from pathlib import Path
@@ -10,8 +11,9 @@ from typer import Option
 
 from ..engine.drafters import keywords
 from ..errors import DraftscopeError
-from ..trace.reading import read_text
+from ..trace.reading import decode, read_bytes
 from ..trace.settings import Settings
+from .text import plain
 
 _DRAFT = f"A model, or one of {', '.join(keywords())}"
 
@@ -62,7 +64,10 @@ def prompt_text(prompt: str | None, file: Path | None) -> str | None:
         return prompt
     if prompt is not None:
         raise DraftscopeError("Give either --prompt or --prompt-file, not both.")
-    text = read_text(file).rstrip("\n")  # editors add the last newline; it is not part of the prompt
+    text, notes = decode(read_bytes(file), file.name)
+    for note in notes:
+        print(plain(note), file=sys.stderr)
+    text = text.rstrip("\n")  # editors add the last newline; it is not part of the prompt
     if not text:
         raise DraftscopeError(f"{file} is empty. Write the prompt in it.")
     return text

@@ -1,11 +1,12 @@
 """Reads text and saved results, and says what is wrong with a file that cannot be used."""
 
-import codecs
 import json
+import re
 from os import PathLike
 from pathlib import Path
 from typing import TypeVar, overload
 
+import chardet
 from pydantic import ValidationError
 
 from ..errors import DraftscopeError, first_problem
@@ -15,42 +16,50 @@ from .records import FORMAT, Document
 _Kind = TypeVar("_Kind", bound=Document)
 _Other = TypeVar("_Other", bound=Document)
 
-# UTF-32 comes first because its little-endian mark begins with UTF-16's.
-_MARKS = [
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-    (codecs.BOM_UTF8, "utf-8-sig"),
-]
+# With every encoding to choose from, a detector misreads short files.
+_UNICODE = ["ascii", "utf-8", "utf-8-sig", *(f"utf-{n}{end}" for n in (16, 32) for end in ("", "-le", "-be"))]
+_LEGACY = {
+    "cp1252": "Windows-1252",
+    "cp1251": "Windows-1251",
+    "gb18030": "GB18030 (GBK)",
+    "cp932": "Shift JIS",
+}
+
+
+def read_bytes(path: str | PathLike[str]) -> bytes:
+    file = user_path(path)
+    try:
+        return file.read_bytes()
+    except OSError as error:
+        raise DraftscopeError(f"Cannot read {file.name or file}: {error.strerror}. Check the path.") from None
+
+
+def decode(data: bytes, name: str) -> tuple[str, list[str]]:
+    """The text, with its line ends as newlines, and a note if its encoding was a guess."""
+    # chardet would take "BMW" for the start of a bitmap, and a colour code or Ctrl-Z for binary data.
+    shown = (data[:3].lower() + data[3:]).replace(b"\x1b", b" ").replace(b"\x1a", b" ")
+    encoding = chardet.detect(
+        shown, include_encodings=[*_UNICODE, *_LEGACY], max_bytes=len(data) + 1, compat_names=False
+    )["encoding"]
+    try:
+        if encoding is None or "\0" in (text := data.decode(encoding)):
+            raise DraftscopeError(f"{name} is not a text file. Save it as UTF-8 text.")
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise DraftscopeError(
+            f"{name} is cut off or damaged at line {line}, where it is not valid "
+            f"{_LEGACY.get(str(encoding), str(encoding).upper())}. Save it again as UTF-8."
+        ) from None
+    notes = []
+    if legacy := _LEGACY.get(encoding):
+        notes.append(
+            f"{name} is not valid UTF-8, and was read as {legacy}. If that is wrong, save it as UTF-8."
+        )
+    return text.replace("\r\n", "\n").replace("\r", "\n"), notes
 
 
 def read_text(path: str | PathLike[str]) -> str:
-    """A text file in UTF-8, UTF-16 or Windows-1252, with its line ends as newlines."""
-    file = user_path(path)
-    try:
-        data = file.read_bytes()
-    except OSError as error:
-        raise DraftscopeError(f"Cannot read {file.name or file}: {error.strerror}. Check the path.") from None
-    for encoding in _encodings(data):
-        try:
-            text = data.decode(encoding)
-        except UnicodeError:
-            continue
-        if "\0" not in text:
-            return text.replace("\r\n", "\n").replace("\r", "\n")
-    raise DraftscopeError(f"{file.name} is not a text file. Save it as UTF-8.")
-
-
-def _encodings(data: bytes) -> list[str]:
-    for mark, encoding in _MARKS:
-        if data.startswith(mark):
-            return [encoding]
-    # Unmarked UTF-16 shows in the zero half of each Latin letter.
-    for offset, encoding in ((1, "utf-16-le"), (0, "utf-16-be")):
-        if data[offset::2].count(0) > len(data) / 4:
-            return [encoding]
-    return ["utf-8", "cp1252"]
+    return decode(read_bytes(path), Path(path).name)[0]
 
 
 @overload
@@ -82,7 +91,7 @@ def _parse(text: str, name: str) -> dict[str, object]:
         raise DraftscopeError(f"{name} is empty. Save it again.")
     try:
         fields = json.loads(text)
-        if "\\ud" in text.lower():  # JSON can spell half a character; text cannot
+        if re.search(r"\\u[dD]", text):  # JSON can spell half a character; text cannot
             json.dumps(fields, ensure_ascii=False).encode()
     except json.JSONDecodeError as error:
         if text.lstrip().startswith("{"):

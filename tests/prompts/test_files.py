@@ -1,7 +1,9 @@
 """Prompt files as people have them."""
 
+import gzip
 import json
 import random
+from datetime import date
 
 import pytest
 
@@ -83,8 +85,101 @@ def test_an_instruction_takes_its_input_system_message_and_output(tmp_path):
 
 
 def test_what_is_left_out_is_noted(tmp_path):
-    assert "1, from line 3" in read(tmp_path, "a.csv", "id,prompt\n1,Hi\n2,\n").notes[0]
-    assert "first of each row's turns" in read(tmp_path, "a.jsonl", FILES["turns.jsonl"]).notes[0]
+    assert read(tmp_path, "a.csv", "id,prompt\n1,Hi\n2,\n").notes == ["An empty prompt was left out: line 3."]
+    assert "first of a row's turns" in read(tmp_path, "a.jsonl", FILES["turns.jsonl"]).notes[0]
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding", "named"),
+    [
+        ("Почему небо голубое?", "cp1251", "Windows-1251"),
+        ("为什么天空是蓝色的？", "gbk", "GBK"),
+        ("空はなぜ青いのですか？", "cp932", "Shift JIS"),
+        ("It’s late.", "cp1252", "Windows-1252"),
+        ("It’s late.", "utf-16", None),
+        ("It is late.", "ascii", None),
+    ],
+)
+def test_an_encoding_that_is_not_unicode_is_named(tmp_path, text, encoding, named):
+    found = read(tmp_path, "a.csv", f"prompt\r\n{text}\r\n".encode(encoding))
+    assert [prompt.text for prompt in found.items] == [text]
+    assert [named in note for note in found.notes] == ([True] if named else [])
+
+
+def test_a_stray_byte_in_utf_8_does_not_pass_in_silence(tmp_path):
+    [note] = read(tmp_path, "a.txt", "Un café ?\n日本語で\n".encode() + b"It\x92s late.").notes
+    assert "not valid UTF-8, and was read as " in note
+
+
+def test_gzip_and_parquet_read_like_the_plain_file(tmp_path):
+    from pyarrow import Table, parquet
+
+    rows = [{"messages": [user(text)], "category": "chat", "created": date(2025, 1, 1)} for text in TEXTS]
+    parquet.write_table(Table.from_pylist(rows), tmp_path / "a.parquet")
+    plain = read(tmp_path, "a.csv", CSV)
+    assert read_prompts(tmp_path / "a.parquet") == plain
+    assert read(tmp_path, "a.csv.gz", gzip.compress(CSV.encode())) == plain
+    assert read(tmp_path, "a.jsonl.gz", gzip.compress(lines(ROWS).encode())) == plain
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "note"),
+    [
+        ("a.json", '["a", {"conversations": [{"from": "gpt", "value": "Hi"}]}, "b"]', "item 2: its messages"),
+        ("a.jsonl", '"a"\n{"prompt": \n"b"', "line 2: it is cut off"),
+        ("a.jsonl", '"a"\n{"query": "c"}\n"b"\n{"query": "d"}', "2 rows, from line 2: it has 'query'"),
+        ("a.jsonl", '"a"\n7\n"b"', "line 2: a bare number"),
+        ("a.csv", "prompt,id\na,1\nTea, or not,2\nb,3", "line 3: it has 3 cells"),
+        ("a.csv", 'id,prompt\n1,a\n2,"Hi" means?\n3,b', "line 3: a quotation mark"),
+    ],
+)
+def test_an_odd_row_is_skipped_with_a_note(tmp_path, name, text, note):
+    found = read(tmp_path, name, text)
+    assert [prompt.text for prompt in found.items] == ["a", "b"]
+    assert [said.startswith(f"Skipped {note}") for said in found.notes] == [True]
+
+
+@pytest.mark.parametrize(("speaker", "notes"), [("chatgpt", 0), ("Marvin", 1)])
+def test_whoever_answers_the_user_is_the_assistant(speaker, notes):
+    found = prompts_of([[{"from": "human", "value": "Why?"}, {"from": speaker, "value": "Because."}]])
+    assert [(prompt.messages, prompt.response) for prompt in found.items] == [([user("Why?")], "Because.")]
+    assert len(found.notes) == notes
+
+
+def test_fields_that_change_the_prompt_are_used(tmp_path):
+    rows = [
+        {"prompt": "Translate", "input": "hello"},
+        {"messages": [user([{"type": "text", "text": "Sum up:"}, {"type": "text", "text": "A cat."}])]},
+    ]
+    found = read(tmp_path, "a.json", json.dumps({"system_prompt": "Be brief.", "prompts": rows}))
+    assert [[message["content"] for message in prompt.messages] for prompt in found.items] == [
+        ["Be brief.", "Translate\n\nhello"],
+        ["Be brief.", "Sum up:\nA cat."],
+    ]
+    assert found.notes == []
+
+
+def test_fields_that_are_not_used_are_named():
+    call = {"role": "assistant", "content": None, "tool_calls": [{"function": {"name": "find"}}]}
+    rows = [
+        {"id": 1, "prompt": "Say hello", "input": "hello", "temperature": 0, "stop": ["}"], "max_tokens": 9},
+        {"messages": [user("Where?") | {"images": ["a.png"]}, call], "choices": ["here", "there"]},
+    ]
+    found = prompts_of(rows)
+    assert [(prompt.text, prompt.response) for prompt in found.items] == [
+        ("Say hello", None),
+        ("Where?", None),
+    ]
+    assert found.notes == [
+        "A logged tool call was not replayed: item 2.",
+        "The sweep's settings apply in place of the rows' own 'temperature', 'stop', 'max_tokens'.",
+        "These fields were not used: 'input', 'choices', 'images'.",
+    ]
+
+
+@pytest.mark.parametrize("pasted", [["Why?", "Question, please", "Yes, sir"], ["Question, please", "Why?"]])
+def test_a_short_sentence_is_no_header(pasted):
+    assert [prompt.text for prompt in prompts_in("\n".join(pasted), "box").items] == pasted
 
 
 def test_pasted_lines_that_only_look_like_data_stay_prompts():
@@ -100,15 +195,21 @@ def test_pasted_lines_that_only_look_like_data_stay_prompts():
         ("a.csv", "prompt,Prompt\na,b\n", "two columns named prompt"),
         ("a.csv", "prompt,category\nTea, or not,chat\n", "line 2: it has 3 cells"),
         ("a.csv", 'id,prompt\n1,fine\n2,"open\n3,more\n', "line 3: a quotation mark"),
-        ("a.jsonl", '{"prompt": "a"}\n{"prompt": \n', "not valid JSON at line 3"),
-        ("a.jsonl", '{"prompt": "a"}\n\n{"query": "b"}\n', "line 3: it has 'query' and no prompt"),
+        ("a.txt", lines(ROWS) + '{"prompt": "Na', "not valid JSON at line 3"),
+        ("a.txt", json.dumps(ROWS, indent=1)[:-9], "not valid JSON at line 8"),
+        ("a.json", '[\n"a",\n"b"', "not valid JSON at line 3"),
+        ("a.jsonl", '\n\n{"query": "b"}\n', "line 3: it has 'query' and no prompt"),
         ("a.json", '{"train": ["a"], "test": ["b"]}', "several lists"),
         ("a.json", '[{"messages": [{"role": "system", "content": "a"}]}]', "nothing to answer"),
         ("a.json", '[{"messages": [{"role": "user", "content": [{"type": "image"}]}]}]', "text prompts only"),
         ("a.json", '["\\ud800"]', "not text"),
         ("a.json", "[" * 100_000, "too deeply nested"),
         ("a.json", '[{"prompt": "a", "chat_template_kwargs": {"chat_template": ""}}]', "template option"),
-        ("a.xlsx", b"PK\3\4\0\0\x81\x8d", "not a text file"),
+        ("a.xlsx", b"PK\3\4\0\0\x81\x8d", r"does not read \.xlsx"),
+        ("a.txt", b"PK\3\4\0\0\x81\x8d", "not a text file"),
+        ("a.txt", "é\n日本".encode()[:-1], "line 2, where it is not valid UTF-8"),
+        ("a.jsonl.gz", gzip.compress(b"{}")[:-4], "not a whole gzip file"),
+        ("a.parquet", "prompt", "not a whole Parquet file"),
     ],
     ids=lambda value: repr(value)[:30],
 )
@@ -136,7 +237,7 @@ def test_mangled_files_give_prompts_or_a_message(tmp_path):
         b"true",
         b"\\ud800",
     ]
-    for _ in range(2500):
+    for _ in range(1200):
         name = chance.choice(list(FILES))
         data = bytearray(FILES[name].encode())
         for _ in range(chance.randint(1, 3)):

@@ -117,6 +117,16 @@ def test_text_as_editors_save_it(tmp_path, encoding):
     assert read_text(tmp_path / "prompt.txt") == "Café “au lait”\nplease"
 
 
+@pytest.mark.parametrize(
+    "text",
+    ["", "BMW or Audi?", "ID3 tags", "Why \x1b[31mred\x1b[0m?", "a\n\x1a", "a" * 300_000 + "é"],
+    ids=lambda text: repr(text[:9]),
+)
+def test_utf_8_that_could_mislead_a_detector(tmp_path, text):
+    (tmp_path / "prompt.txt").write_bytes(text.encode())
+    assert read_text(tmp_path / "prompt.txt") == text
+
+
 def test_a_failed_write_leaves_the_old_file(tmp_path, monkeypatch):
     def full(_):
         raise OSError(28, "No space left on device")
