@@ -51,7 +51,7 @@ def decode(data: bytes, name: str) -> tuple[str, list[str]]:
             f"{_LEGACY.get(str(encoding), str(encoding).upper())}. Save it again as UTF-8."
         ) from None
     notes = []
-    if legacy := _LEGACY.get(encoding):
+    if (legacy := _LEGACY.get(encoding)) and not data.isascii():
         notes.append(
             f"{name} is not valid UTF-8, and was read as {legacy}. If that is wrong, save it as UTF-8."
         )
