@@ -8,7 +8,7 @@ const PLAY_MILLISECONDS = 1700;
 export function roundList(view, { lastIdBefore, select, pick, onPlaying }) {
   const { trace } = view;
   const rows = [];
-  const list = h(".ds-rounds", {
+  const list = h(`.ds-rounds${trace.settings.temperature ? ".is-sampled" : ""}`, {
     tabindex: 0,
     role: "group",
     "aria-label": "Rounds. Left and right arrows step; up and down choose a token.",
