@@ -9,6 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field, computed_field, model_validat
 
 from .settings import LONGEST_DRAFT, Settings
 from .steadiness import Interval, Steadiness, TimedRound, TimingState, assess
+from .words import count
 from .writing import write_text
 
 FORMAT = 1
@@ -289,7 +290,8 @@ class Trace(Document):
         return found._replace(problem=slow if excess >= _SLOWED else None)
 
     def __repr__(self) -> str:
-        return f"<Trace of {self.target.name}: {len(self.output_ids)} tokens in {len(self.rounds)} rounds>"
+        tokens, rounds = count(len(self.output_ids), "token"), count(len(self.rounds), "round")
+        return f"<Trace of {self.target.name}: {tokens} in {rounds}>"
 
 
 def timing_problem(trace: Trace) -> str | None:

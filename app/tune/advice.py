@@ -107,8 +107,8 @@ def _notes(report: Report) -> Iterator[str]:
     if logged := sum(prompt.logged for prompt in report.prompts):
         yield (
             f"For {count(logged, 'prompt')} a logged response was replayed, up to "
-            f"{report.settings.max_new_tokens} tokens. The rounds are estimates, as good as the logs are "
-            "like this target's own text."
+            f"{count(report.settings.max_new_tokens, 'token')}. The rounds are estimates, "
+            "as good as the logs are like this target's own text."
         )
     if not report.settings.greedy:
         yield "Under sampling the rounds are estimates: right in distribution, from one sample a prompt."
