@@ -8,8 +8,10 @@ import sys
 import tempfile
 import time
 import urllib.request
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
+
+from .relay import Relay
 
 ROOT = Path(__file__).parent.parent
 
@@ -30,7 +32,7 @@ def serving(*arguments, env=None, command=None, cwd=ROOT):
         process = subprocess.Popen(
             [*command, *map(str, arguments)], cwd=cwd, env=environment, stdout=log, stderr=log
         )
-        process.url = f"http://127.0.0.1:{port}/"
+        process.port, process.url = port, f"http://127.0.0.1:{port}/"
         try:
             _wait_for(process)
             yield process
@@ -51,6 +53,37 @@ def _wait_for(process):
         except OSError:
             time.sleep(0.1)
     raise RuntimeError("The server did not start.")
+
+
+class SlowServer:
+    """`tests.slow_server` behind a relay, so that its address outlives it."""
+
+    def __init__(self, brake, env):
+        self._brake, self._env, self._running = brake, env, ExitStack()
+        self._process, self.relay = None, Relay()
+        self.url = f"http://127.0.0.1:{self.relay.port}/"
+
+    def hold_after(self, results):
+        self._brake.with_suffix(".new").write_text(str(results))
+        self._brake.with_suffix(".new").replace(self._brake)
+
+    def release(self):
+        self._brake.unlink(missing_ok=True)
+
+    def kill(self):
+        self._process.kill()
+        self._running.close()
+        self._process = None
+
+    def recover(self):
+        if self._process is None:
+            command = [sys.executable, "-m", "tests.slow_server", self._brake]
+            self._process = self._running.enter_context(serving(command=command, env=self._env))
+        self.relay.connect(self._process.port)
+
+    def close(self):
+        self.relay.close()
+        self._running.close()
 
 
 def launch_chromium(playwright):

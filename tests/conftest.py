@@ -1,4 +1,5 @@
 import json
+from contextlib import closing
 
 import pytest
 from hypothesis import settings
@@ -46,6 +47,21 @@ def tiny_pair(tiny, tmp_path_factory):
     folder = tmp_path_factory.mktemp("pairs")
     (folder / "tiny.toml").write_text(f"target = {json.dumps(tiny())}\ndraft = {json.dumps(tiny(noise=0.1))}")
     return {"DRAFTSCOPE_MODELS": str(folder), "DRAFTSCOPE_PAIRS": "tiny"}
+
+
+@pytest.fixture(scope="session")
+def _slow_server(tiny_pair, tmp_path_factory):
+    env = tiny_pair | {"HF_HUB_OFFLINE": "1"}
+    with closing(browsing.SlowServer(tmp_path_factory.mktemp("slow") / "brake", env)) as server:
+        yield server
+
+
+@pytest.fixture
+def slow(_slow_server):
+    """A server of the tiny pair, whose jobs a test can hold and whose connections it can cut."""
+    _slow_server.recover()
+    yield _slow_server
+    _slow_server.release()
 
 
 @pytest.fixture

@@ -1,22 +1,41 @@
-"""The real server, slowed on demand so that a test can act in mid-run: python -m tests.slow_server FILE.
+"""The real server, held on demand so that a test can act in mid-run: python -m tests.slow_server FILE.
 
-While FILE exists, each round waits a while. The wait is outside what is timed.
+While FILE exists, a job waits once it has yielded as many results as FILE says, or one if it is empty.
 """
 
 import sys
 import time
+from contextlib import closing
+from functools import partial
 from pathlib import Path
 
 from app.cli import main
-from app.engine.generation import Generation
+from app.loading import jobs
+from app.trace.events import Status
+from app.web import server
+from app.web.queue import JobQueue
+
+
+def _held(results):
+    try:
+        return results >= int(Path(sys.argv[1]).read_text() or 1)
+    except FileNotFoundError:
+        return False
+
+
+def _braking(job, asked):
+    results = 0
+    with closing(jobs.events_of(job, asked)) as events:
+        while True:
+            while _held(results):
+                time.sleep(0.02)
+                yield Status(f"Held after {results}")
+            if (event := next(events, None)) is None:
+                return
+            results += not isinstance(event, Status)
+            yield event
+
 
 if __name__ == "__main__":
-    brake, rounds = Path(sys.argv[1]), Generation.rounds
-
-    def slowly(run):
-        for round_ in rounds(run):
-            time.sleep(0.02 if brake.exists() else 0)
-            yield round_
-
-    Generation.rounds = slowly
+    server.JobQueue = partial(JobQueue, runner=_braking)
     main(["serve", *sys.argv[2:]])

@@ -1,7 +1,7 @@
 """The Compare tab: up to four pairs on one prompt."""
 
 from collections.abc import Iterator, Mapping
-from pathlib import Path
+from functools import partial
 from typing import Any
 
 import gradio as gr
@@ -17,54 +17,55 @@ from ..web.controls import (
     UNUSED,
     PairPicker,
     SettingsControls,
+    download_note,
     follow_downloads,
     plain_text,
 )
-from ..web.links import query_of, request_in
-from ..web.results import ResultTab, Shown
+from ..web.form import Missing, Shown
+from ..web.links import query_of, request_in, request_of
+from ..web.results import ResultTab
 from ..web.routes import answer, options_of, route_request
-from ..web.site import QUIET, Site, Values, run_buttons
+from ..web.site import Site, Values, run_buttons
 from ..web.viewer import Feed
 from .job import Entry, check_entries, compare_job, labels
 from .records import MOST_COLUMNS, Column, Comparison
 from .view import comparison_view
 
 _PER_COLUMN = ("draft_length", "min_confidence", "temperature", "draft_argmax", "kernel")
+_OWN: dict[str, Any] = {"target": True, "draft": True, "baseline": True, "settings": {*_PER_COLUMN}}
+_ADD_FILES = "(held, added) => [[...(held ?? []), ...added]]"
+_LIST_FILES = """(held) => [
+    (held ?? []).map((file) => file.orig_name).join(", "),
+    { __type__: "update", visible: held?.length > 0 },
+]"""
 
 
 class CompareTab(ResultTab[Comparison]):
     def __init__(self, site: Site) -> None:
-        super().__init__(site, "compare", Comparison, comparison_view, _query)
-        policy, start = site.policy, _requests(self.query_of(self.first))
-        offered = {(pair.target, pair.draft): name for name, pair in policy.pairs.items()}
-        names = [offered.get((request.target, request.draft), UNUSED) for request in start]
+        super().__init__(site, "compare", Comparison, comparison_view, lambda found: _query(_asked(found)))
+        policy = site.policy
 
         self._columns: list[tuple[PairPicker, SettingsControls]] = []
         with gr.Column(elem_classes="ds-form"):
             with gr.Row(elem_classes="ds-bar"):
-                self._prompt = gr.Textbox(
-                    start[0].prompt if start else "", label="Prompt", max_lines=8, min_width=260
-                )
-                buttons = run_buttons("Compare")
+                self._prompt = gr.Textbox(label="Prompt", max_lines=8, min_width=260)
+                start, stop = run_buttons("Compare")
             with gr.Row(elem_classes="ds-pairs"):
-                for number, name in enumerate([*names, *[UNUSED] * MOST_COLUMNS][:MOST_COLUMNS], start=1):
-                    self._add_column(number, name)
+                for number in range(1, MOST_COLUMNS + 1):
+                    self._add_column(number)
             note = plain_text("")
-            examples = self.add_examples("Open saved files…", file_count="multiple")
+            self.add_examples("Open saved files…", file_count="multiple")
             with gr.Accordion("Settings for all", open=False):
                 self._shared = SettingsControls(policy)
                 with gr.Row(elem_classes="ds-settings"):
                     self._shared.add(name for name in ALL_SETTINGS if name not in _PER_COLUMN)
                 self._add_files()
 
-        form = [self._prompt, *self._shared.inputs.values()]
+        form = [self._prompt, self._files, *self._shared.inputs.values()]
         form += [box for pair, settings in self._columns for box in (*pair.inputs, *settings.inputs.values())]
-        triggers = [buttons[0].click, self._prompt.submit]
-        view = self.add_viewer(form, *examples)
-        site.wire(
-            "compare", self._run, triggers=triggers, inputs={*form, self._files}, view=view, buttons=buttons
-        )
-        follow_downloads(policy, [pair for pair, _ in self._columns], note)
+        self.add_viewer(form, [start.click, self._prompt.submit], stop)
+        pairs = [picker.pair for picker, _ in self._columns]
+        follow_downloads(partial(download_note, policy), pairs, note, self.view)
 
         def compare(prompt: str, columns: list, options: dict | None = None) -> Iterator[dict]:
             """Run 2 to 4 columns and return the comparison. A column is a pair's name, or its own options."""
@@ -72,9 +73,9 @@ class CompareTab(ResultTab[Comparison]):
 
         gr.api(compare, api_name="compare", concurrency_limit=None)
 
-    def _add_column(self, number: int, name: str) -> None:
+    def _add_column(self, number: int) -> None:
         with gr.Column(min_width=220):
-            pair = PairPicker(self.site.policy, name, label=f"Pair {number}", optional=True)
+            pair = PairPicker(self.site.policy, UNUSED, label=f"Pair {number}", optional=True)
             pair.add_own_models()
             settings = SettingsControls(self.site.policy)
             with gr.Accordion(f"Settings for pair {number}", open=False):
@@ -83,15 +84,13 @@ class CompareTab(ResultTab[Comparison]):
 
     def _add_files(self) -> None:
         with gr.Row(elem_classes="ds-bar"):
-            self._files = gr.UploadButton("Add saved runs as columns…", file_count="multiple", **SMALL)
+            add = gr.UploadButton("Add saved runs as columns…", file_count="multiple", **SMALL)
             remove = gr.Button("Remove them", visible=False, **SMALL)
             names = plain_text("")
-
-        def listed(paths: list[str] | None) -> tuple[str, Any]:
-            return ", ".join(Path(path).name for path in paths or []), gr.update(visible=bool(paths))
-
-        self._files.upload(listed, self._files, [names, remove], **QUIET)
-        remove.click(lambda: (None, *listed(None)), None, [self._files, names, remove], **QUIET)
+        self._files = gr.File(label="Saved runs", file_count="multiple", visible=False)
+        add.upload(None, [self._files, add], self._files, js=_ADD_FILES)
+        remove.click(None, None, self._files, js="() => [null]")
+        self._files.change(None, self._files, [names, remove], js=_LIST_FILES)
 
     def _entries(self, values: Values) -> list[Entry]:
         entries: list[Entry] = []
@@ -107,14 +106,36 @@ class CompareTab(ResultTab[Comparison]):
         check_entries([*entries, *paths])
         return entries + [read_document(path, Trace) for path in paths]
 
-    def _run(self, values: Values, request: gr.Request, feed: Feed) -> Iterator[None]:
-        latest = None
-        for batch in self.site.follow(request, "compare", feed, compare_job, self._entries(values)):
-            for latest in (event for event in batch if isinstance(event, Comparison)):
-                self.opening(latest, "live", feed, running=True)
+    def run(self, values: Values, request: gr.Request, feed: Feed) -> Iterator[None]:
+        """Nothing is drawn until the job has ended, because drawing would slow what it is timing."""
+        entries, latest = self._entries(values), None
+        for batch in self.site.follow(request, "compare", feed, compare_job, entries):
+            latest = next((event for event in reversed(batch) if isinstance(event, Comparison)), latest)
             yield
         if latest:
-            feed.add("finish")
+            feed.add("open", **self._live(latest, entries))
+
+    def _live(self, comparison: Comparison, entries: list[Entry]) -> dict[str, Any]:
+        """Saved columns come last. They are named as such, and are no part of the link."""
+        requests = [entry for entry in entries if isinstance(entry, Request)]
+        columns, runs = list(comparison.columns), self._runs(comparison)
+        for place, column in enumerate(columns):
+            if place >= len(requests):
+                runs[place]["origin"] = "file"
+                columns[place] = column.model_copy(update={"label": f"{column.label} (saved)"})
+            elif column.trace:
+                requests[place] = requests[place].but(seed=column.trace.settings.seed)
+        view = comparison_view(comparison.model_copy(update={"columns": columns}))
+        origin = "live" if requests else "file"
+        return {"view": view, "origin": origin, "link": _query(requests) or None, "runs": runs}
+
+    def about(self, document: Comparison) -> dict[str, Any]:
+        return super().about(document) | {"runs": self._runs(document)}
+
+    def _runs(self, comparison: Comparison) -> list[dict[str, Any]]:
+        """What Explore needs to open each column."""
+        about = self.site.describers["explore"]
+        return [about(column.trace) if column.trace else {} for column in comparison.columns]
 
     def read(self, upload: list[str]) -> Comparison:
         """One saved comparison, or several saved runs side by side. No model is needed for either."""
@@ -131,10 +152,23 @@ class CompareTab(ResultTab[Comparison]):
             ]
         )
 
+    def form_of(self, document: Comparison) -> Shown:
+        shown, requests = super().form_of(document), _asked(document)
+        shared = {one.model_dump_json(exclude=_OWN) for one in requests}
+        if len(shared) > 1:
+            reason = "Its columns have different prompts or settings, and the form holds the first's."
+            shown[self._prompt] = Missing(reason, requests[0].prompt)
+        elif len(requests) < len(document.columns):
+            shown[self._files] = Missing("The form leaves out the columns that did not run.")
+        return shown
+
     def form_for(self, query: Mapping[str, str]) -> Shown:
         if not (requests := _requests(query)):
             return {}
-        shown = {self._prompt: requests[0].prompt, **self._shared.showing(requests[0].settings)}
+        shown = self._shared.showing(requests[0].settings) | {
+            self._prompt: requests[0].prompt,
+            self._files: None,
+        }
         shown |= {pair.pair: UNUSED for pair, _ in self._columns}
         for (pair, settings), request in zip(self._columns, requests, strict=False):
             shown |= pair.showing(request.target, request.draft) | settings.showing(request.settings)
@@ -157,6 +191,12 @@ def _requests(query: Mapping[str, str]) -> list[Request]:
     return [request for number in range(1, MOST_COLUMNS + 1) if (request := request_in(query, str(number)))]
 
 
-def _query(document: Comparison) -> dict[str, str]:
-    columns = (query_of(trace, str(number)) for number, trace in enumerate(_traces(document), start=1))
-    return {name: value for column in columns for name, value in column.items()}
+def _asked(comparison: Comparison) -> list[Request]:
+    return [request_of(trace) for trace in _traces(comparison)]
+
+
+def _query(requests: list[Request]) -> dict[str, str]:
+    """A link has one prompt, which is the first column's."""
+    columns = (query_of(request, str(number)) for number, request in enumerate(requests, start=1))
+    query = {name: value for column in columns for name, value in column.items()}
+    return query and query | {"prompt": requests[0].prompt}

@@ -14,7 +14,8 @@ from ..paths import ASSETS
 from ..trace.records import Trace
 from ..viewer.assets import PLOTLY, stylesheets
 
-DATA_SLOT = '"@view@"'  # assets/viewer/saving.js fills the same slot in the browser
+DATA_SLOT = '"@view@"'  # assets/viewer/saving.js fills the same slots in the browser
+PLOTLY_SLOT = "/*@plotly@*/"
 
 _IMPORT = re.compile(r'(?<=from ")\.[\w./-]+(?=\.js")')
 _POLICY = (
@@ -24,8 +25,10 @@ _POLICY = (
 
 def standalone_page(document: Trace | Comparison) -> str:
     view = run_view(document) if isinstance(document, Trace) else comparison_view(document)
+    head, _, tail = page_shell().partition(DATA_SLOT)
     # With no "<" left, nothing in the data can close its script element.
-    return page_shell().replace(DATA_SLOT, json.dumps(view).replace("<", "\\u003c"), 1)
+    data = json.dumps(view).replace("<", "\\u003c")
+    return head + data + tail.replace(PLOTLY_SLOT, PLOTLY.read_text(encoding="utf-8"), 1)
 
 
 def notebook_frame(document: Trace | Comparison) -> str:
@@ -39,7 +42,7 @@ def notebook_frame(document: Trace | Comparison) -> str:
 
 @cache
 def page_shell() -> str:
-    """The page with `DATA_SLOT` where its view goes."""
+    """The page with slots for its view and for plotly, which a browser has fetched already."""
     styles = "".join(file.read_text(encoding="utf-8") for file in stylesheets("viewer", "explore", "compare"))
     return f"""<!doctype html>
 <html lang="en">
@@ -54,7 +57,7 @@ def page_shell() -> str:
 </head>
 <body class="ds-page">
 <main class="ds"></main>
-<script>{PLOTLY.read_text(encoding="utf-8")}</script>
+<script>{PLOTLY_SLOT}</script>
 <script type="module">import "export/standalone.js";</script>
 </body>
 </html>

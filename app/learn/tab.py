@@ -1,6 +1,7 @@
 """The Learn tab: a lesson that runs in the browser, and three jobs for the reader's own text."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import gradio as gr
@@ -11,8 +12,8 @@ from ..trace.records import NO_DRAFT, Record
 from ..trace.settings import Settings, checked
 from ..web.controls import download_size
 from ..web.policy import Policy
-from ..web.site import QUIET, Site
-from ..web.viewer import Feed, viewer
+from ..web.site import QUIET, Site, streamed
+from ..web.viewer import Feed, script, viewer
 from .facts import facts
 from .job import InspectRequest, edit_job, guess_job, table_job
 from .sources import live_pair, sources
@@ -44,22 +45,21 @@ class LearnTab:
             for step in lesson:
                 if step.math:
                     gr.Markdown(step.math, latex_delimiters=_DELIMITERS, elem_id=f"learn-math-{step.figure}")
-        view.submit(self._run, None, view, trigger_mode="multiple", **QUIET)
+        running = view.submit(self._stream, None, view, trigger_mode="multiple", **QUIET)
+        running.failure(None, js=script("learn/live.js", "fail()"))
+        view.refresh(lambda: Feed().add("live", **_live_note(site.policy)).text, None, view, **QUIET)
         site.interrupting("learn", view.stop)
 
-    def _run(self, event: gr.EventData, request: gr.Request) -> Iterator[str]:
-        feed = Feed().add("status", text="Starting", fraction=None)
-        yield feed.text
-        try:
-            job, asked = exercise_request(event._data, self._site.policy)
-            for batch in self._site.follow(request, "learn", feed, job, asked):
-                for result in batch:
-                    if isinstance(result, Record):
-                        feed.add("result", result=result.model_dump(mode="json"))
-                yield feed.text
-        except DraftscopeError as error:
-            feed.add("error", text=str(error))
-        yield feed.add("done").text
+    def _stream(self, event: gr.EventData, request: gr.Request) -> Iterator[str]:
+        yield from streamed(partial(self._run, event._data, request), job=True)
+
+    def _run(self, sent: object, request: gr.Request, feed: Feed) -> Iterator[None]:
+        job, asked = exercise_request(sent, self._site.policy)
+        for batch in self._site.follow(request, "learn", feed, job, asked):
+            for result in batch:
+                if isinstance(result, Record):
+                    feed.add("result", result=result.model_dump(mode="json"))
+            yield
 
 
 def exercise_request(sent: object, policy: Policy) -> tuple[Job[InspectRequest, Any], InspectRequest]:

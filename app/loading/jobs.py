@@ -9,6 +9,7 @@ from functools import cache
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from ..errors import DraftscopeError
+from .cold_start import cold_start
 
 if TYPE_CHECKING:
     from .pool import ModelPool
@@ -24,6 +25,7 @@ LOCK = threading.Lock()
 
 
 @cache
+@cold_start()
 def shared_pool() -> "ModelPool":
     from .pool import ModelPool
 

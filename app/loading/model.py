@@ -20,6 +20,7 @@ from ..trace.records import Environment, ModelDetails, ModelInfo
 from ..trace.settings import Settings
 from .catalogue import on_zero_gpu
 from .checkpoint import Checkpoint, cannot_rewind
+from .cold_start import cold_start
 from .devices import WEIGHTS_SHARE, clock_for, environment, gpus_of, memory_of
 from .hub import weight_files
 
@@ -79,6 +80,7 @@ class Model:
         self.decoder.prefill(cache, self.decoder.start_ids(prompt_ids)[:-1])
         return cache
 
+    @cold_start()
     def warm_up(self, user: CacheUser, max_length: int, positions: int) -> None:
         """Pay the one-time costs (paging, compiling, graph capture) before any clock runs."""
         cache = self.empty_cache(user, [0], max(max_length, positions + 4), positions - 1)

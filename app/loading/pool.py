@@ -15,6 +15,7 @@ from ..trace.events import Status
 from ..trace.settings import Settings
 from .catalogue import on_zero_gpu
 from .checkpoint import Checkpoint, open_checkpoint
+from .cold_start import cold_start
 from .devices import WEIGHTS_SHARE, choose_device, gpus_of, memory_of
 from .hub import clean_name, download
 from .model import Model
@@ -39,6 +40,7 @@ class ModelPool:
         self._models: OrderedDict[_Key, Model] = OrderedDict()
         self._checked: dict[str, Checkpoint] = {}  # the last check's, so that loading need not repeat it
 
+    @cold_start()
     def checkpoints(self, names: Sequence[str]) -> list[Checkpoint]:
         """Configs and tokenizers, read afresh unless the model is loaded."""
         loaded = {key.name: model.checkpoint for key, model in self._models.items()}
@@ -90,20 +92,9 @@ class ModelPool:
     def acquire(self, names: Sequence[str], settings: Settings) -> Generator[Status, None, list[Model]]:
         """The models that one run needs together, downloaded and loaded as necessary."""
         keys = _keys(names, settings)
-        device = keys[0].device
-        wanted = [key for key in dict.fromkeys(keys) if key not in self._models]
-        if wanted:
-            checked, self._checked = self._checked, {}
-            checkpoints = {key: checked.get(key.name) or open_checkpoint(key.name) for key in wanted}
-            needs = {key: self._models[key].weight_bytes for key in keys if key in self._models}
-            needs |= {key: found.bytes_needed(settings, device) for key, found in checkpoints.items()}
-            _check_fit(sum(needs.values()), device)
-            yield from _download(list(checkpoints.values()))
-            self._make_room(needs, device)
-            for key, checkpoint in checkpoints.items():
-                yield Status(f"Loading {checkpoint.name}")
-                spare = sum(needs.values()) - needs[key] if key == keys[0] else 0
-                self._models[key] = Model(checkpoint, settings, device, spare)
+        if wanted := [key for key in dict.fromkeys(keys) if key not in self._models]:
+            with cold_start():
+                yield from self._load(wanted, keys, settings)
         for key in keys:
             self._models.move_to_end(key)
         return [self._models[key] for key in keys]
@@ -116,6 +107,22 @@ class ModelPool:
         if not on_zero_gpu():  # there, models can only be placed at start-up
             self._models.clear()
         clear_device_cache(garbage_collection=True)
+
+    def _load(
+        self, wanted: list[_Key], keys: list[_Key], settings: Settings
+    ) -> Generator[Status, None, None]:
+        device = keys[0].device
+        checked, self._checked = self._checked, {}
+        checkpoints = {key: checked.get(key.name) or open_checkpoint(key.name) for key in wanted}
+        needs = {key: self._models[key].weight_bytes for key in keys if key in self._models}
+        needs |= {key: found.bytes_needed(settings, device) for key, found in checkpoints.items()}
+        _check_fit(sum(needs.values()), device)
+        yield from _download(list(checkpoints.values()))
+        self._make_room(needs, device)
+        for key, checkpoint in checkpoints.items():
+            yield Status(f"Loading {checkpoint.name}")
+            spare = sum(needs.values()) - needs[key] if key == keys[0] else 0
+            self._models[key] = Model(checkpoint, settings, device, spare)
 
     def _make_room(self, needs: dict[_Key, int], device: torch.device) -> None:
         idle = [key for key in self._models if key not in needs and key.device == device]

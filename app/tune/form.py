@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Mapping
-from contextlib import suppress
 from typing import Any
 
 import gradio as gr
@@ -18,10 +17,11 @@ from ..prompts.rows import Prompt, Prompts
 from ..trace.records import NO_DRAFT
 from ..trace.settings import Settings, checked
 from ..trace.words import short_name
-from ..web.controls import SettingsControls, plain_text
+from ..web.controls import NOT_OFFERED, SettingsControls
+from ..web.form import Missing, Shown
 from ..web.policy import Policy
-from ..web.site import QUIET, Values
-from .records import MOST_DRAFTS, Report
+from ..web.site import Values
+from .records import MOST_DRAFTS, Report, SweepOptions
 from .sweep import SWEEP_SETTINGS, Sweep, prompts_of, sweep_of, swept_models, template_options_in
 
 _NUMBERS = {
@@ -71,7 +71,6 @@ class TuneForm:
             self._file = gr.File(
                 label="Or a file: text, CSV, TSV, JSON, JSONL", scale=1, min_width=260, elem_id="tune-file"
             )
-        gr.on(None, self._download_note, [self._target, self._drafts], plain_text(""), **QUIET)
 
     def add_settings(self) -> None:
         with gr.Row(elem_classes="ds-settings"):
@@ -86,12 +85,13 @@ class TuneForm:
             self._settings.add(SWEEP_SETTINGS)
 
     @property
-    def restored(self) -> list[Component]:
-        return [self._target, self._drafts, self._boxes["template_options"], *self._settings.inputs.values()]
+    def models(self) -> list[Component]:
+        return [self._target, self._drafts]
 
     @property
-    def inputs(self) -> list[Component]:
-        return [*self.restored, *self._boxes.values(), self._lines, self._file, self._logged]
+    def boxes(self) -> list[Component]:
+        settings = [*self._boxes.values(), self._logged, *self._settings.inputs.values()]
+        return [*self.models, self._lines, self._file, *settings]
 
     def read(self, values: Values) -> Sweep:
         policy = self._policy
@@ -122,16 +122,30 @@ class TuneForm:
         policy.check_prompt_count(len(sweep.prompts))
         return sweep
 
-    def showing(self, query: Mapping[str, str]) -> dict[Component, Any]:
+    def showing(self, query: Mapping[str, str]) -> Shown:
         settings = checked(Settings, **{name: query.get(name) for name in self._settings.inputs})
         shown = self._settings.showing(settings)
-        shown[self._boxes["template_options"]] = query.get("template_options", "")
+        shown |= {box: query.get(name, "") for name, box in self._boxes.items()}
+        shown[self._logged] = checked(SweepOptions, logged=query.get("logged")).logged
         drafts = [query[f"draft{n}"] for n in range(1, MOST_DRAFTS + 1) if f"draft{n}" in query]
-        with suppress(DraftscopeError):  # models that this server does not offer stay out of the form
+        try:
             for draft in drafts or [NO_DRAFT]:
                 self._policy.check_models(query["target"], draft)
-            shown |= {self._target: query["target"], self._drafts: drafts}
-        return shown
+        except DraftscopeError:
+            return shown | {self._target: NOT_OFFERED}
+        return shown | {self._target: query["target"], self._drafts: drafts}
+
+    def showing_prompts(self, report: Report) -> Shown:
+        """A report holds the text of the prompts that ran, which is not always all that was given."""
+        texts = [prompt.text or "" for prompt in report.prompts]
+        if texts and {*texts} <= {prompt.text for prompt in prompts_of(None).items}:
+            return {self._lines: "", self._file: None}
+        typed = all(
+            one.text and "\n" not in one.text and not (one.category or one.logged) for one in report.prompts
+        )
+        if typed and len(texts) == report.planned and not report.options.sample:
+            return {self._lines: "\n".join(texts), self._file: None}
+        return {self._lines: Missing("The report does not hold its prompts as they were given.")}
 
     def _prompts(self, values: Values) -> Prompts:
         lines, file = values[self._lines] or "", values[self._file]
@@ -148,7 +162,7 @@ class TuneForm:
             return Prompt([{"role": "user", "content": ""}], refused=str(error))
         return prompt._replace(response=prompt.response and prompt.response[: self._policy.prompt_characters])
 
-    def _download_note(self, target: str | None, drafts: list[str] | None) -> str:
+    def download_note(self, target: str | None, drafts: list[str] | None) -> str:
         """Only of the catalogue's models, so that typed text never reaches the file system."""
         known = {name for pair in self._policy.pairs.values() for name in (pair.target, pair.draft)}
         chosen = model_names(name for name in [target, *(drafts or [])] if name and name in known)
@@ -160,7 +174,8 @@ def query_of(report: Report) -> dict[str, str]:
     """The models and every setting that is not a default. Never the prompts."""
     query = {"target": report.target.name}
     query |= {f"draft{n}": draft.name for n, draft in enumerate(report.drafts, start=1)}
-    query |= {name: str(value) for name, value in report.settings.model_dump(exclude_defaults=True).items()}
+    for asked in (report.settings, report.options):
+        query |= {name: str(value) for name, value in asked.model_dump(exclude_defaults=True).items()}
     if options := report.template_options:
         query["template_options"] = "\n".join(
             f"{name}={json.dumps(value)}" for name, value in options.items()

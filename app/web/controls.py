@@ -1,6 +1,6 @@
 """The inputs that several tabs have: a pair, and settings."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, get_args
 
 import gradio as gr
@@ -11,11 +11,13 @@ from ..errors import DraftscopeError
 from ..loading import catalogue
 from ..loading.hub import is_on_disk
 from ..trace.settings import MACHINE_SETTINGS, Settings
+from .form import Missing, Shown
 from .policy import Policy
 from .site import QUIET, Values
 
 OWN_MODELS = "own"
 UNUSED = "unused"
+NOT_OFFERED = Missing("This server does not run its models.")
 SMALL: dict[str, Any] = {"size": "sm", "scale": 0, "min_width": 0, "elem_classes": "ds-open"}  # a side button
 
 _DEFAULTS = Settings()
@@ -60,8 +62,11 @@ class SettingsControls:
         """Unchecked. An empty box is None, which takes the default."""
         return {name: None if values[box] == "" else values[box] for name, box in self.inputs.items()}
 
-    def showing(self, settings: Settings) -> dict[Component, Any]:
-        return {box: self._shown(name, settings) for name, box in self.inputs.items()}
+    def showing(self, settings: Settings) -> Shown:
+        shown = {box: self._shown(name, settings) for name, box in self.inputs.items()}
+        if settings.max_new_tokens > (most := self._policy.new_tokens) and "max_new_tokens" in self.inputs:
+            shown[self.inputs["max_new_tokens"]] = Missing(f"This server allows {most:,} new tokens.", most)
+        return shown
 
     def _shown(self, name: str, settings: Settings) -> Any:
         value = getattr(settings, name)
@@ -98,9 +103,8 @@ class PairPicker:
             for label, names in (("Target", local), ("Draft", [*keywords(), *local]))
         )
         self.inputs: list[Component] = [self.pair, self.target, self.draft]
-        self.pair.change(
-            lambda name: [gr.update(visible=name == OWN_MODELS)] * 2, self.pair, self.inputs[1:], **QUIET
-        )
+        show = f"(name) => Array(2).fill({{ __type__: 'update', visible: name === '{OWN_MODELS}' }})"
+        gr.on(None, None, self.pair, self.inputs[1:], js=show)
 
     def read(self, values: Values) -> tuple[str, str]:
         """(target, draft)."""
@@ -111,25 +115,23 @@ class PairPicker:
             raise DraftscopeError("Name both a target and a draft. The draft may also be lookup or none.")
         return values[self.target], values[self.draft]
 
-    def showing(self, target: str, draft: str) -> dict[Component, Any]:
+    def showing(self, target: str, draft: str) -> Shown:
         """Select these models, if this server offers them."""
         for name, pair in self._policy.pairs.items():
             if (pair.target, pair.draft) == (target, draft):
                 return {self.pair: name}
         if self._policy.hosted:
-            gr.Info("This server does not run that pair live, so the chosen pair is unchanged.")
-            return {}
+            return {self.pair: NOT_OFFERED}
         return {self.pair: OWN_MODELS, self.target: target, self.draft: draft}
 
 
-def follow_downloads(policy: Policy, pickers: list[PairPicker], note: gr.HTML) -> None:
-    """Keep `note` true of the chosen pairs. With no triggers, Gradio runs this on load and on change."""
-    gr.on(
-        None, lambda *names: _download_note(policy, names), [picker.pair for picker in pickers], note, **QUIET
-    )
+def follow_downloads(say: Callable[..., str], boxes: list[Any], note: gr.HTML, view: gr.HTML) -> None:
+    """Keep `note` true of the models in `boxes`. The view asks again after any job, which may download."""
+    gr.on(None, say, boxes, note, **QUIET)  # on load and on change
+    view.refresh(say, boxes, note, **QUIET)
 
 
-def _download_note(policy: Policy, names: Iterable[str]) -> str:
+def download_note(policy: Policy, *names: str) -> str:
     """What running these catalogue pairs would fetch, said before anything is."""
     pairs = [policy.pairs[name] for name in dict.fromkeys(names) if name in policy.pairs]
     notes = [pairs[0].note] if len(pairs) == 1 else []

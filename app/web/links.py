@@ -7,11 +7,22 @@ from ..trace.records import Trace
 from ..trace.settings import Settings, checked
 
 
-def query_of(trace: Trace, suffix: str = "") -> dict[str, str]:
-    """The models and every setting that is not a default. A comparison gives each column a suffix."""
-    fields = {"target": trace.target.name, "draft": trace.draft.name if trace.draft else trace.drafter}
-    fields |= trace.settings.model_dump(exclude_defaults=True)
-    return {"prompt": trace.prompt} | {name + suffix: str(value) for name, value in fields.items()}
+def request_of(trace: Trace) -> Request:
+    """What a trace was asked with. A stopped run may have ended before its baseline."""
+    return Request.model_construct(
+        prompt=trace.prompt,
+        target=trace.target.name,
+        draft=trace.draft.name if trace.draft else trace.drafter,
+        settings=trace.settings,
+        baseline=trace.baseline is not None or trace.stop_reason == "stopped",
+    )
+
+
+def query_of(request: Request, suffix: str = "") -> dict[str, str]:
+    """The models and all that is not a default. A comparison gives each column a suffix."""
+    fields = request.model_dump(exclude_defaults=True, exclude={"prompt", "settings"})
+    fields |= request.settings.model_dump(exclude_defaults=True)
+    return {"prompt": request.prompt} | {name + suffix: str(value) for name, value in fields.items()}
 
 
 def request_in(query: Mapping[str, str], suffix: str = "") -> Request | None:
@@ -19,5 +30,5 @@ def request_in(query: Mapping[str, str], suffix: str = "") -> Request | None:
     if f"target{suffix}" not in query:
         return None
     settings = checked(Settings, **{name: query.get(name + suffix) for name in Settings.model_fields})
-    names = {name: query.get(name + suffix) for name in ("target", "draft")}
-    return checked(Request, prompt=query.get("prompt", ""), settings=settings, **names)
+    fields = {name: query.get(name + suffix) for name in ("target", "draft", "baseline")}
+    return checked(Request, prompt=query.get("prompt", ""), settings=settings, **fields)

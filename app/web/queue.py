@@ -7,10 +7,11 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
 from dataclasses import dataclass, field
-from time import monotonic
+from time import monotonic, sleep
 from typing import Any
 
 from ..errors import DraftscopeError
+from ..loading.cold_start import WARM_CLOCK
 from ..loading.jobs import LOCK, Job, events_of, explain
 from ..trace.events import Status
 
@@ -19,6 +20,9 @@ Runner = Callable[[Job[Any, Any], Any], Generator[Any, None, None]]
 API = "api"  # the task of a call to a named route
 _TICK = 0.25  # events go out in batches: drawing each one would take time from the run being measured
 _LEASE = 20.0  # a job whose events nobody has asked for in this long has lost its visitor
+_TO_LISTEN = 10.0  # a caller has this long to open its stream, and holds no place until it does
+_UNHEARD = 3.0  # a job whose stream has been closed for this long is dropped
+_QUIET = "The connection went quiet, so the job was given up. Run it again."
 
 
 @dataclass(eq=False)
@@ -26,16 +30,21 @@ class _Ticket:
     owner: tuple[str, str]
     job: Job[Any, Any]
     asked: Any
+    listening: Callable[[], bool]
     context: contextvars.Context = field(default_factory=contextvars.copy_context)  # ZeroGPU's quota reads it
     events: deque[Any] = field(default_factory=deque)
     seen: float = field(default_factory=monotonic)
+    heard: float = field(default_factory=monotonic)
     done: threading.Event = field(default_factory=threading.Event)
     stopped: bool = False
     error: str | None = None
 
     def wanted(self) -> bool:
-        if not self.stopped and monotonic() - self.seen > _LEASE:
-            self.fail("The connection went quiet, so the job was given up. Run it again.")
+        now = monotonic()
+        if self.listening():
+            self.heard = now
+        if not self.stopped and (now - self.seen > _LEASE or now - self.heard > _UNHEARD):
+            self.fail(_QUIET)
         return not self.stopped
 
     def fail(self, reason: str) -> None:
@@ -49,19 +58,32 @@ class JobQueue:
         self._changed = threading.Condition()
         self._worker: threading.Thread | None = None
 
-    def follow(self, visitor: str, task: str, job: Job[Any, Any], asked: Any) -> Iterator[list[Any]]:
+    def follow(
+        self,
+        visitor: str,
+        task: str,
+        job: Job[Any, Any],
+        asked: Any,
+        listening: Callable[[], bool] = lambda: True,
+    ) -> Iterator[list[Any]]:
         """Queue a job in place of the visitor's last `task`, and yield its events in batches, some empty.
 
         It ends early after `stop`, and raises a DraftscopeError if the queue is full or the job fails.
         """
         self.stop(visitor, task)
-        ticket = _Ticket((visitor, task), job, asked)
+        called = monotonic()
+        while not listening():
+            if monotonic() - called > _TO_LISTEN:
+                raise DraftscopeError(_QUIET)
+            sleep(_TICK / 5)
+        ticket = _Ticket((visitor, task), job, asked, listening)
         self._join(ticket)
         try:
             place, finished = 0, False
             while not finished:
-                finished = ticket.done.wait(_TICK) or ticket.stopped
+                finished = ticket.done.wait(_TICK)
                 ticket.seen = monotonic()
+                finished = finished or not ticket.wanted()
                 batch = [ticket.events.popleft() for _ in range(len(ticket.events))]
                 if (ahead := self._ahead_of(ticket)) and ahead != place:
                     batch.append(Status(f"Waiting for the models: you are number {ahead} in the queue"))
@@ -112,12 +134,12 @@ class JobQueue:
                 self._tickets.pop(0).done.set()
 
     def _run(self, ticket: _Ticket) -> None:
-        deadline = monotonic() + self._seconds
+        deadline = WARM_CLOCK.now() + self._seconds
         try:
             with LOCK, closing(self._runner(ticket.job, ticket.asked)) as events:
                 while ticket.wanted() and (event := next(events, None)) is not None:
                     ticket.events.append(event)
-                    if monotonic() > deadline:
+                    if WARM_CLOCK.now() > deadline:
                         ticket.fail(f"This server allows a job {self._seconds:g} seconds. Ask for less.")
         except Exception as error:  # the queue must outlive any job
             ticket.error = explain(error)

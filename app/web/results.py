@@ -1,7 +1,8 @@
 """What Explore, Compare and Tune share: a form above a viewer, recorded examples, saved files and links."""
 
+import hashlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache, partial
 from typing import Any, Generic, TypeVar
 
@@ -13,13 +14,12 @@ from ..trace.reading import read_document
 from ..trace.records import Document
 from ..viewer.facts import View
 from .controls import SMALL
+from .form import Form, Shown
 from .recordings import recordings
-from .site import OPENING, QUIET, Site
+from .site import OPENING, QUIET, Site, Values, streamed
 from .viewer import Feed, viewer
 
 _Kind = TypeVar("_Kind", bound=Document)
-
-Shown = dict[Component, Any]
 
 
 class ResultTab(ABC, Generic[_Kind]):
@@ -37,62 +37,98 @@ class ResultTab(ABC, Generic[_Kind]):
         self.site, self._name, self._kind = site, name, kind
         self._recordings = recordings(name, kind, site.load)
         self._recorded_view = cache(lambda recording: self.view_of(self._recordings[recording].document))
-        self._opened = site.opened if isinstance(site.opened, kind) else None
-        self.first = self._opened or next(iter(self._recordings.values())).document
+        site.describers[name] = self.about
+
+    @abstractmethod
+    def run(self, values: Values, request: gr.Request, feed: Feed) -> Iterator[object]:
+        """Run what the form asks for, yielding whenever `feed` should be sent."""
 
     @abstractmethod
     def form_for(self, query: Mapping[str, str]) -> Shown:
         """It only fills the form, so a link can never start a run or a download."""
 
+    def form_of(self, document: _Kind) -> Shown:
+        return self.form_for(self.query_of(document))
+
+    def about(self, document: _Kind) -> dict[str, Any]:
+        """What the browser keeps beside a result's view: its link, and the form that asks for it."""
+        return {"link": self.query_of(document), **self._form.fields(self.form_of(document))}
+
     def read(self, upload: Any) -> _Kind:
         return read_document(upload, self._kind)
 
-    def add_examples(self, open_label: str, **options: Any) -> tuple[dict[str, gr.Button], gr.UploadButton]:
+    def add_examples(self, open_label: str, **options: Any) -> None:
         with gr.Row(elem_classes="ds-examples"):
             looks: dict[str, Any] = SMALL | {"elem_classes": "ds-example"}
-            buttons = {name: gr.Button(found.title, **looks) for name, found in self._recordings.items()}
-            return buttons, gr.UploadButton(open_label, **SMALL, **options)
+            self._examples = {name: gr.Button(one.title, **looks) for name, one in self._recordings.items()}
+            self._upload = gr.UploadButton(open_label, **SMALL, **options)
 
     def add_viewer(
-        self, form: list[Component], examples: dict[str, gr.Button], upload: gr.UploadButton
-    ) -> gr.HTML:
-        site, name = self.site, self._name
-        feed = self.opening(self._opened, "file") if self._opened else self._recorded(next(iter(examples)))
-        view = viewer(f"{name}/{name}.js", feed, elem_id=name)
+        self, boxes: list[Component], starts: list[Any], stop: gr.Button, models: Sequence[Component] = ()
+    ) -> None:
+        """`starts` are the triggers of a run. `models` keep the host's default pair over a recording's."""
+        self._form = Form(self._name, boxes)
+        if isinstance(opened := self.site.opened, self._kind):
+            shown, fields = self.form_of(opened), self._saved(opened)
+        else:
+            name, (_, first) = next(iter(self._recordings.items()))
+            shown, fields = self.form_of(first), self._recorded(name)
+            default = self.site.policy.default_pair
+            if not {default.target, default.draft} <= {*self.query_of(first).values()}:
+                shown = {box: value for box, value in shown.items() if box not in models}
+        self._form.start_with(shown)
+        feed = Feed().add("first", values=self._form.values(), result=fields)
+        self.view = view = viewer(f"{self._name}/{self._name}.js", feed, elem_id=self._name)
+        self._form.mirror_in(view)
 
-        def example(recording: str) -> Shown:
-            query = self.query_of(self._recordings[recording].document)
-            return self.form_for(query) | {view: self._recorded(recording).text}
+        for name, button in self._examples.items():
+            button.click(self._example_opener(name), None, view, **QUIET)
+        self._upload.upload(self._open_file, self._upload, view, **OPENING)
+        following = view.follow(self._follow_link, None, view, **QUIET)
+        running = gr.on(
+            [*starts, view.submit], self._stream, boxes, view, js=self._form.call("start(values)"), **QUIET
+        )
+        for call in (following, running):
+            call.failure(None, js=self._form.call("fail()"))
+        self.site.interrupting(self._name, stop.click)
 
-        def open_file(path: Any) -> Shown:
-            try:
-                document = self.read(path)
-                return self.form_for(self.query_of(document)) | {view: self.opening(document, "file").text}
-            except DraftscopeError as error:
-                return {view: Feed().add("error", text=str(error)).text}
+    def _stream(self, request: gr.Request, event: gr.EventData, *values: Any) -> Iterator[str]:
+        """Among the values, the view's is whatever it sent with its event."""
+        sent = dict(zip(self._form.boxes, values, strict=True)) | {self.view: event._data}
+        yield from streamed(partial(self.run, sent, request), job=True)
 
-        def restore(query: Mapping[str, str]) -> Shown:
+    def _recorded(self, name: str) -> dict[str, Any]:
+        fields = {"id": f"recording {name}", "origin": "recording", "link": {"recording": name}}
+        return self.about(self._recordings[name].document) | fields | {"view": self._recorded_view(name)}
+
+    def _saved(self, document: _Kind) -> dict[str, Any]:
+        digest = hashlib.sha256(document.model_dump_json().encode()).hexdigest()
+        return self.about(document) | {"id": digest, "origin": "file", "view": self.view_of(document)}
+
+    def _example_opener(self, name: str) -> Callable[[gr.Request], str]:
+        def open_example(request: gr.Request) -> str:
+            self.site.queue.stop(request.session_hash or "", self._name)
+            return Feed().add("open", **self._recorded(name)).text
+
+        return open_example
+
+    def _open_file(self, upload: Any, request: gr.Request) -> str:
+        try:
+            document = self.read(upload)
+        except DraftscopeError as error:
+            return Feed().add("error", text=str(error)).text
+        self.site.queue.stop(request.session_hash or "", self._name)
+        return Feed().add("open", **self._saved(document)).text
+
+    def _follow_link(self, event: gr.EventData) -> str:
+        sent = event._data if isinstance(event._data, dict) else {}
+        query = {name: str(value) for name, value in sent.items()}
+        try:
             if "recording" not in query:
-                return self.form_for(query)
+                shown = self.form_for(query)
+                return Feed().add("linked", result=shown and {"id": "link", **self._form.fields(shown)}).text
             if query["recording"] not in self._recordings:
                 raise DraftscopeError("This server has no recording by the name in the link.")
-            return example(query["recording"])
-
-        for recording, button in examples.items():
-            site.interrupting(name, button.click).then(
-                partial(example, recording), None, [*form, view], **QUIET
-            )
-        upload.upload(open_file, upload, [*form, view], **OPENING)  # first, since Gradio sends these in turn
-        site.interrupting(name, upload.upload)
-        site.restorers[name] = (restore, [*form, view])
-        return view
-
-    def opening(self, document: _Kind, origin: str, feed: Feed | None = None, **more: Any) -> Feed:
-        """`feed`, or a new one, with the message that puts `document` on show."""
-        fields = {"origin": origin, "link": self.query_of(document), **more}
-        return (feed or Feed()).add("open", view=fields.pop("view", None) or self.view_of(document), **fields)
-
-    def _recorded(self, name: str) -> Feed:
-        return Feed().add(
-            "open", view=self._recorded_view(name), origin="recording", link={"recording": name}
-        )
+            return Feed().add("linked", result=self._recorded(query["recording"])).text
+        except DraftscopeError as error:
+            return Feed().add("error", text=f"The link was not followed. {error}").add("linked").text

@@ -12,6 +12,7 @@ from ..loading.requests import Request
 from ..trace.events import Status
 from ..trace.records import Document
 from ..trace.settings import Settings, checked
+from .listeners import caller_listens
 from .queue import API
 from .site import Site
 
@@ -38,7 +39,7 @@ def answer(site: Site, job: Job[Any, Any], asked: Any) -> Iterator[dict[str, Any
     """Statuses while it waits and runs, then the result. Yielding is how a client's leaving is noticed."""
     status, result = "Starting", None
     try:
-        for batch in site.queue.follow(secrets.token_hex(8), API, job, asked()):
+        for batch in site.queue.follow(secrets.token_hex(8), API, job, asked(), caller_listens()):
             status = next((event.text for event in reversed(batch) if isinstance(event, Status)), status)
             result = next((event for event in reversed(batch) if isinstance(event, Document)), result)
             yield {"status": status}

@@ -1,12 +1,11 @@
 """Builds the page and serves it."""
 
 import gc
-import html
 import mimetypes
 import os
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import gradio as gr
 from starlette.middleware import Middleware
@@ -20,11 +19,12 @@ from ..paths import ASSETS
 from ..trace.records import Document
 from ..viewer.assets import PLOTLY, stylesheets
 from .guard import Guard
+from .listeners import CountListeners
 from .policy import Policy, policy_for
 from .queue import JobQueue
-from .site import QUIET, Site
+from .site import Site
 from .theme import THEME
-from .viewer import STATIC
+from .viewer import STATIC, script
 
 
 class Tab(NamedTuple):
@@ -61,8 +61,9 @@ def build_page(
             for name, (title, make, _) in tabs.items():
                 with gr.Tab(title, id=name) as tab:
                     make(site)
-                tab.select(None, js=_address(f"enterTab('{name}')"))
-        _follow_links(page, site)
+                tab.select(None, js=script("web/address.js", f"enterTab('{name}')"))
+        # The browser opens a linked tab itself: Gradio loses a selection that is sent while it is starting.
+        page.load(None, js=script("web/address.js", f"openLinkedTab('{first}')"))
 
         def leave(request: gr.Request) -> None:
             site.queue.stop(request.session_hash or "")
@@ -78,7 +79,7 @@ def build_page(
 def serve_page(page: Page, export_shell: Callable[[], str], *, port: int | None, block: bool) -> str:
     """Serve until interrupted, or return the page's URL at once if not `block`."""
     gc.freeze()  # or each collection walks all of Gradio, while a run is being timed or a file opened
-    guard = Middleware(Guard, megabytes=page.site.policy.upload_megabytes)
+    middleware = [Middleware(Guard, megabytes=page.site.policy.upload_megabytes), Middleware(CountListeners)]
     styles = [f"{file.parent.name}/{file.name}" for file in stylesheets()]
     try:
         _, url, _ = page.launch(
@@ -88,7 +89,7 @@ def serve_page(page: Page, export_shell: Callable[[], str], *, port: int | None,
             prevent_thread_lock=not block,
             theme=THEME,
             head="".join(f'<link rel="stylesheet" href="{STATIC}/{name}">' for name in styles),
-            app_kwargs={"routes": _static_routes(export_shell), "middleware": [guard]},
+            app_kwargs={"routes": _static_routes(export_shell), "middleware": middleware},
             state_session_capacity=200,
             max_file_size=f"{page.site.policy.upload_megabytes}mb",
             max_threads=page.site.policy.queue + 40,  # each visitor in the queue holds a thread
@@ -110,26 +111,6 @@ def _job_queue(policy: Policy) -> JobQueue:
 
     place_models(policy)
     return JobQueue(policy.queue, policy.seconds, run_on_gpu)
-
-
-def _follow_links(page: Page, site: Site) -> None:
-    def restore(request: gr.Request) -> Any:
-        query = dict(request.query_params)
-        try:
-            shown = site.restorers[query["tab"]][0](query) if query.get("tab") in site.restorers else None
-        except DraftscopeError as error:
-            gr.Warning(html.escape(f"The link was not followed. {error}"))
-            shown = None
-        return shown or gr.skip()
-
-    # The browser opens the tab itself, first: Gradio loses a selection that is sent while it is starting.
-    boxes = [box for _, boxes in site.restorers.values() for box in boxes]
-    page.load(restore, None, boxes, js=_address("openLinkedTab()"), **QUIET)
-
-
-def _address(call: str) -> str:
-    module = f"await import(new URL('{STATIC}/web/address.js', document.baseURI))"
-    return f"async () => {{ await ({module}).{call}; }}"
 
 
 def _static_routes(export_shell: Callable[[], str]) -> list[BaseRoute]:

@@ -14,7 +14,9 @@ from ..version import VERSION
 STATIC = f"draftscope-{VERSION}"  # versioned, so that no browser keeps an older release's scripts
 
 # The template never holds data: Gradio would evaluate it as JavaScript.
+# Gradio takes an event of ours only if this script quotes its name.
 _ON_LOAD = """
+// Events: "fill", "follow", "refresh".
 const load = (path) => import(new URL(`%s/${path}`, document.baseURI));
 Promise.all([load("web/feed.js"), load(%s)]).then(([feed, view]) => {
   const read = feed.reader(view.mount(element.querySelector(".ds"), trigger));
@@ -27,9 +29,9 @@ Promise.all([load("web/feed.js"), load(%s)]).then(([feed, view]) => {
 class Feed:
     """JSON Lines that only ever grow, because only then does Gradio stream just the new part."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, job: bool = False) -> None:
         self.text = ""
-        self.add("begin", id=secrets.token_hex(8))
+        self.add("begin", id=secrets.token_hex(8), job=job)
 
     def add(self, kind: str, /, **fields: Any) -> Self:
         message = {"type": kind, **fields}
@@ -48,6 +50,11 @@ class Feed:
                 self.add("note", text=status.text)
             elif status is statuses[-1]:
                 self.add("status", text=status.text, fraction=status.fraction)
+
+
+def script(module: str, call: str) -> str:
+    """A listener's `js` that makes `call` on a module under assets/. `values` are the listener's inputs."""
+    return f"async (...values) => (await import(new URL('{STATIC}/{module}', document.baseURI))).{call}"
 
 
 def viewer(module: str, feed: Feed, *, elem_id: str) -> gr.HTML:

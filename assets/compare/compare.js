@@ -1,31 +1,26 @@
 // The Compare tab's view.
-import { openTab } from "../web/address.js";
+import { count } from "../viewer/dom.js";
+import { linkTo, openTab } from "../web/address.js";
 import { comparisonViewer } from "./comparison.js";
+import { clipped } from "../web/earlier.js";
+import { prepareExport, resultActions } from "../viewer/saving.js";
 import { stage } from "../web/stage.js";
 
-export function mount(root) {
-  const makeViewer = (view, options) =>
-    comparisonViewer(view, {
-      ...options,
-      open: (run) => openTab("explore", { view: run, origin: options.origin }),
-    });
-  const describe = (view) =>
-    view.columns
-      .map((column) => column.label)
-      .join(", ")
-      .slice(0, 48);
-  const shown = stage(root, "compare", { makeViewer, describe });
+function draw({ id, view, origin, link, runs }) {
+  function open(run) {
+    const place = view.columns.findIndex((column) => column.run === run);
+    openTab("explore", { id: `${id} ${place}`, view: run, origin, ...runs[place] });
+  }
+  const actions = resultActions(view, link && (() => linkTo("compare", link)));
+  return comparisonViewer(view, { origin, actions, open });
+}
 
-  let live = null; // the comparison in progress, which an example may have pushed off the stage
+function describe({ view: { columns } }) {
+  const prompt = columns.find(({ run }) => run)?.run.trace.prompt ?? "";
+  return [clipped(prompt, 28), count(columns.length, "column")];
+}
 
-  return (message) => {
-    shown.status.receive(message);
-    if (message.type === "open") {
-      if (message.running) live = message;
-      shown.show(message);
-    } else if (message.type === "finish") {
-      shown.keep(live);
-      if (shown.shown() === live) shown.show(live);
-    }
-  };
+export function mount(root, trigger) {
+  prepareExport().catch(console.warn);
+  return stage(root, trigger, "compare", { verb: "Compare", draw, describe }).receive;
 }

@@ -2,6 +2,7 @@
 import { button, h } from "./dom.js";
 
 const DATA_SLOT = '"@view@"';
+const PLOTLY_SLOT = "/*@plotly@*/";
 
 export function download(name, text, type) {
   const href = URL.createObjectURL(new Blob([text], { type }));
@@ -32,19 +33,38 @@ function reporting(label, action) {
   return element;
 }
 
-export const exportButton = (view) =>
+let shell = null;
+
+async function fetchText(name) {
+  const response = await fetch(new URL(`../${name}`, import.meta.url), { priority: "low" });
+  if (!response.ok) throw new Error(response.statusText);
+  return response.text();
+}
+
+/** Fetch an export's page ahead of need, so that exporting outlives the server. */
+export function prepareExport() {
+  shell ??= Promise.all(["shell.txt", "plotly.js"].map(fetchText));
+  shell.catch(() => (shell = null));
+  return shell;
+}
+
+const exportButton = (view) =>
   reporting("Export HTML", async () => {
-    const response = await fetch(new URL("../shell.txt", import.meta.url));
-    if (!response.ok) throw new Error(response.statusText);
+    const [page, plotly] = await prepareExport();
+    const [head, tail] = page.split(DATA_SLOT);
     // With no "<" left, nothing in the data can close its script element.
     const data = JSON.stringify(view).replaceAll("<", "\\u003c");
     download(
       `${documentOf(view).kind}.html`,
-      (await response.text()).replace(DATA_SLOT, () => data),
+      head + data + tail.replace(PLOTLY_SLOT, () => plotly),
       "text/html",
     );
     return "Exported";
   });
+
+/** The buttons of a run or a comparison. */
+export const resultActions = (view, makeLink) =>
+  h(".ds-actions", saveButton(view), exportButton(view), makeLink && linkButton(makeLink));
 
 const LONGEST_LINK = 8000; // servers and proxies refuse addresses much beyond this
 

@@ -4,6 +4,16 @@ const opening = new URLSearchParams(location.search);
 const queries = new Map(opening.has("tab") ? [[opening.get("tab"), Object.fromEntries(opening)]] : []);
 const visitors = new Map();
 const waiting = new Map();
+const HOME = "learn"; // the tab of an address that names none
+let opened = false;
+
+export const wasReloaded = performance.getEntriesByType("navigation")[0]?.type !== "navigate";
+
+/** The query that the page was opened with, if it asks `tab` for something. */
+export function linkedQuery(tab) {
+  const asks = [...opening.keys()].some((name) => /^(recording|target\d?)$/.test(name));
+  return asks && opening.get("tab") === tab ? Object.fromEntries(opening) : null;
+}
 
 /** A value from the address that the page was opened with, if that address was for `tab`. */
 export const openedWith = (tab, name) => (opening.get("tab") === tab ? opening.get(name) : null);
@@ -21,7 +31,22 @@ export function setAddress(tab, query) {
   history.replaceState(null, "", linkTo(tab, query));
 }
 
-export const enterTab = (tab) => setAddress(tab, queries.get(tab) ?? {});
+export function dropFromAddress(tab, name) {
+  delete queries.get(tab)?.[name];
+  const url = new URL(location.href);
+  url.searchParams.delete(name);
+  history.replaceState(null, "", url);
+}
+
+const addressedTab = () => new URLSearchParams(location.search).get("tab") ?? HOME;
+
+/** Each change of tab is an entry in the history, so that Back returns from it. */
+export function enterTab(tab) {
+  if (opened && tab !== addressedTab()) history.pushState(null, "", linkTo(tab, {}));
+  setAddress(tab, queries.get(tab) ?? {});
+}
+
+addEventListener("popstate", () => tabButton(addressedTab())?.click());
 
 const tabButton = (tab) => document.querySelector(`[role="tab"][data-tab-id="${tab}"]`);
 
@@ -29,13 +54,13 @@ async function until(done, tries) {
   while (tries-- && !done()) await new Promise((resume) => setTimeout(resume, 50));
 }
 
-/** Open the tab that the address names, and wait for its view. While Gradio mounts things, it drops updates. */
-export async function openLinkedTab() {
+/** Open the tab that the address names, or else note that the server chose `first`. */
+export async function openLinkedTab(first) {
   const tab = opening.get("tab");
-  if (!["learn", "explore", "compare", "tune"].includes(tab)) return;
   const isOpen = () => tabButton(tab)?.ariaSelected === "true" || void tabButton(tab)?.click();
-  await until(isOpen, 200);
-  await until(() => document.querySelector(`#${tab} .ds > *`), 200);
+  if (["learn", "explore", "compare", "tune"].includes(tab)) await until(isOpen, 200);
+  else if (first !== HOME) enterTab(first);
+  opened = true;
 }
 
 /** Switch tabs, handing the other tab `message` if there is one. A tab is only mounted once opened. */
@@ -49,6 +74,5 @@ export function openTab(tab, message) {
 /** Take the messages that other tabs send to this one. */
 export function onVisit(tab, receive) {
   visitors.set(tab, receive);
-  // After the tab's own first feed, which is read as soon as it has mounted.
-  if (waiting.has(tab)) setTimeout(() => receive(waiting.get(tab)));
+  if (waiting.has(tab)) receive(waiting.get(tab));
 }

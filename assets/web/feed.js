@@ -1,7 +1,8 @@
 // The server sends JSON Lines that only grow. A new first line means a new feed.
+import { silenceWatch } from "./connection.js";
 import { fill, h } from "../viewer/dom.js";
 
-/** Returns a function that takes the feed's whole text and hands `receive` each message once. */
+/** Returns a function that takes the feed's whole text and hands `receive` each message once, with its feed's `job`. */
 export function reader(receive) {
   // A stopped job's last words may arrive after the next feed has begun, so each feed keeps its own place.
   const offsets = new Map();
@@ -11,7 +12,8 @@ export function reader(receive) {
     const offset = offsets.get(opening) ?? 0;
     const lines = text.slice(offset).split("\n").slice(0, -1);
     offsets.set(opening, Math.max(offset, text.length));
-    lines.forEach((line) => receive(JSON.parse(line)));
+    const { job } = JSON.parse(opening);
+    lines.forEach((line) => receive({ ...JSON.parse(line), job }));
   };
 }
 
@@ -23,8 +25,10 @@ export function statusStrip() {
   const notes = h(".ds-notes", { role: "status" });
   const errors = h("div", { role: "alert" });
   const element = h(".ds-status", working, notes, errors);
+  const heard = silenceWatch();
 
   function receive(message) {
+    if (message.job) heard(message.type !== "done");
     if (message.type === "begin") {
       fill(notes);
       fill(errors);
@@ -37,9 +41,24 @@ export function statusStrip() {
       fill(notes, h("p.ds-hint", message.text));
     } else if (message.type === "error") {
       fill(errors, h("p.ds-error", message.text));
+      bringIntoView();
     }
-    if (["begin", "done", "error", "status"].includes(message.type))
-      working.hidden = message.type !== "status";
+    if (["done", "status"].includes(message.type)) working.hidden = message.type === "done";
   }
-  return { element, receive };
+
+  // On a phone, the strip can be a screen away from the button that was tapped.
+  const bringIntoView = () => element.scrollIntoView({ block: "nearest" });
+
+  function start() {
+    receive({ type: "begin" });
+    receive({ type: "status", text: "Starting", fraction: null });
+    bringIntoView();
+  }
+
+  /** End a job that the server did not, with an error if there is one to show. */
+  function end(text) {
+    receive({ type: "done", job: true });
+    if (text) receive({ type: "error", text });
+  }
+  return { element, receive, start, end };
 }

@@ -1,61 +1,203 @@
-// What Explore and Compare share: the status strip, the result on show, and this visit's earlier results.
-import { linkTo } from "./address.js";
-import { button, fill, h } from "../viewer/dom.js";
+// What Explore, Compare and Tune share: the job in progress, the result on show, and the form that goes with it.
+import { linkedQuery, wasReloaded } from "./address.js";
+import { afterJobs, announceJob, onLost, REFUSED } from "./connection.js";
+import { fill, h } from "../viewer/dom.js";
+import { earlierResults } from "./earlier.js";
 import { statusStrip } from "./feed.js";
-import { exportButton, linkButton, saveButton } from "../viewer/saving.js";
+import { formMirror, freeze } from "./form.js";
+import { emptyViewer, interruptionNotice, mismatchNotice } from "./notices.js";
+import { recall, remember } from "./storage.js";
 
-const KEPT = 8;
+const stages = new Map();
 
-/** `makeViewer(view, options)` draws a result, and `describe(view)` names it in the list of earlier ones. */
-export function stage(root, tab, { makeViewer, describe }) {
+/** For the listeners that Python wires to the form. */
+export const stageOf = (tab) => stages.get(tab);
+
+/**
+ * A result is { id, view, origin, link, form, missing, running, interrupted }. `kind` is the tab's own part:
+ * - `verb` is on its Run button, `draw(result)` gives a viewer, and `describe(result)` names a result;
+ * - `grow(result, message, viewer)` takes a running job's other messages, with no viewer if it is off stage;
+ * - `cutShort(result)` makes an interrupted result whole, and `resumes` says that the viewer offers to go on.
+ */
+export function stage(root, trigger, tab, kind) {
   const status = statusStrip();
-  const earlier = h("nav.ds-earlier", { "aria-label": "Earlier runs" });
+  const form = formMirror(trigger, () => shown && refresh());
+  const earlier = earlierResults(tab, kind.describe, open);
+  const notices = h(".ds-notices", { role: "status" });
   const slot = h("div");
-  const kept = [];
+  const { promise: begun, resolve: ready } = Promise.withResolvers();
+  let first = null; // what the server opens the tab on
   let shown = null;
   let viewer = null;
-  fill(root, status.element, earlier, slot);
+  let job = null;
+  let resuming = null;
+  let said = null;
+  fill(root, status.element, earlier.element, notices, slot);
 
-  function list() {
+  function refresh(grown) {
+    root.classList.toggle("is-busy", Boolean(job));
     slot.classList.toggle("is-running", Boolean(shown.running));
-    const item = (result) =>
-      button(describe(result.view), () => show(result), {
-        "aria-pressed": String(result === shown),
-        disabled: Boolean(shown.running),
-      });
-    fill(
-      earlier,
-      kept.some((result) => result !== shown) && [h("span.ds-hint", "This visit"), kept.map(item)],
+    const runAgain = !(kind.resumes && shown.view) && rerun;
+    const next = h(
+      "div",
+      !job && interruptionNotice(shown, runAgain),
+      mismatchNotice(shown, form.differences(shown.form), () => form.fill(shown.form)),
     );
+    // A screen reader would otherwise repeat the notice at every key.
+    if (said !== (said = next.textContent)) fill(notices, [...next.children]);
+    earlier.draw(shown);
+    earlier.save(shown, grown);
+    const pending = job && { id: job.id, form: job.form, away: job.away };
+    remember(tab, {
+      form: form.values(),
+      kept: earlier.ids(),
+      shown: shown.id,
+      first: first.id,
+      job: pending,
+    });
   }
 
-  /** `result` is { view, origin, link, running }. */
   function show(result) {
     viewer?.dispose();
     shown = result;
-    const link = () => {
-      const round = result.link.recording && viewer.selectedRound?.();
-      return linkTo(tab, Number.isInteger(round) ? { ...result.link, round: round + 1 } : result.link);
-    };
-    const actions = h(
-      ".ds-actions",
-      saveButton(result.view),
-      exportButton(result.view),
-      result.link && linkButton(link),
-    );
-    viewer = makeViewer(result.view, { origin: result.origin, running: result.running, actions });
+    viewer = result.view ? kind.draw(result) : emptyViewer(result, kind.verb);
     fill(slot, viewer.element);
     viewer.selectFirst?.(result.round);
-    if (!result.running) keep(result);
-    list();
+    refresh();
   }
 
-  function keep(result) {
-    result.running = false;
-    if (result.origin !== "recording" && !kept.includes(result)) kept.unshift(result);
-    kept.splice(KEPT);
-    list();
+  /** Show a result that the visitor chose, with its request in the form. */
+  async function open(result) {
+    if (job) job.away = result !== job.result;
+    earlier.add(result);
+    await form.fill(result.form);
+    show(result);
+    if (slot.getBoundingClientRect().top > innerHeight - 120) root.scrollIntoView();
   }
 
-  return { status, show, keep, viewer: () => viewer, shown: () => shown };
+  async function rerun() {
+    if (job) return;
+    await form.fill(shown.form);
+    if (!shown.missing?.length) return trigger("submit");
+    status.end(`${shown.missing.join(" ")} Check the form, then press ${kind.verb}.`);
+  }
+
+  /** End the job with no last word from the server. Returns what stands for it. */
+  function interrupt() {
+    const { id, form: asked, result = { id, form: asked } } = job;
+    job = null;
+    if (result.running) kind.cutShort?.(result);
+    return Object.assign(result, { running: false, interrupted: true });
+  }
+
+  function cutOff() {
+    const { away } = job;
+    const result = interrupt();
+    if (!away) show(result);
+    refresh(result);
+  }
+
+  async function begin() {
+    const saved = recall(tab);
+    const found = saved ? await earlier.load(saved.kept, saved.shown) : new Map();
+    let last = found.get(saved?.shown);
+    if (saved?.job) {
+      job = { ...saved.job, result: found.get(saved.job.id) };
+      const result = interrupt();
+      if (!saved.job.away) last = result;
+      earlier.save(last, result);
+    }
+    const query = linkedQuery(tab);
+    if (query && !(saved && wasReloaded)) return trigger("follow", query);
+    // A server that was started on a file shows it, once.
+    const resumed = saved && !(first.origin === "file" && first.id !== saved.first);
+    await form.fill(resumed ? saved.form : {});
+    settle((resumed && last) || first);
+  }
+
+  function settle(result) {
+    earlier.add(result);
+    if (!shown) show(result);
+    ready();
+  }
+
+  function hear(message) {
+    job.heard = true;
+    if (message.type === "open") {
+      if (!job.result?.running) announceJob();
+      job.result = { ...message, id: job.id, form: job.form };
+      earlier.add(job.result);
+      if (job.away) refresh();
+      else show(job.result);
+    } else if (message.type === "done") {
+      const { result } = job;
+      if (result?.running) cutOff();
+      job = null;
+      refresh(result);
+      announceJob();
+    } else if (job.result) {
+      kind.grow?.(job.result, message, shown === job.result ? viewer : null);
+    }
+  }
+
+  function receive(message) {
+    if (message.job && !job) return; // it was given up as interrupted
+    status.receive(message);
+    if (message.job) {
+      hear(message);
+    } else if (message.type === "first") {
+      first = message.result;
+      form.begin(message.values);
+      begin();
+    } else if (message.type === "linked") {
+      const result = message.result?.id ? message.result : null;
+      form.fill(result?.form ?? {}).then(() => settle(result ?? first));
+    } else if (message.type === "open") {
+      visit(message);
+    }
+  }
+
+  const visit = (result) => begun.then(() => open(result));
+
+  stages.set(tab, {
+    form,
+    start(values) {
+      form.changed(values);
+      // What follows takes a resumed run's place, but never a file's.
+      const id = resuming?.origin === "live" ? resuming.id : `run ${Date.now()}`;
+      job = { id, form: form.values(), result: resuming ?? undefined };
+      resuming = null;
+      if (!shown) settle(first);
+      status.start();
+      refresh();
+      return values;
+    },
+    fail() {
+      status.end(!job?.heard && REFUSED);
+      if (job?.heard) return cutOff();
+      job = null;
+      if (shown) refresh();
+      else settle(first);
+    },
+  });
+
+  onLost(() => {
+    freeze(root.closest(".tabitem").querySelector(".ds-form"));
+    status.end();
+    if (job) cutOff();
+    else if (shown) show(shown);
+    else settle(first);
+  });
+  afterJobs(() => begun.then(() => trigger("refresh")));
+  root.addEventListener("ds-rerun", rerun);
+  // Storing each round as it came would take time from the run.
+  const keepRunning = () => job?.result && earlier.save(shown, job.result);
+  for (const leaving of ["pagehide", "visibilitychange"]) addEventListener(leaving, keepRunning);
+
+  function resume(result, sent) {
+    if (job) return;
+    resuming = result;
+    trigger("submit", sent);
+  }
+  return { receive, visit, resume };
 }

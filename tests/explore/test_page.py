@@ -81,7 +81,7 @@ def test_stop_keeps_the_rounds_and_the_run_stays_a_click_away(page, server):
 def test_an_example_interrupts_a_run_without_losing_it(page, server):
     view = start_a_long_run(page, server)
     press(page, "A poem: a loss")
-    expect(view.locator(".ds-earlier button")).to_have_text("One")
+    expect(view.locator(".ds-earlier button")).to_have_text("1 One")
     expect(view.locator(".ds-headline")).to_contain_text("Slower")
     view.locator(".ds-earlier button").click()
     expect(view.locator(".ds-headline")).to_contain_text("Stopped.")
@@ -97,7 +97,7 @@ def test_a_closed_tab_frees_the_models_for_the_next_visitor(browser, page, serve
     expect(field(page, "Prompt")).to_have_value("Two")
     press(page, "Run")
     expect(view.locator(".ds-working")).to_contain_text("number 1 in the queue")
-    expect(view.locator(".ds-badge")).to_have_text("Recording")
+    expect(view.locator(".ds-headline")).to_contain_text("Not run yet")
     first.context.close()
     expect(view.locator(".ds-headline")).to_contain_text("The target alone")
     expect(view.locator(".ds-prompt")).to_have_text("Prompt Two")
@@ -247,4 +247,7 @@ def test_serve_opens_a_file(page):
     with serving("--open", TRACE) as server:
         page.goto(server.url)
         expect(page.locator("#explore .ds-badge")).to_have_text("Saved run")
+        expect(field(page, "Prompt")).to_have_value(app.load(TRACE).prompt)
+        expect(field(page, "Draft length")).to_have_value("3")
+        expect(page.locator(".ds-notice")).to_have_count(0)
         page.goto("about:blank")

@@ -1,7 +1,9 @@
 """A hosted server's rules and its API, through gradio_client."""
 
 import json
+import math
 import sys
+import time
 
 import httpx2
 import pytest
@@ -11,6 +13,8 @@ from gradio_client.exceptions import AppError
 import app
 from app.loading.jobs import LOCK
 from app.page import build, launch
+from app.trace.events import Status
+from app.web import queue
 from app.web.policy import policy_for
 from app.web.viewer import Feed
 
@@ -138,6 +142,40 @@ def test_a_crowd_is_served_in_turn_or_told_busy_and_those_who_leave_give_up_thei
             own = app.run(f"visitor {number}", target=tiny(), draft="none", max_new_tokens=20, baseline=False)
             assert (result["prompt"], result["output_ids"]) == (own.prompt, own.output_ids)
         assert clients[-1].predict("still here", api_name="/run")["prompt"] == "still here"
+    finally:
+        page.close()
+
+
+@pytest.mark.process
+def test_a_caller_who_never_listens_or_goes_away_is_dropped(tiny_pair, monkeypatch):
+    for name, value in tiny_pair.items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.setattr(queue, "_TO_LISTEN", 1.0)
+    monkeypatch.setattr(queue, "_UNHEARD", 0.5)
+    monkeypatch.setattr(queue, "_LEASE", math.inf)
+    page = build(host="127.0.0.1")
+    url, line, ran = launch(page, port=free_port(), block=False), page.site.queue, []
+
+    def endless(_job, asked):
+        ran.append(asked.prompt)
+        while True:
+            time.sleep(0.01)
+            yield Status("working")
+
+    monkeypatch.setattr(line, "_runner", endless)
+    try:
+        with httpx2.Client(base_url=f"{url}gradio_api/call/", trust_env=False, timeout=30) as web:
+
+            def call(prompt):
+                return "run/" + web.post("run", json={"data": [prompt, "tiny", {}]}).json()["event_id"]
+
+            silent = call("silent")
+            with web.stream("GET", call("killed")) as stream:
+                lines = stream.iter_lines()
+                assert any("working" in text for text in lines)
+            until(lambda: not line._tickets and not any(page._queue.active_jobs))
+            assert ran == ["killed"]
+            assert "given up" in web.get(silent).text
     finally:
         page.close()
 

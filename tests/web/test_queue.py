@@ -6,6 +6,7 @@ import pytest
 import torch
 
 from app.errors import DraftscopeError
+from app.loading import cold_start
 from app.loading.jobs import LOCK, shared_pool
 from app.trace.events import Status
 from app.trace.settings import Settings
@@ -80,6 +81,24 @@ def test_a_visitor_who_vanishes_loses_the_models(monkeypatch):
 def test_a_job_that_runs_too_long_is_ended():
     with pytest.raises(DraftscopeError, match=r"allows a job 0\.1 seconds"):
         events(JobQueue(2, seconds=0.1).follow("a", "task", endless, threading.Event()))
+
+
+def test_a_cold_start_does_not_count_against_the_limit(monkeypatch, tiny):
+    now = [0.0]
+    monkeypatch.setattr(cold_start, "monotonic", lambda: now[0])
+
+    def job(seconds, pool):
+        pool.clear()
+        for status in pool.acquire([tiny()], Settings()):
+            now[0] += 1000
+            yield status
+        now[0] += seconds
+        yield "ran"
+
+    line = JobQueue(2, seconds=60)
+    assert events(line.follow("a", "task", job, 59)) == [Status(f"Loading {tiny()}"), "ran"]
+    with pytest.raises(DraftscopeError, match="allows a job 60 seconds"):
+        events(line.follow("a", "task", job, 61))
 
 
 def test_scripts_leave_places_for_people():

@@ -1,0 +1,140 @@
+"""The form describes the result on show, or the page says that it does not."""
+
+import json
+import re
+from urllib.parse import parse_qs, urlsplit
+
+import pytest
+from playwright.sync_api import expect
+
+import app
+from app.web.recordings import recording_path
+
+from ..browsing import downloaded, field, open_tab, press, unfold, upload
+from ..samples import TRACE, fields, write
+
+pytestmark = pytest.mark.browser
+
+WAIT = {"timeout": 120_000}
+
+
+def copied_link(page):
+    press(page, "Copy link")
+    return {name: value for name, [value] in parse_qs(urlsplit(page.url).query).items()}
+
+
+def test_each_tab_opens_with_its_recordings_request(page, offline_server):
+    sky = app.load(recording_path("explore", "sky"))
+    view = open_tab(page, offline_server, "explore")
+    expect(field(page, "Prompt")).to_have_value(sky.prompt)
+    expect(field(page, "Draft length")).to_have_value(str(sky.settings.draft_length))
+    for tab in ("Compare", "Tune"):
+        page.get_by_role("tab", name=tab).click()
+        expect(page.locator(f"#{tab.lower()} .ds-badge").first).to_have_text("Recording")
+    expect(page.locator(".ds-notice")).to_have_count(0)
+
+    for tab in ("compare", "explore"):  # each tab was an entry in the history
+        page.go_back()
+        expect(page.locator(f"#{tab}")).to_be_visible()
+    field(page, "Prompt").fill("another")
+    expect(view.locator(".ds-notice")).to_contain_text(
+        "does not describe the result below. They differ in Prompt."
+    )
+    press(page, "An explanation")
+    expect(field(page, "Prompt")).to_have_value(sky.prompt)
+    expect(view.locator(".ds-notice")).to_have_count(0)
+
+
+def test_a_column_takes_its_request_to_explore(page, offline_server):
+    trace = app.load(recording_path("compare", "lengths")).columns[2].trace
+    view = open_tab(page, offline_server, "compare", "&recording=lengths")
+    view.get_by_role("button", name="Open in Explore").nth(2).click()
+    expect(page.locator("#explore .ds-round")).to_have_count(len(trace.rounds))
+    expect(field(page, "Prompt")).to_have_value(trace.prompt)
+    expect(field(page, "Draft length")).to_have_value("12")
+    expect(page.locator(".ds-notice")).to_have_count(0)
+
+
+def test_a_link_shows_no_result_and_earlier_runs_bring_their_forms(page, slow, tiny):
+    query = f"&target={tiny()}&draft=lookup&prompt=cat&max_new_tokens=6&baseline=False&draft_length=2"
+    view = open_tab(page, slow, "explore", query)
+    expect(view.locator(".ds-headline")).to_contain_text("Not run yet.")
+    expect(page.get_by_role("combobox", name="Draft", exact=True)).to_have_value("lookup")
+    press(page, "Run")
+    expect(view.locator(".ds-facts")).to_be_visible(**WAIT)
+    assert copied_link(page)["baseline"] == "False"
+    field(page, "Draft length").fill("3")
+    press(page, "Run")
+    entries = view.locator(".ds-earlier button")
+    expect(entries).to_have_text(["2 cat · Draft length 3", "1 cat · Draft length 2"])
+    expect(view.locator(".ds-working")).to_be_hidden()
+    entries.last.click()
+    expect(field(page, "Draft length")).to_have_value("2")
+
+    field(page, "Prompt").fill("dog")
+    view.locator(".ds-headline").dispatch_event("ds-rerun", {"bubbles": True})
+    expect(entries.first).to_have_text("3 cat · Draft length 2")
+    expect(field(page, "Prompt")).to_have_value("cat")
+
+
+def test_saved_columns_add_up_and_stay_out_of_the_link(page, slow, tiny, tmp_path):
+    query = f"&target1={tiny()}&draft1=lookup&max_new_tokens1=6&prompt=mine"
+    view = open_tab(page, slow, "compare", query)
+    unfold(page, "Settings for all")
+    for file in (TRACE, write(tmp_path / "other.json", fields())):
+        upload(page, "Add saved runs as columns…", file)
+        expect(page.locator(".ds-form:visible")).to_contain_text(file.name)
+    press(page, "Compare")
+    saved = re.compile(r"\(saved\)$")
+    expect(view.locator(".ds-column-title")).to_have_text([re.compile("lookup"), saved, saved], **WAIT)
+    link = copied_link(page)
+    assert (link["prompt"], link["draft1"], "target2" in link) == ("mine", "lookup", False)
+    view.get_by_role("button", name="Open in Explore").last.click()
+    expect(page.locator("#explore .ds-badge")).to_have_text("Saved run")
+    expect(page.locator("#explore .ds-notice")).to_have_count(0)
+
+
+def test_a_stopped_sweep_reopens_with_its_options_and_private_text_stays_off(page, slow, tiny, tmp_path):
+    options = "&sample=3&checks=1&max_batch=2&system=secret&max_new_tokens=6"
+    view = open_tab(page, slow, "tune", f"&target={tiny()}&draft1=lookup{options}")
+    slow.hold_after(1)
+    press(page, "Tune")
+    expect(view.locator(".ds-headline")).to_contain_text("So far", **WAIT)
+    view.get_by_label("with the prompts' text").uncheck()
+    assert "secret" not in page.url
+    press(page, "Stop")
+    expect(view.get_by_role("button", name="Resume")).to_be_visible()
+    file = downloaded(page, "Save JSON", tmp_path / "stopped.json")
+    assert "secret" not in file.read_text("utf-8")
+    slow.release()
+
+    open_tab(page, slow, "tune", "&recording=drafts")
+    upload(page, "Open a saved report…", file)
+    expect(view.locator(".ds-badge").first).to_have_text("Saved run")
+    expect(view.locator(".ds-notice")).to_contain_text("does not hold its prompts")
+    unfold(page, "Settings")
+    for label, value in {
+        "Random sample": "3",
+        "Prompts run for real": "1",
+        "Concurrent requests": "2",
+    }.items():
+        expect(field(page, label)).to_have_value(value)
+    field(page, "System message").fill("secret")
+    press(page, "Resume")
+    expect(view.locator(".ds-headline")).not_to_contain_text("So far", **WAIT)
+    expect(view.get_by_label("with the prompts' text")).not_to_be_checked()
+    assert "system" not in copied_link(page)
+    whole = json.loads(downloaded(page, "Save JSON", tmp_path / "whole.json").read_text("utf-8"))
+    assert ([prompt["text"] for prompt in whole["prompts"]], len(whole["checks"])) == ([None] * 3, 1)
+
+
+def test_on_a_phone_progress_and_errors_come_into_view(page, slow, tiny):
+    page.set_viewport_size({"width": 390, "height": 640})
+    view = open_tab(page, slow, "compare", f"&target1={tiny()}&draft1=lookup&prompt=cat")
+    press(page, "Compare")
+    expect(view.get_by_role("alert")).to_contain_text("this has 1")
+    expect(view.get_by_role("alert")).to_be_in_viewport(ratio=0.9)
+    view = open_tab(page, slow, "tune", f"&target={tiny()}&draft1=lookup")
+    slow.hold_after(0)
+    press(page, "Tune")
+    expect(view.locator(".ds-working")).to_be_in_viewport(ratio=0.9)
