@@ -125,8 +125,8 @@ class ResultTab(ABC, Generic[_Kind]):
         query = {name: str(value) for name, value in sent.items()}
         try:
             if "recording" not in query:
-                shown = self.form_for(query)
-                return Feed().add("linked", result=shown and {"id": "link", **self._form.fields(shown)}).text
+                asked = self._form.fields(self.form_for(query))
+                return Feed().add("linked", result={"id": "link", **asked} if asked["form"] else None).text
             if query["recording"] not in self._recordings:
                 raise DraftscopeError("This server has no recording by the name in the link.")
             return Feed().add("linked", result=self._recorded(query["recording"])).text

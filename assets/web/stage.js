@@ -150,8 +150,7 @@ export function stage(root, trigger, tab, kind) {
       form.begin(message.values);
       begin();
     } else if (message.type === "linked") {
-      const result = message.result?.id ? message.result : null;
-      form.fill(result?.form ?? {}).then(() => settle(result ?? first));
+      form.fill(message.result?.form ?? {}).then(() => settle(message.result ?? first));
     } else if (message.type === "open") {
       visit(message);
     }

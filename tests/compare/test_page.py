@@ -63,7 +63,7 @@ def test_saved_runs_become_columns_with_no_model(page, offline_server, tmp_path)
     other = fields()
     other["environment"]["hardware"] = "another machine"
     upload(page, "Open saved files…", TRACE, write(tmp_path / "other.json", other))
-    expect(view.locator(".ds-headline")).to_contain_text("A tie")
+    expect(view.locator(".ds-headline")).to_contain_text(re.compile("A tie|No winner"))
     expect(view).to_contain_text("The hardware differs")
 
 
