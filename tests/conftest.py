@@ -51,8 +51,10 @@ def tiny_pair(tiny, tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def _slow_server(tiny_pair, tmp_path_factory):
-    env = tiny_pair | {"HF_HUB_OFFLINE": "1"}
-    with closing(browsing.SlowServer(tmp_path_factory.mktemp("slow") / "brake", env)) as server:
+    folder = tmp_path_factory.mktemp("slow")
+    env = tiny_pair | {"HF_HUB_OFFLINE": "1", "GRADIO_TEMP_DIR": str(folder / "uploads")}
+    with closing(browsing.SlowServer(folder / "brake", env)) as server:
+        server.uploads = folder / "uploads"
         yield server
 
 

@@ -20,6 +20,7 @@ from ..web.controls import (
     download_note,
     follow_downloads,
     plain_text,
+    uploaded,
 )
 from ..web.form import Missing, Shown
 from ..web.links import query_of, request_in, request_of
@@ -104,7 +105,7 @@ class CompareTab(ResultTab[Comparison]):
                 entries.append(self.site.policy.check(request))
         paths = values[self._files] or []
         check_entries([*entries, *paths])
-        return entries + [read_document(path, Trace) for path in paths]
+        return entries + [read_document(uploaded(path), Trace) for path in paths]
 
     def run(self, values: Values, request: gr.Request, feed: Feed) -> Iterator[None]:
         """Nothing is drawn until the job has ended, because drawing would slow what it is timing."""

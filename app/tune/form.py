@@ -17,7 +17,7 @@ from ..prompts.rows import Prompt, Prompts
 from ..trace.records import NO_DRAFT
 from ..trace.settings import Settings, checked
 from ..trace.words import short_name
-from ..web.controls import NOT_OFFERED, SettingsControls
+from ..web.controls import NOT_OFFERED, SettingsControls, uploaded
 from ..web.form import Missing, Shown
 from ..web.policy import Policy
 from ..web.site import Values
@@ -151,7 +151,7 @@ class TuneForm:
         lines, file = values[self._lines] or "", values[self._file]
         if lines.strip() and file:
             raise DraftscopeError("There are both typed prompts and a file. Clear one of them.")
-        return prompts_in(lines, "The prompts box") if lines.strip() else prompts_of(file)
+        return prompts_in(lines, "The prompts box") if lines.strip() else prompts_of(file and uploaded(file))
 
     def _limited(self, prompt: Prompt, around: str) -> Prompt:
         """One prompt over the host's limit is skipped, like one that is too long for the model."""

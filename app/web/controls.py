@@ -1,6 +1,7 @@
 """The inputs that several tabs have: a pair, and settings."""
 
 from collections.abc import Callable, Iterable
+from pathlib import Path
 from typing import Any, get_args
 
 import gradio as gr
@@ -147,6 +148,13 @@ def download_size(pair: catalogue.Pair) -> str | None:
     if catalogue.on_zero_gpu() or all(map(is_on_disk, model_names([pair.target, pair.draft]))):
         return None
     return f"up to {pair.download_gb:g} GB" if pair.download_gb else "its weights"
+
+
+def uploaded(path: str) -> str:
+    """A form that the browser has kept may name an upload that the server has since deleted."""
+    if not Path(path).is_file():
+        raise DraftscopeError(f"The server no longer has {Path(path).name}. Choose the file again.")
+    return path
 
 
 def plain_text(value: str, *, elem_id: str | None = None) -> gr.HTML:

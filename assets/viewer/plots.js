@@ -8,7 +8,8 @@ let loading;
 let timer;
 
 function loadPlotly() {
-  loading ??= new Promise((onload, onerror) =>
+  const onerror = () => (loading = null); // the server is out of reach, so a later plot tries again
+  loading ??= new Promise((onload) =>
     document.head.append(h("script", { src: new URL("../plotly.js", import.meta.url), onload, onerror })),
   );
   return loading;

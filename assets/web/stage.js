@@ -41,7 +41,7 @@ export function stage(root, trigger, tab, kind) {
     const next = h(
       "div",
       !job && interruptionNotice(shown, runAgain),
-      mismatchNotice(shown, form.differences(shown.form), () => form.fill(shown.form)),
+      mismatchNotice(shown, form.differences(shown.form), !job && (() => form.fill(shown.form))),
     );
     // A screen reader would otherwise repeat the notice at every key.
     if (said !== (said = next.textContent)) fill(notices, [...next.children]);

@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 from urllib.parse import parse_qs, urlsplit
 
 import pytest
@@ -10,7 +11,7 @@ from playwright.sync_api import expect
 import app
 from app.web.recordings import recording_path
 
-from ..browsing import downloaded, field, open_tab, press, unfold, upload
+from ..browsing import downloaded, field, open_tab, press, serving, unfold, upload
 from ..samples import TRACE, fields, write
 
 pytestmark = pytest.mark.browser
@@ -126,6 +127,23 @@ def test_a_stopped_sweep_reopens_with_its_options_and_private_text_stays_off(pag
     assert "system" not in copied_link(page)
     whole = json.loads(downloaded(page, "Save JSON", tmp_path / "whole.json").read_text("utf-8"))
     assert ([prompt["text"] for prompt in whole["prompts"]], len(whole["checks"])) == ([None] * 3, 1)
+
+
+def test_the_download_note_goes_once_a_job_has_found_the_weights(page, tiny, tmp_path):
+    late = tmp_path / "late"
+    (tmp_path / "late.toml").write_text(f'target = {json.dumps(str(late))}\ndraft = "lookup"')
+    with serving(env={"DRAFTSCOPE_MODELS": str(tmp_path), "DRAFTSCOPE_PAIRS": "late"}) as server:
+        open_tab(page, server, "explore")
+        expect(page.locator(".ds-form:visible")).to_contain_text("downloads its weights")
+        shutil.copytree(tiny(), late)
+        unfold(page, "Settings")
+        field(page, "Top-p").fill("7")  # a job that is refused ends sooner, and is followed up alike
+        press(page, "Run")
+        expect(page.locator(".ds-form:visible")).not_to_contain_text("downloads")
+        page.get_by_role("tab", name="Learn").click()
+        page.locator(".ln-stops a").nth(2).click()
+        expect(page.locator(".ln-live .ds-hint")).to_have_text("Runs live on late.")
+        page.goto("about:blank")
 
 
 def test_on_a_phone_progress_and_errors_come_into_view(page, slow, tiny):

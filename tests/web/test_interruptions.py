@@ -115,6 +115,18 @@ def test_tune(page, slow, fail, tiny, tmp_path):
     expect(view.locator(".ds-notice, .ds-earlier button")).to_have_count(0)
 
 
+def test_an_upload_that_the_server_has_lost_is_asked_for_again(page, slow, tiny, tmp_path):
+    view = open_tab(page, slow, "tune", f"&target={tiny()}&draft1=lookup")
+    (tmp_path / "gone.txt").write_text("the cat")
+    page.locator(".ds-tune-prompts input[type=file]").set_input_files(tmp_path / "gone.txt")
+    expect(page.locator(".ds-tune-prompts .file-preview")).to_be_visible()
+    next(slow.uploads.rglob("gone.txt")).unlink()
+    press(page, "Tune")
+    expect(view.get_by_role("alert")).to_have_text(
+        "The server no longer has gone.txt. Choose the file again."
+    )
+
+
 def lesson_form(page, slow):
     form = open_tab(page, slow, "learn", "&step=2").locator("form.ln-live")
     form.locator("input").fill("the cat")
