@@ -12,7 +12,7 @@ from rich.console import Console
 from transformers import AutoModelForCausalLM, PreTrainedModel, Qwen2Config
 
 from app.kernels.cuda.graphs import GraphDecoder
-from app.kernels.stock import stock_decoder
+from app.kernels.modules import stock_decoder
 from app.loading.devices import clock_for
 
 from .kernels import POSITIONS, cost_cells, cost_table, pass_costs, seconds

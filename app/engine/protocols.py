@@ -48,8 +48,14 @@ class Cache(Protocol):
     def commit(self, path: AcceptedPath) -> None:
         """Of the last pass's proposal, keep `path` and drop the rest. Call it once after each such pass."""
 
+    def mark(self, keep: int = 1) -> None:
+        """Say that a rewind may come back to here. The first mark and the latest `keep` are remembered."""
+
     def rewind(self, count: int) -> None:
-        """Forget the last `count` ids, committed or not. The round never needs this of its target."""
+        """Forget the last `count` ids, committed or not. The round never needs this of its target.
+
+        Attention does it for free. Recurrent state goes back to a mark, and reads on from there again.
+        """
 
 
 class Decoder(Protocol):

@@ -1,6 +1,8 @@
 """Facts about an architecture that the fast paths depend on."""
 
-from transformers import PreTrainedConfig, PreTrainedModel
+from torch import nn
+from transformers import DynamicCache, PreTrainedConfig, PreTrainedModel
+from transformers.cache_utils import DummyLayer, DynamicLayer, DynamicSlidingWindowLayer
 
 
 def attention_windows(config: PreTrainedConfig) -> list[int | None]:
@@ -15,8 +17,24 @@ def attention_windows(config: PreTrainedConfig) -> list[int | None]:
 
 def has_static_rope(model: PreTrainedModel) -> bool:
     """Whether attention is causal, and a position's rotation does not depend on the text's length."""
-    kinds = [getattr(module, "rope_type", "default") for module in model.modules()]
-    names = {name for kind in kinds for name in (kind.values() if isinstance(kind, dict) else [kind])}
+    names = {name for module in model.modules() for name in rope_types(module)}
     config = model.config
     causal = getattr(config, "is_causal", True) and not getattr(config, "use_bidirectional_attention", False)
     return causal and names <= {"default", "linear", "llama3", "yarn"}
+
+
+def cache_layer_kinds(config: PreTrainedConfig) -> set[type]:
+    try:
+        return {type(layer) for layer in DynamicCache(config=config).layers}
+    except (KeyError, AttributeError, TypeError):  # a config that does not describe its layers
+        return set()
+
+
+def is_recurrent(config: PreTrainedConfig) -> bool:
+    """Whether it has state other than keys and values. A dummy layer shares another's, or has none."""
+    return not cache_layer_kinds(config) <= {DynamicLayer, DynamicSlidingWindowLayer, DummyLayer}
+
+
+def rope_types(module: nn.Module) -> set[str]:
+    kind = getattr(module, "rope_type", "default")
+    return set(kind.values()) if isinstance(kind, dict) else {kind}

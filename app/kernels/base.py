@@ -29,6 +29,9 @@ class AttentionCache:
             raise ValueError(f"{list(path)} is not a start of the last pass's {self.uncommitted} guesses.")
         self.rewind(self.uncommitted - len(path))
 
+    def mark(self, keep: int = 1) -> None:
+        pass
+
     def rewind(self, count: int) -> None:
         if not 0 <= count <= len(self.ids):
             raise ValueError(f"Cannot rewind {count} ids: the cache holds {len(self.ids)}.")
@@ -44,6 +47,7 @@ class BaseDecoder(ABC, Generic[_Cache]):
 
     capabilities: frozenset[Capability] = frozenset()
     fallback: str | None = None  # why a slower path has taken over, if one has
+    note = ""  # anything else that qualifies its timings
 
     def __init__(self, vocabulary: int) -> None:
         self._vocabulary = vocabulary
@@ -59,7 +63,7 @@ class BaseDecoder(ABC, Generic[_Cache]):
         return list(prompt_ids)
 
     def prefill(self, cache: _Cache, ids: Sequence[int], hidden_layers: Sequence[int] = ()) -> Seen:
-        return self._read(cache, list(ids), 0, hidden_layers) if ids else Seen(torch.empty(0, 0))
+        return self._read(cache, list(ids), 0, 0, hidden_layers) if ids else Seen(torch.empty(0, 0))
 
     def forward(
         self,
@@ -68,9 +72,12 @@ class BaseDecoder(ABC, Generic[_Cache]):
         proposal: Proposal = NO_GUESSES,
         hidden_layers: Sequence[int] = (),
     ) -> Seen:
-        seen = self._read(cache, [*ids, *proposal.ids], bool(ids) + len(proposal.ids), hidden_layers)
-        cache.uncommitted = len(proposal.ids)
-        return seen
+        guesses = len(proposal.ids)
+        return self._read(cache, [*ids, *proposal.ids], guesses, bool(ids) + guesses, hidden_layers)
+
+    def cut_more_slowly(self) -> bool:
+        """Switch to a surer way of taking guesses back, if there is one left."""
+        return False
 
     def logits_of(self, ids: Sequence[int]) -> Tensor:
         """Every row of one pass over `ids`, from an empty cache."""
@@ -78,7 +85,9 @@ class BaseDecoder(ABC, Generic[_Cache]):
         cache.reset(ids, max_length=len(ids), max_draft=0)
         return self.forward(cache, [], Proposal(ids)).logits
 
-    def _read(self, cache: _Cache, ids: list[int], rows: int, hidden_layers: Sequence[int]) -> Seen:
+    def _read(
+        self, cache: _Cache, ids: list[int], guesses: int, rows: int, hidden_layers: Sequence[int]
+    ) -> Seen:
         if not ids:
             raise ValueError("A pass needs at least one id.")
         if cache.uncommitted:
@@ -88,6 +97,7 @@ class BaseDecoder(ABC, Generic[_Cache]):
             raise ValueError(f"Token id {wrong} is outside this model's vocabulary of {self._vocabulary}.")
         if len(ids) > (room := cache.max_length - len(cache.ids)):
             raise ValueError(f"The cache has room for {room} more ids, not {len(ids)}.")
+        cache.uncommitted = guesses
         with torch.no_grad():
             seen = self.run(cache, ids, rows, hidden_layers)
         cache.ids += ids

@@ -10,7 +10,7 @@ from ..errors import first_line
 from .base import BaseDecoder
 from .cuda import static
 from .cuda.graphs import GraphDecoder
-from .stock import stock_decoder
+from .modules import stock_decoder
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,10 @@ from typing import Any
 import torch
 from torch import Tensor
 from transformers import DynamicCache, EncoderDecoderCache, PreTrainedModel
+from transformers.cache_utils import DynamicLayer, DynamicSlidingWindowLayer
 
 from ..engine.protocols import Seen
+from .architecture import cache_layer_kinds
 from .base import AttentionCache, BaseDecoder
 
 
@@ -38,10 +40,20 @@ class CausalDecoder(BaseDecoder[StockCache]):
     def __init__(self, model: PreTrainedModel) -> None:
         super().__init__(len(model.get_input_embeddings().weight))
         self._model = model
+        self._layer_kinds = cache_layer_kinds(model.config)
         self._trims_logits = "logits_to_keep" in inspect.signature(model.forward).parameters
 
     def new_cache(self) -> StockCache:
-        return StockCache()
+        return StockCache(self.new_layers)
+
+    def new_layers(self) -> DynamicCache:
+        if self._layer_kinds <= {DynamicLayer, DynamicSlidingWindowLayer}:
+            return DynamicCache()
+        cache = DynamicCache(config=self._model.config)
+        cache.layers = [
+            DynamicLayer() if type(one) is DynamicSlidingWindowLayer else one for one in cache.layers
+        ]
+        return cache
 
     def run(self, cache: StockCache, ids: list[int], rows: int, hidden_layers: Sequence[int]) -> Seen:
         trim = {"logits_to_keep": max(1, rows)} if self._trims_logits else {}
@@ -92,10 +104,6 @@ class EncoderDecoder(CausalDecoder):
         if cache.encoded is None:
             cache.encoded = self._model.get_encoder()(input_ids=self._batch(cache.prompt_ids))
         return cache.encoded
-
-
-def stock_decoder(model: PreTrainedModel) -> CausalDecoder:
-    return EncoderDecoder(model) if model.config.is_encoder_decoder else CausalDecoder(model)
 
 
 def _last(output: Any, rows: int) -> Tensor:

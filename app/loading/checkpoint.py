@@ -6,8 +6,7 @@ from dataclasses import dataclass
 
 import torch
 import transformers
-from transformers import AutoConfig, AutoTokenizer, DynamicCache, PreTrainedConfig, PreTrainedModel
-from transformers.cache_utils import DynamicLayer, DynamicSlidingWindowLayer
+from transformers import AutoConfig, AutoTokenizer, PreTrainedConfig, PreTrainedModel
 from transformers.quantizers import AutoHfQuantizer
 
 from ..errors import DraftscopeError, first_line
@@ -37,8 +36,16 @@ class Checkpoint:
     @property
     def context(self) -> int | None:
         """The most positions that it was built for."""
-        unstated = _ENCODER_CONTEXT if self.config.is_encoder_decoder else None
-        return getattr(self.config.get_text_config(decoder=True), "max_position_embeddings", unstated)
+        config = self.config.get_text_config(decoder=True)
+        stated = getattr(
+            config, "max_position_embeddings", _ENCODER_CONTEXT if self.config.is_encoder_decoder else None
+        )
+        rope = getattr(config, "rope_parameters", None) or {}
+        if stated and rope.get("rope_type") in ("yarn", "dynamic") and rope.get("factor"):
+            # People turn scaling on without raising max_position_embeddings.
+            original = rope.get("original_max_position_embeddings") or stated
+            return max(stated, int(rope["factor"] * original))
+        return stated
 
     def bytes_needed(self, settings: Settings, device: torch.device) -> int:
         """An estimate of its weights once loaded."""
@@ -61,7 +68,7 @@ def open_checkpoint(name: str) -> Checkpoint:
     files = locate(name)
     config = _read_config(files)
     model_class = _model_class(files.name, config)
-    _check_rewinds(files.name, config, model_class)
+    _check_has_cache(files.name, config, model_class)
     checkpoint = Checkpoint(files, config, model_class, _read_tokenizer(files))
     if checkpoint.quantised:
         _check_quantiser(files.name, config)
@@ -95,30 +102,19 @@ def _model_class(name: str, config: PreTrainedConfig) -> type[PreTrainedModel]:
         raise DraftscopeError(f"{name} is an encoder ({config.model_type}): it cannot write. {_SUGGESTION}.")
     else:
         known = transformers.MODEL_FOR_CAUSAL_LM_MAPPING
+    if kind not in known:  # a vision-language model is given text only
+        known = transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING
     if kind not in known:
         raise DraftscopeError(f"{name} ({config.model_type}) is not a language model. {_SUGGESTION}.")
     return known[kind]
 
 
-def _check_rewinds(name: str, config: PreTrainedConfig, model_class: type[PreTrainedModel]) -> None:
-    """A rejected token has to be taken back, and only plain attention can do that by forgetting."""
-    try:
-        layers = {type(layer) for layer in DynamicCache(config=config).layers}
-    except (KeyError, AttributeError, TypeError):
-        layers = {object}
-    if (
-        getattr(model_class, "_is_stateful", False)
-        or not layers <= {DynamicLayer, DynamicSlidingWindowLayer}
-        or "cache" not in inspect.signature(model_class.forward).parameters
-    ):
-        raise cannot_rewind(name, config)
-
-
-def cannot_rewind(name: str, config: PreTrainedConfig) -> DraftscopeError:
-    return DraftscopeError(
-        f"{name} is a {config.model_type} model, whose recurrent or special state cannot be rewound after "
-        "a rejected token. Choose a model with attention layers only."
-    )
+def _check_has_cache(name: str, config: PreTrainedConfig, model_class: type[PreTrainedModel]) -> None:
+    if "cache" not in inspect.signature(model_class.forward).parameters:
+        raise DraftscopeError(
+            f"{name} ({config.model_type}) keeps no cache of the kind that transformers can cut, so a "
+            "rejected token cannot be taken back. Choose another model."
+        )
 
 
 def _read_tokenizer(files: ModelFiles) -> Tokenizer:

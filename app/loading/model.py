@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Hashable
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
@@ -15,13 +16,13 @@ from ..engine.protocols import Cache, Proposal
 from ..engine.timing import trial_pass
 from ..errors import DraftscopeError, first_line
 from ..kernels.choice import Kernel, choose_kernel
-from ..kernels.stock import stock_decoder
+from ..kernels.modules import stock_decoder
 from ..trace.records import Environment, ModelDetails, ModelInfo
 from ..trace.settings import Settings
 from .catalogue import on_zero_gpu
-from .checkpoint import Checkpoint, cannot_rewind
+from .checkpoint import Checkpoint
 from .cold_start import cold_start
-from .devices import WEIGHTS_SHARE, clock_for, environment, gpus_of, memory_of
+from .devices import WEIGHTS_SHARE, clock_for, environment, gpus_of, is_out_of_memory, memory_of
 from .hub import weight_files
 
 CacheUser = tuple[Literal["target", "draft"], Hashable]  # a role, and the lane of a pairing
@@ -83,9 +84,9 @@ class Model:
     @cold_start()
     def warm_up(self, user: CacheUser, max_length: int, positions: int) -> None:
         """Pay the one-time costs (paging, compiling, graph capture) before any clock runs."""
-        cache = self.empty_cache(user, [0], max(max_length, positions + 4), positions - 1)
+        cache = self.empty_cache(user, [0], max(max_length, positions + 6), positions - 1)
         if not self._warm:
-            self._check_rewind(cache)
+            self._check_cuts(cache, positions - 1)
         for count in range(1, min(positions, cache.max_length - len(cache.ids)) + 1):
             if count == 1 or count not in self._warm:
                 trial_pass(self.decoder, cache, [0] * count)()
@@ -114,7 +115,7 @@ class Model:
         return environment(self.device)
 
     def warnings(self) -> list[str]:
-        notes = [self._kernel.note, self.decoder.fallback]
+        notes = [self._kernel.note, self.decoder.fallback, self.decoder.note]
         emulated = self.device.type == "cuda" and torch.cuda.get_device_capability(self.device)[0] < 8
         if emulated and "bfloat16" in self._kernel.precision:
             notes.append("This GPU only emulates bfloat16, which distorts timings. Set dtype to float16.")
@@ -122,17 +123,39 @@ class Model:
             notes.append("Part of it is offloaded, so the timings measure copying, not decoding.")
         return [f"{self.checkpoint.name}: {note}" for note in notes if note]
 
-    def _check_rewind(self, cache: Cache) -> None:
-        """Configs can hide state, so try it: a detour that is taken back must leave no mark."""
-        a, b, c, d = (self.embedding_size * n // 7 for n in (1, 2, 3, 4))
-        self.decoder.forward(cache, [a])
-        tries = []
-        for ids in ([b, c], [d, a], [b, c]):
-            tries.append(self.decoder.forward(cache, [], Proposal(ids)).logits[-1])
+    def _check_cuts(self, cache: Cache, max_draft: int) -> None:
+        """Configs can hide state, so try it: a pass that is cut must equal steps that never saw the rest."""
+        failure = self._cut_failure(cache, max_draft)
+        while failure and self.decoder.cut_more_slowly():
+            failure = self._cut_failure(cache, max_draft)
+        if failure:
+            raise DraftscopeError(
+                f"{self.checkpoint.name} ({self.checkpoint.config.model_type}) cannot check a draft: {failure}. Choose another model."
+            )
+
+    def _cut_failure(self, cache: Cache, max_draft: int) -> str | None:
+        decoder, (a, b, c, d, e) = self.decoder, (self.embedding_size * n // 7 for n in range(1, 6))
+        reset = partial(cache.reset, [a, b], max_length=cache.max_length, max_draft=max_draft)
+        try:
+            reset()
+            steps = torch.cat(
+                [decoder.forward(cache, ids).logits for ids in ([a, b], [c], [d], [e], [a])][1:]
+            )
+            reset()
+            decoder.forward(cache, [a, b])
+            first = decoder.forward(cache, [c], Proposal([d, a])).logits[:2]
+            cache.commit([0])
+            second = decoder.forward(cache, [e], Proposal([a])).logits
             cache.commit([])
-        rounding = 1e-3 if "float32" in self._kernel.precision else 0.05
-        if (tries[2] - tries[0]).std() > rounding * tries[0].std():
-            raise cannot_rewind(self.checkpoint.name, self.checkpoint.config)
+        except Exception as error:  # a model's own code raises what it likes
+            if is_out_of_memory(error):
+                raise
+            return f"transformers fails on a pass that continues its cache ({first_line(error)})"
+        rounding = 1e-3 if "float32" in self._kernel.precision else 0.1
+        errors = (torch.cat([first, second]) - steps).std(-1) / steps.std()
+        if errors[:2].max() > rounding:
+            return "a pass over several tokens gives other logits than a pass over each"
+        return "its state cannot be rewound after a rejected token" if errors.max() > rounding else None
 
 
 def _kernel(module: PreTrainedModel, settings: Settings, device: torch.device) -> Kernel:
@@ -152,6 +175,7 @@ def _load(checkpoint: Checkpoint, settings: Settings, device: torch.device, spar
             folder,
             dtype=stored if as_stored else getattr(torch, settings.dtype),
             use_safetensors=True,
+            use_kernels=False,  # or a GPU would fetch code from the Hub and run it
             output_loading_info=True,
             **placement(device, checkpoint.bytes_needed(settings, device), spare),
         )

@@ -66,9 +66,7 @@ class ModelPool:
             findings.append(
                 "The tokenizers match." if same else "The tokenizers differ: drafts pass through text."
             )
-        findings.append(
-            f"The cache can rewind. The weights take {needed / _GB:.1f} of {room / _GB:.0f} GB on {device}."
-        )
+        findings.append(f"The weights take {needed / _GB:.1f} of {room / _GB:.0f} GB on {device}.")
         if needed > WEIGHTS_SHARE * room:
             findings.append(
                 "They will be split over devices; any part left on the CPU makes timings meaningless."

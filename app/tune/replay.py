@@ -46,6 +46,7 @@ class PromptReplay:
         greedy = self.alone.settings.greedy
         generation, p = self.generation(self._small_draft() if greedy else None), []
         yield from generation.prefill()
+        generation.cache.mark()
         for round_ in generation.rounds():
             self.output += round_.emitted_ids
             p += [one.p for one in round_.positions[0].candidates if one.id == self.output[-1]]

@@ -39,6 +39,7 @@ def time_rounds(prompt: PromptReplay, repeats: int) -> Generator[object, None, l
     unread(run.cache, text)
     run = replace(run, setup=replace(run.setup, start_ids=text, end_ids=()), drafter=_Filler(run.setup))
     yield from run.prefill()
+    run.cache.mark()
     drafters = {name: own.drafter(len(prompt.output) + LONGEST_PASS) for name, own in prompt.pairings.items()}
     for drafter in drafters.values():
         yield from drafter.prefill(run.prefill_block)
@@ -84,6 +85,7 @@ def time_real_run(prompt: PromptReplay, draft: str, length: Length) -> Generator
     text, rounds, steps, meter = list(run.setup.start_ids), [], [], prompt.alone.target.contention_meter()
     played = run.rounds()
     while run.stop_reason == "stopped":
+        run.cache.mark()
         steps.append(alone.round(text, 0).seconds)
         run.cache.rewind(1)
         rounds.append(next(played))

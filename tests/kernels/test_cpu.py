@@ -17,7 +17,7 @@ from app.engine.protocols import Proposal
 from app.kernels import cpu
 from app.kernels.choice import choose_kernel
 from app.kernels.cpu import checks, linear, llama, plan, runtime
-from app.kernels.stock import stock_decoder
+from app.kernels.modules import stock_decoder
 
 from ..tables import empty_cache
 

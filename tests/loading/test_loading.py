@@ -73,7 +73,7 @@ def test_the_findings_and_size_come_before_any_weights_and_later_runs_need_no_ne
     hub.repos["acme/tiny"] |= {"pytorch_model.bin": b"pickle", "modeling.py": b"code"}
     events = job(" https://huggingface.co/acme/tiny ", "acme/tiny")
     findings = next(event for event in events if isinstance(event, Status) and event.notable).text
-    assert all(words in findings for words in ("tokenizers match", "can rewind", "GB on", "GB to download"))
+    assert all(words in findings for words in ("tokenizers match", "GB on", "GB to download"))
     assert "model.safetensors" not in hub.downloads
     *_, trace = rest = list(events)
     assert pickle.loads(pickle.dumps(rest)) == rest

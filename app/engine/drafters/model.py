@@ -39,6 +39,7 @@ class ModelDrafter(Drafter):
     def prefill(self, block: int | None) -> Iterator[float]:
         if self._fits:
             yield from (share for share, _ in prefill(self._model.decoder, self._cache, self._start, block))
+            self._cache.mark()
 
     def propose(self, text: list[int], limit: int) -> Proposal:
         if not self._fits:
@@ -52,6 +53,7 @@ class ModelDrafter(Drafter):
                 stop = "context"
                 break
             logits = self._logits(unread(self._cache, own + ids))
+            self._cache.mark(keep=self.setup.max_draft + 2)
             token, q, confidence = self.setup.sampler.guess(logits, text + ids, sample=self._sampled)
             ids.append(token)
             probabilities.append(q)

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from transformers import PreTrainedModel
 
 from ...engine.protocols import Proposal
-from ..stock import stock_decoder
+from ..modules import stock_decoder
 from .linear import CompiledLinear
 from .llama import LlamaDecoder
 
@@ -64,5 +64,9 @@ def check_layers(model: PreTrainedModel, layers: dict[str, CompiledLinear]) -> N
 
 def check_runs(model: PreTrainedModel) -> None:
     """Fails where a model's own code reaches into a layer that has been replaced."""
-    if stock_decoder(model).logits_of([1, 2, 3]).isnan().any():
+    decoder = stock_decoder(model)
+    cache = decoder.new_cache()
+    cache.reset([1, 2, 3], max_length=8, max_draft=0)
+    # Recurrent layers have one path for a first pass, one for a single step and one for a longer pass.
+    if any(decoder.forward(cache, ids).logits.isnan().any() for ids in ([1, 2, 3], [4], [5, 6])):
         raise ArithmeticError("its logits are not numbers")

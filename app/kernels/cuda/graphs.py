@@ -11,7 +11,8 @@ from transformers import PreTrainedModel
 from ...engine.protocols import Seen
 from ...errors import first_line
 from ..base import AttentionCache, BaseDecoder
-from ..stock import StockCache, stock_decoder
+from ..modules import stock_decoder
+from ..stock import StockCache
 from .static import StaticPass
 
 Step = Callable[[], Tensor]
