@@ -62,7 +62,7 @@ def build(kind: str, folder: Path) -> Any:
                     continue
             torch.manual_seed(0)
             model = model_class(config).float().eval().requires_grad_(False)
-            model.generation_config.eos_token_id = None
+            model.generation_config.eos_token_id = model.generation_config.forced_eos_token_id = None
             for name in ("target", "draft"):
                 model.save_pretrained(folder / name)
                 words.save_pretrained(folder / name)

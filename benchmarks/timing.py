@@ -45,7 +45,8 @@ def run(request: Request, load: tuple[float, float] = (1, 0)) -> app.Trace:
 def line(trace: app.Trace) -> str:
     summary = trace.summary
     speedup = gain(summary.speedup, summary.speedup_interval)
-    return f"{speedup}  contention {trace.contention:.2f}  {summary.timing}"
+    step = 1000 * trace.baseline.token_seconds if trace.baseline else 0
+    return f"{speedup}  step {step:.0f} ms  contention {trace.contention:.2f}  {summary.timing}"
 
 
 def main() -> None:

@@ -92,7 +92,7 @@ class _Recorder:
             draft=pairing.draft.info() if pairing.draft else None,
             environment=pairing.target.environment(),
             start_ids=pairing.start_ids,
-            end_ids=pairing.target.end_ids,
+            end_ids=pairing.end_ids,
             labels={token: self._label(token) for token in pairing.prompt_ids + pairing.start_ids},
             prefill_seconds=run.prefill_seconds,
         )

@@ -68,6 +68,7 @@ def open_checkpoint(name: str) -> Checkpoint:
     files = locate(name)
     config = _read_config(files)
     model_class = _model_class(files.name, config)
+    _check_not_mlx(files.name, config)
     _check_has_cache(files.name, config, model_class)
     checkpoint = Checkpoint(files, config, model_class, _read_tokenizer(files))
     if checkpoint.quantised:
@@ -102,11 +103,23 @@ def _model_class(name: str, config: PreTrainedConfig) -> type[PreTrainedModel]:
         raise DraftscopeError(f"{name} is an encoder ({config.model_type}): it cannot write. {_SUGGESTION}.")
     else:
         known = transformers.MODEL_FOR_CAUSAL_LM_MAPPING
-    if kind not in known:  # a vision-language model is given text only
-        known = transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING
+    if kind not in known and not config.is_encoder_decoder:  # one that also sees or hears is given text only
+        wrappers = (
+            transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING,
+            transformers.MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING,
+        )
+        known = next((mapping for mapping in wrappers if kind in mapping), known)
     if kind not in known:
         raise DraftscopeError(f"{name} ({config.model_type}) is not a language model. {_SUGGESTION}.")
     return known[kind]
+
+
+def _check_not_mlx(name: str, config: PreTrainedConfig) -> None:
+    described = getattr(config, "quantization", None)
+    if isinstance(described, dict) and "group_size" in described:
+        raise DraftscopeError(
+            f"{name} is quantised for MLX, which transformers cannot read. Use the model that it came from."
+        )
 
 
 def _check_has_cache(name: str, config: PreTrainedConfig, model_class: type[PreTrainedModel]) -> None:

@@ -1,6 +1,7 @@
 """A model with its weights in memory."""
 
 import math
+import re
 from collections import Counter
 from collections.abc import Hashable
 from functools import partial
@@ -28,6 +29,7 @@ from .hub import weight_files
 CacheUser = tuple[Literal["target", "draft"], Hashable]  # a role, and the lane of a pairing
 
 _PREFILL_BLOCK = 96
+_SCALES = re.compile(r"weight_scale|\.scales$")  # those of inputs or of the KV cache leave the weights right
 _STORED = {"BF16": torch.bfloat16, "F16": torch.float16, "F32": torch.float32}
 
 
@@ -43,6 +45,7 @@ class Model:
         self.vocabulary_size: int = module.config.get_text_config(decoder=True).vocab_size
         ends = module.generation_config.eos_token_id
         self.end_ids: list[int] = [] if ends is None else [ends] if isinstance(ends, int) else list(ends)
+        self.forced_first_id: int | None = module.generation_config.forced_bos_token_id
         self.devices = {parameter.device for parameter in module.parameters()}
         self.clock = clock_for(self.devices)
         places = set(getattr(module, "hf_device_map", {}).values())
@@ -129,9 +132,8 @@ class Model:
         while failure and self.decoder.cut_more_slowly():
             failure = self._cut_failure(cache, max_draft)
         if failure:
-            raise DraftscopeError(
-                f"{self.checkpoint.name} ({self.checkpoint.config.model_type}) cannot check a draft: {failure}. Choose another model."
-            )
+            kind = self.checkpoint.config.model_type
+            raise DraftscopeError(f"{self.checkpoint.name} ({kind}) cannot check a draft: {failure}.")
 
     def _cut_failure(self, cache: Cache, max_draft: int) -> str | None:
         decoder, (a, b, c, d, e) = self.decoder, (self.embedding_size * n // 7 for n in range(1, 6))
@@ -188,6 +190,11 @@ def _load(checkpoint: Checkpoint, settings: Settings, device: torch.device, spar
     if missing := sorted(report["missing_keys"]):
         raise DraftscopeError(
             f"{name} lacks weights that writing text needs, such as {missing[0]}. Choose a language model."
+        )
+    if scale := next(filter(_SCALES.search, sorted(report["unexpected_keys"])), None):
+        raise DraftscopeError(
+            f"{name} has quantisation scales, such as {scale}, which its config.json does not describe, so "
+            "they would be ignored. Use the model that it was quantised from."
         )
     module.eval().requires_grad_(False)
     return module.to(device) if on_zero_gpu() else module

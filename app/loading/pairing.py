@@ -1,11 +1,13 @@
 """Puts loaded models together into something that the engine can run."""
 
+import math
 from collections.abc import Generator, Hashable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 from transformers import (
+    ForcedBOSTokenLogitsProcessor,
     RepetitionPenaltyLogitsProcessor,
     TemperatureLogitsWarper,
     TopKLogitsWarper,
@@ -27,11 +29,13 @@ from .devices import clock_for
 from .model import Model
 
 
-def sampler_for(settings: Settings) -> Sampler:
+def sampler_for(settings: Settings, forced_first_id: int | None = None) -> Sampler:
     """The same processors, in the same order, as transformers' `generate`."""
     penalties, warpers = [], []
     if settings.repetition_penalty != 1:
         penalties.append(RepetitionPenaltyLogitsProcessor(settings.repetition_penalty))
+    if forced_first_id is not None:  # it picks a translation's language
+        penalties.append(ForcedBOSTokenLogitsProcessor(forced_first_id))
     if settings.temperature not in (0, 1):
         warpers.append(TemperatureLogitsWarper(settings.temperature))
     if settings.top_k:
@@ -62,6 +66,14 @@ class Pairing:
         return self.target.decoder.start_ids(self.prompt_ids)
 
     @property
+    def end_ids(self) -> list[int]:
+        """A chat model's generation config may name only the end of a document, and not that of a turn."""
+        tokenizer, ends = self.target.tokenizer, self.target.end_ids
+        if ends and tokenizer.has_chat_template and not self.settings.raw and tokenizer.end_id is not None:
+            return list(dict.fromkeys([*ends, tokenizer.end_id]))
+        return ends
+
+    @property
     def same_tokenizer(self) -> bool:
         return self.draft is not None and self.draft.tokenizer.matches(self.target.tokenizer)
 
@@ -85,6 +97,10 @@ class Pairing:
         notes = self.target.warnings()
         if self.draft:
             notes += self.draft.warnings()
+            if len(self.prompt_ids) > (self.draft.context or math.inf):
+                notes.append(
+                    f"A prompt is longer than {self.draft.checkpoint.name} can hold, so it drafts nothing."
+                )
             kernels = self.draft.info().kernel, self.target.info().kernel
             if kernels[0] != kernels[1]:
                 notes.append(
@@ -149,10 +165,12 @@ class Pairing:
             start_ids=self.start_ids,
             max_length=len(self.start_ids) + new_tokens,
             max_draft=self.longest_draft,
-            end_ids=self.target.end_ids,
+            end_ids=self.end_ids,
             vocabulary_size=self.target.vocabulary_size,
             tokenizer=self.target.tokenizer,
-            sampler=sampler_for(self.settings),
+            sampler=sampler_for(
+                self.settings, self.target.forced_first_id if self.target.encoder_decoder else None
+            ),
             draft=draft,
             min_confidence=self.settings.confidence_floor,
             min_joint_confidence=self.settings.joint_confidence_floor,

@@ -3,15 +3,17 @@
 import codecs
 import re
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import cached_property
 
 from transformers import PreTrainedTokenizerBase
 from transformers.convert_slow_tokenizer import bytes_to_unicode
 
 from ..errors import DraftscopeError, first_line
-from ..prompts.chat import Chat
+from ..prompts.chat import Chat, user_says
 
 _BYTE_OF = {character: byte for byte, character in bytes_to_unicode().items()}
+_PROBE = "a7f3 probe"
 _BYTE_TOKEN = re.compile(r"<0x([0-9A-F]{2})>")
 
 
@@ -30,25 +32,24 @@ class Tokenizer:
     def has_chat_template(self) -> bool:
         return bool(self._inner.chat_template)
 
+    @property
+    def end_id(self) -> int | None:
+        return self._inner.eos_token_id
+
     @cached_property
     def vocabulary(self) -> dict[str, int]:
         return self._inner.get_vocab()
 
     def matches(self, other: "Tokenizer") -> bool:
-        """Whether ids mean the same to both. One may have added tokens that the other lacks."""
+        """Whether ids mean the same to both. One may have more tokens, or other names for special ones."""
         small, large = sorted((self.vocabulary, other.vocabulary), key=len)
-        return small.items() <= large.items()
+        return {token for _, token in small.items() - large.items()} <= self._special & other._special
 
     def encode_prompt(self, chat: Chat, *, raw: bool = False) -> list[int]:
         """Ids for a conversation. With no template, or `raw`, the messages are joined as plain text."""
         if self.has_chat_template and not raw:
             try:
-                text = self._inner.apply_chat_template(
-                    [dict(message) for message in chat.messages],
-                    tokenize=False,
-                    add_generation_prompt=True,
-                    **chat.template_options,
-                )
+                text = self._render(chat, parts=self._wants_parts)
             except Exception as error:  # a template is a program, and raises what it likes
                 raise DraftscopeError(
                     f"The chat template refused the prompt: {first_line(error)}. Try it as raw text."
@@ -100,6 +101,24 @@ class Tokenizer:
         text = self._token_bytes(token).decode(errors="surrogateescape")
         text = re.sub("[\udc80-\udcff]", lambda byte: f"<0x{ord(byte[0]) - 0xDC00:02X}>", text)
         return text or f"<id {token}>"
+
+    @cached_property
+    def _wants_parts(self) -> bool:
+        """Some templates loop over typed parts, and make nothing of a plain string."""
+        for parts in (False, True):
+            with suppress(Exception):
+                if _PROBE in self._render(user_says(_PROBE), parts=parts):
+                    return parts
+        return False
+
+    def _render(self, chat: Chat, *, parts: bool) -> str:
+        messages = [
+            {**message, "content": [{"type": "text", "text": message["content"]}]} if parts else dict(message)
+            for message in chat.messages
+        ]
+        return self._inner.apply_chat_template(
+            messages, tokenize=False, add_generation_prompt=True, **chat.template_options
+        )
 
     def _encode(self, text: str) -> list[int]:
         return self._inner.encode(text, add_special_tokens=False, verbose=False)

@@ -202,7 +202,8 @@ class _Sweeper:
             began = monotonic()
             timings = yield from time_rounds(replayed, max(1, repeats))
             self._timing_seconds += monotonic() - began
-        warnings = [note for note in replayed.alone.warnings() if note not in self._report.warnings]
+        notes = dict.fromkeys(note for pairing in replayed.pairings.values() for note in pairing.warnings())
+        warnings = [note for note in notes if note not in self._report.warnings]
         return {"prompts": [result], "timings": timings, "warnings": warnings}
 
     def _check(self, bests: list[Result], index: int) -> _Findings:

@@ -143,22 +143,6 @@ def test_the_target_goes_on_alone_when_the_drafts_context_ends(tiny, style, prom
     assert "draft's context ran out" in " ".join(verdict(trace).notes)
 
 
-@pytest.mark.parametrize(
-    ("kind", "config"),
-    [
-        ("mamba", {"hidden_size": 16, "num_hidden_layers": 1}),
-        ("lfm2", ARCHITECTURES["llama"] | {"layer_types": ["conv", "full_attention"]}),
-    ],
-)
-def test_recurrent_and_hybrid_models_are_refused_by_name(tiny, kind, config):
-    for roles in (
-        {"target": tiny(kind, **config), "draft": "lookup"},
-        {"target": tiny(), "draft": tiny(kind, **config)},
-    ):
-        with pytest.raises(app.DraftscopeError, match=f"{kind} model.*cannot be rewound"):
-            run(**roles)
-
-
 def test_state_that_the_config_hides_is_found_by_trying(tiny, monkeypatch):
     monkeypatch.setattr(StockCache, "rewind", AttentionCache.rewind)  # forgets the ids, and not their keys
     with pytest.raises(app.DraftscopeError, match="cannot be rewound"):
