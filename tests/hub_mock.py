@@ -15,6 +15,7 @@ class Hub(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.repos, self.gated, self.claimed_sizes, self.downloads = {}, set(), {}, []
+        self.asked = []
         self.release = threading.Event()  # weights stall halfway until this is set
         self.release.set()
         threading.Thread(target=self.serve_forever, daemon=True).start()
@@ -27,6 +28,7 @@ class Hub(ThreadingHTTPServer):
 class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         hub, parts = self.server, urlsplit(self.path).path.strip("/").split("/")
+        hub.asked.append(urlsplit(self.path).path)
         asks_info = parts[:2] == ["api", "models"]
         name = "/".join(parts[2:4] if asks_info else parts[:2])
         if name not in hub.repos:

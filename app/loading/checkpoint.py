@@ -2,7 +2,8 @@
 
 import inspect
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from importlib.util import find_spec
 
 import torch
 import transformers
@@ -24,14 +25,19 @@ class Checkpoint:
     config: PreTrainedConfig
     model_class: type[PreTrainedModel]
     tokenizer: Tokenizer
+    adapter: ModelFiles | None = None  # LoRA weights, to be merged into those of `files`
 
     @property
     def name(self) -> str:
-        return self.files.name
+        return (self.adapter or self.files).name
+
+    @property
+    def sources(self) -> list[ModelFiles]:
+        return [self.files, *filter(None, [self.adapter])]
 
     @property
     def quantised(self) -> bool:
-        return getattr(self.config, "quantization_config", None) is not None
+        return not self.files.gguf and getattr(self.config, "quantization_config", None) is not None
 
     @property
     def context(self) -> int | None:
@@ -49,6 +55,11 @@ class Checkpoint:
 
     def bytes_needed(self, settings: Settings, device: torch.device) -> int:
         """An estimate of its weights once loaded."""
+        if self.files.gguf:
+            with torch.device("meta"):
+                return (
+                    self.model_class(self.config).num_parameters() * widened_dtype(settings, device).itemsize
+                )
         if self.quantised:
             return self.files.weight_bytes
         stored = (self.config.dtype or torch.float32).itemsize
@@ -61,11 +72,20 @@ class Checkpoint:
         return self.files.weight_bytes * loaded // stored
 
 
+def widened_dtype(settings: Settings, device: torch.device) -> torch.dtype:
+    """What a GGUF file's weights are unpacked to."""
+    if settings.dtype == "auto":
+        return torch.float32 if device.type == "cpu" else torch.float16
+    return getattr(torch, settings.dtype)
+
+
 def open_checkpoint(name: str) -> Checkpoint:
     """Read a model's config and tokenizer, and refuse it now if it could never run here."""
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     files = locate(name)
+    if files.is_adapter:
+        return _with_adapter(files)
     config = _read_config(files)
     model_class = _model_class(files.name, config)
     _check_not_mlx(files.name, config)
@@ -76,7 +96,36 @@ def open_checkpoint(name: str) -> Checkpoint:
     return checkpoint
 
 
+def _with_adapter(adapter: ModelFiles) -> Checkpoint:
+    name = adapter.name
+    if find_spec("peft") is None:
+        raise DraftscopeError(f"{name} is an adapter, which needs the lora extra. Run: pip install peft")
+    try:
+        described = json.loads((adapter.folder / "adapter_config.json").read_bytes())
+        kind, base = described["peft_type"], str(described["base_model_name_or_path"] or "")
+    except (ValueError, KeyError, TypeError) as error:
+        raise DraftscopeError(f"{name} has an unreadable adapter_config.json: {first_line(error)}") from None
+    if kind != "LORA":
+        raise DraftscopeError(
+            f"{name} is a {str(kind)[:40]} adapter. Only LoRA can be merged into its model."
+        )
+    if not base or locate(base).is_adapter:
+        raise DraftscopeError(f"{name} names no whole model as its base_model_name_or_path. Set that field.")
+    checkpoint = open_checkpoint(base)
+    own = (
+        adapter.folder / "tokenizer_config.json"
+    ).exists()  # it may have been trained with another template
+    return replace(
+        checkpoint, adapter=adapter, tokenizer=_read_tokenizer(adapter) if own else checkpoint.tokenizer
+    )
+
+
 def _read_config(files: ModelFiles) -> PreTrainedConfig:
+    if files.gguf:
+        try:
+            return AutoConfig.from_pretrained(files.folder, gguf_file=files.gguf, trust_remote_code=False)
+        except Exception as error:  # a damaged file, or an architecture that it cannot map
+            raise DraftscopeError(f"transformers cannot read {files.name}: {first_line(error)}") from None
     try:
         fields = json.loads((files.folder / "config.json").read_bytes())
         kind = fields.get("model_type")
@@ -133,7 +182,7 @@ def _check_has_cache(name: str, config: PreTrainedConfig, model_class: type[PreT
 def _read_tokenizer(files: ModelFiles) -> Tokenizer:
     remedy = "Save the model's tokenizer files beside its config.json"
     try:
-        inner = AutoTokenizer.from_pretrained(files.folder, trust_remote_code=False)
+        inner = AutoTokenizer.from_pretrained(files.folder, gguf_file=files.gguf, trust_remote_code=False)
     except Exception as error:  # likewise: a missing file, a missing package, remote code
         raise DraftscopeError(
             f"{files.name} has no usable tokenizer ({first_line(error)}). {remedy}."

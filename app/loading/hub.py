@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote
 
 import httpx2
 import huggingface_hub as hub
@@ -21,9 +22,13 @@ from ..errors import DraftscopeError, first_line
 from ..paths import user_path
 from .catalogue import local_checkpoints
 
-_WEIGHTS = re.compile(r"model(\.safetensors)?(-\d+-of-\d+)?\.safetensors")
+_WEIGHTS = re.compile(r"(adapter_)?model(\.safetensors)?(-\d+-of-\d+)?\.safetensors")
 _SMALL = re.compile(r"[^/]+\.(json|jinja|model|tiktoken)|(merges|vocab)\.txt")
-_URL = re.compile(r"(?:https?://)?(?:www\.)?(?:huggingface\.co|hf\.co)/([^/?#]+(?:/[^/?#]+)?)(?:[/?#].*)?")
+_URL = re.compile(
+    r"(?:https?://)?(?:www\.)?(?:huggingface\.co|hf\.co)/(?P<repository>[^/?#]+(?:/[^/?#]+)?)"
+    r"(?:/(?:tree|blob|resolve|commit)/(?P<revision>refs/\w+/[^/?#]+|[^/?#]+)(?:/(?P<file>[^?#]+\.gguf))?)?"
+    r"(?:[/?#].*)?"
+)
 
 
 @dataclass(frozen=True)
@@ -35,6 +40,15 @@ class ModelFiles:
     revision: str | None
     weight_bytes: int
     missing: dict[str, int] = field(default_factory=dict)  # file name -> bytes still to download
+    gguf: str | None = None  # the one file in `folder` that holds the config, the tokenizer and the weights
+
+    @property
+    def repository(self) -> str:
+        return _parts(self.name)[0]
+
+    @property
+    def is_adapter(self) -> bool:
+        return not self.gguf and not (self.folder / "config.json").exists()
 
 
 class _Silent(tqdm):
@@ -49,7 +63,14 @@ def clean_name(text: str) -> str:
     """A Hub id or path, from whatever was pasted."""
     name = text.strip().strip("\"'").strip()
     url = _URL.fullmatch(name)
-    return url[1] if url else name
+    if url is None:
+        return name
+    revision = "" if url["revision"] in (None, "main") else f"@{unquote(url['revision'])}"
+    return url["repository"] + revision + (f":{unquote(url['file'])}" if url["file"] else "")
+
+
+def is_gguf(name: str) -> bool:
+    return name.lower().endswith(".gguf")
 
 
 def locate(text: str) -> ModelFiles:
@@ -63,10 +84,12 @@ def locate(text: str) -> ModelFiles:
     if is_folder:
         _check_files(name, [file.name for file in folder.iterdir()])
         return ModelFiles(name, folder, None, _weight_bytes(folder))
+    if is_file and is_gguf(name):
+        return ModelFiles(name, folder.parent, None, folder.stat().st_size, gguf=folder.name)
     if is_file:
         raise DraftscopeError(f"{name} is a file. Give the folder with config.json and safetensors weights.")
     if name.startswith(("/", ".", "~")) or "\\" in name:
-        raise DraftscopeError(f"There is no folder {name}. Check the path.")
+        raise DraftscopeError(f"There is no {'file' if is_gguf(name) else 'folder'} {name}. Check the path.")
     name = re.sub(r"\s*/\s*", "/", name).rstrip("/")
     with _explained(name):
         return _cached(name) or _remote(name)
@@ -100,9 +123,9 @@ def download(model: ModelFiles) -> Iterator[int]:
     pool = ThreadPoolExecutor(1)
     task = pool.submit(
         hub.snapshot_download,
-        model.name,
+        model.repository,
         revision=model.revision,
-        allow_patterns=[*model.missing],
+        allow_patterns=[*map(glob.escape, model.missing)],
         tqdm_class=Meter,
     )
     try:
@@ -116,10 +139,24 @@ def download(model: ModelFiles) -> Iterator[int]:
         pool.shutdown(wait=False)
 
 
+def _parts(name: str) -> tuple[str, str | None, str | None]:
+    """The repository, any revision, and any GGUF file in it."""
+    rest, _, gguf = name.partition(":") if is_gguf(name) else (name, "", "")
+    repository, _, revision = rest.partition("@")
+    return repository, revision or None, gguf or None
+
+
 def _cached(name: str) -> ModelFiles | None:
-    config = hub.try_to_load_from_cache(name, "config.json")
+    repository, revision, gguf = _parts(name)
+    config = hub.try_to_load_from_cache(repository, gguf or "config.json", revision=revision)
     if not isinstance(config, str):
-        return None
+        adapter = hub.try_to_load_from_cache(repository, "adapter_model.safetensors", revision=revision)
+        if gguf or not isinstance(adapter, str):
+            return None
+        return ModelFiles(name, Path(adapter).parent, Path(adapter).parent.name, Path(adapter).stat().st_size)
+    if gguf:
+        folder = Path(config).parents[gguf.count("/")]
+        return ModelFiles(name, folder, folder.name, Path(config).stat().st_size, gguf=gguf)
     folder = Path(config).parent
     index = folder / "model.safetensors.index.json"
     shards = set(json.loads(index.read_bytes())["weight_map"].values()) if index.exists() else None
@@ -133,30 +170,36 @@ def _cached(name: str) -> ModelFiles | None:
 
 
 def _remote(name: str) -> ModelFiles:
-    info = hub.model_info(name, files_metadata=True, timeout=20)
+    repository, branch, gguf = _parts(name)
+    info = hub.model_info(repository, revision=branch, files_metadata=True, timeout=20)
     sizes = {file.rfilename: file.size for file in info.siblings or []}
-    _check_files(name, list(sizes))
+    if gguf not in sizes:
+        _check_files(name, [file for file in sizes if is_gguf(file) or not gguf])
     # Asking for the branch, not the commit, records the branch's commit for the next offline start.
     small = [glob.escape(file) for file in sizes if _SMALL.fullmatch(file)]
-    folder = Path(hub.snapshot_download(name, allow_patterns=small, tqdm_class=_Silent))
-    revision = folder.name
+    folder = Path(
+        hub.snapshot_download(repository, revision=branch, allow_patterns=small, tqdm_class=_Silent)
+    )
     weights = {
-        file: size or hub.get_hf_file_metadata(hub.hf_hub_url(name, file, revision=revision)).size or 0
+        file: size
+        or hub.get_hf_file_metadata(hub.hf_hub_url(repository, file, revision=folder.name)).size
+        or 0
         for file, size in sizes.items()
-        if _WEIGHTS.fullmatch(file)
+        if (file == gguf if gguf else _WEIGHTS.fullmatch(file))
     }
     missing = {file: size for file, size in weights.items() if not (folder / file).exists()}
-    return ModelFiles(name, folder, revision, sum(weights.values()), missing)
+    return ModelFiles(name, folder, folder.name, sum(weights.values()), missing, gguf)
 
 
 def _check_files(name: str, files: list[str]) -> None:
-    if "config.json" in files and any(map(_WEIGHTS.fullmatch, files)):
+    if any(map(_WEIGHTS.fullmatch, files)) and {"config.json", "adapter_config.json"} & {*files}:
         return
-    if any(file.endswith(".gguf") for file in files):
-        cause = "has only GGUF weights, which are for llama.cpp. Use the model that it was converted from"
-    elif "adapter_config.json" in files:
-        cause = "is an adapter, not a whole model. Merge it into its base model and give that folder"
-    elif "config.json" not in files:
+    if gguf := min(filter(is_gguf, files), default=None):
+        separator = "/" if user_path(name).is_dir() else ":"
+        cause = f"needs the name of one of its GGUF files, as in {name.partition(':')[0]}{separator}{gguf}"
+    elif is_gguf(name):
+        cause = "is not there: that repository has no GGUF files"
+    elif not {"config.json", "adapter_config.json"} & {*files}:
         cause = "has no config.json, so it is not a transformers model. Give a model's own id or folder"
     elif any(file.endswith((".bin", ".pt", ".pth", ".ckpt")) for file in files):
         cause = "has only pickled weights, which can run code when loaded. Convert them to safetensors"
@@ -181,6 +224,8 @@ def _explained(name: str) -> Iterator[None]:
         yield
     except errors.HFValidationError:
         message = f"{name[:80]!r} is neither a folder nor a Hub id. An id looks like owner/model."
+    except errors.RevisionNotFoundError:
+        message = f"The Hub has no such revision of {name}. Check the branch, tag or commit."
     except errors.GatedRepoError:
         message = f"{name} is gated. Accept its terms at huggingface.co/{name}, then {login}."
     except errors.RepositoryNotFoundError:

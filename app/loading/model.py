@@ -10,7 +10,7 @@ from typing import Any, Literal
 
 import torch
 from safetensors import SafetensorError, safe_open
-from transformers import PreTrainedModel
+from transformers import GgufConfig, PreTrainedModel
 
 from ..engine.contention import ContentionMeter
 from ..engine.protocols import Cache, Proposal
@@ -23,8 +23,9 @@ from ..trace.settings import Settings
 from .catalogue import on_zero_gpu
 from .checkpoint import Checkpoint
 from .cold_start import cold_start
+from .checkpoint import Checkpoint, widened_dtype
 from .devices import WEIGHTS_SHARE, clock_for, environment, gpus_of, is_out_of_memory, memory_of
-from .hub import weight_files
+from .hub import ModelFiles, weight_files
 
 CacheUser = tuple[Literal["target", "draft"], Hashable]  # a role, and the lane of a pairing
 
@@ -101,7 +102,7 @@ class Model:
     def info(self) -> ModelInfo:
         return ModelInfo(
             name=self.checkpoint.name,
-            revision=self.checkpoint.files.revision,
+            revision=self.checkpoint.sources[-1].revision,
             parameters=self._parameters,
             weight_bytes=self.weight_bytes,
             device=", ".join(sorted(map(str, self.devices))),
@@ -122,6 +123,11 @@ class Model:
         emulated = self.device.type == "cuda" and torch.cuda.get_device_capability(self.device)[0] < 8
         if emulated and "bfloat16" in self._kernel.precision:
             notes.append("This GPU only emulates bfloat16, which distorts timings. Set dtype to float16.")
+        if self.checkpoint.files.gguf:
+            notes.append(
+                "Its GGUF weights were widened on loading. Acceptance shows what quantising does, but the "
+                "timings are not llama.cpp's."
+            )
         if self._offloaded:
             notes.append("Part of it is offloaded, so the timings measure copying, not decoding.")
         return [f"{self.checkpoint.name}: {note}" for note in notes if note]
@@ -172,13 +178,21 @@ def _load(checkpoint: Checkpoint, settings: Settings, device: torch.device, spar
     try:
         # The CPU computes in float32 from the stored weights, so float32 needs no wider copy there.
         as_stored = settings.dtype == "auto" or (settings.dtype == "float32" and device.type == "cpu")
-        stored = "auto" if checkpoint.quantised else _stored_dtype(folder)
+        if gguf := checkpoint.files.gguf:
+            # Left packed, its weights would need kernels from the Hub.
+            packing = {"gguf_file": gguf, "quantization_config": GgufConfig(dequantize=True)}
+            stored = widened_dtype(settings, device)
+        else:
+            packing, stored = {}, "auto" if checkpoint.quantised else _stored_dtype(folder)
+        if checkpoint.adapter and device.type == "cpu" and not checkpoint.quantised:
+            stored = torch.float32  # merging in half precision would round the adapter's changes
         module, report = checkpoint.model_class.from_pretrained(
             folder,
             dtype=stored if as_stored else getattr(torch, settings.dtype),
             use_safetensors=True,
             use_kernels=False,  # or a GPU would fetch code from the Hub and run it
             output_loading_info=True,
+            **packing,
             **placement(device, checkpoint.bytes_needed(settings, device), spare),
         )
     except ImportError as error:
@@ -196,8 +210,27 @@ def _load(checkpoint: Checkpoint, settings: Settings, device: torch.device, spar
             f"{name} has quantisation scales, such as {scale}, which its config.json does not describe, so "
             "they would be ignored. Use the model that it was quantised from."
         )
+    module.is_quantized = checkpoint.quantised
+    if gguf:
+        vars(module.config).pop("quantization_config", None)
+    if checkpoint.adapter:
+        module = _merged(module, checkpoint.adapter)
     module.eval().requires_grad_(False)
     return module.to(device) if on_zero_gpu() else module
+
+
+def _merged(module: PreTrainedModel, adapter: ModelFiles) -> PreTrainedModel:
+    """Merged, an adapter costs nothing at each step, and the model keeps its fast kernel."""
+    from peft import PeftConfig, get_peft_model
+
+    try:
+        adapted = get_peft_model(module, PeftConfig.from_pretrained(str(adapter.folder)))
+        unmatched = adapted.load_adapter(str(adapter.folder), "default")
+    except (OSError, ValueError, RuntimeError, SafetensorError) as error:
+        raise DraftscopeError(f"{adapter.name} does not fit its base model: {first_line(error)}") from None
+    if odd := [*unmatched.missing_keys, *unmatched.unexpected_keys]:
+        raise DraftscopeError(f"{adapter.name} does not fit its base model, at {odd[0]}.")
+    return adapted.merge_and_unload()
 
 
 def placement(device: torch.device, needed: int, spare: int) -> dict[str, Any]:

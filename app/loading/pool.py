@@ -2,7 +2,7 @@
 
 import os
 from collections import OrderedDict
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Iterable, Sequence
 from typing import NamedTuple
 
 import torch
@@ -17,7 +17,7 @@ from .catalogue import on_zero_gpu
 from .checkpoint import Checkpoint, open_checkpoint
 from .cold_start import cold_start
 from .devices import WEIGHTS_SHARE, choose_device, gpus_of, memory_of
-from .hub import clean_name, download
+from .hub import ModelFiles, clean_name, download, is_gguf, locate
 from .model import Model
 from .pairing import Pairing, pair_models
 from .requests import Request
@@ -56,6 +56,7 @@ class ModelPool:
         yield Status("Checking the models")
         if target in keywords():
             raise DraftscopeError(f"{target!r} can only be a draft. The target must be a model.")
+        yield from _download_gguf([target, draft])
         device, checkpoints = choose_device(settings.device), self.checkpoints(model_names([target, draft]))
         distinct = {checkpoint.name: checkpoint for checkpoint in checkpoints}.values()
         needed, room = sum(one.bytes_needed(settings, device) for one in distinct), memory_of(device)
@@ -71,7 +72,7 @@ class ModelPool:
             findings.append(
                 "They will be split over devices; any part left on the CPU makes timings meaningless."
             )
-        missing = sum(sum(checkpoint.files.missing.values()) for checkpoint in distinct)
+        missing = sum(sum(files.missing.values()) for checkpoint in distinct for files in checkpoint.sources)
         findings.append(f"{missing / _GB:.2f} GB to download." if missing else "Nothing to download.")
         return " ".join(findings)
 
@@ -93,6 +94,23 @@ class ModelPool:
         if wanted := [key for key in dict.fromkeys(keys) if key not in self._models]:
             with cold_start():
                 yield from self._load(wanted, keys, settings)
+        device = keys[0].device
+        wanted = [key for key in dict.fromkeys(keys) if key not in self._models]
+        if wanted:
+            yield from _download_gguf(key.name for key in wanted)
+            checked, self._checked = self._checked, {}
+            checkpoints = {key: checked.get(key.name) or open_checkpoint(key.name) for key in wanted}
+            needs = {key: self._models[key].weight_bytes for key in keys if key in self._models}
+            needs |= {key: found.bytes_needed(settings, device) for key, found in checkpoints.items()}
+            _check_fit(sum(needs.values()), device)
+            yield from _download(
+                [files for checkpoint in checkpoints.values() for files in checkpoint.sources]
+            )
+            self._make_room(needs, device)
+            for key, checkpoint in checkpoints.items():
+                yield Status(f"Loading {checkpoint.name}")
+                spare = sum(needs.values()) - needs[key] if key == keys[0] else 0
+                self._models[key] = Model(checkpoint, settings, device, spare)
         for key in keys:
             self._models.move_to_end(key)
         return [self._models[key] for key in keys]
@@ -165,15 +183,17 @@ def _check_fit(needed: int, device: torch.device) -> None:
         )
 
 
-def _download(checkpoints: list[Checkpoint]) -> Generator[Status, None, None]:
-    total = sum(sum(checkpoint.files.missing.values()) for checkpoint in checkpoints)
+def _download_gguf(names: Iterable[str]) -> Generator[Status, None, None]:
+    """Its config and tokenizer are inside it, so it cannot be checked first."""
+    return _download([locate(name) for name in dict.fromkeys(map(clean_name, names)) if is_gguf(name)])
+
+
+def _download(models: list[ModelFiles]) -> Generator[Status, None, None]:
+    total, before = sum(sum(files.missing.values()) for files in models), 0
     if total:
         yield Status(f"Downloading {total / _GB:.2f} GB of weights, once", 0.0)
-    before = 0
-    for checkpoint in checkpoints:
-        for done in download(checkpoint.files):
+    for files in models:
+        for done in download(files):
             progress = f"{(before + done) / _GB:.2f} of {total / _GB:.2f} GB"
-            yield Status(
-                f"Downloading {checkpoint.name}: {progress}", min(1, (before + done) / max(total, 1))
-            )
-        before += sum(checkpoint.files.missing.values())
+            yield Status(f"Downloading {files.name}: {progress}", min(1, (before + done) / max(total, 1)))
+        before += sum(files.missing.values())

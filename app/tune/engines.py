@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from ..engine.drafters import kind_named
 from ..engine.drafters.base import Deployment, EngineName, EngineOptions, auto_class
+from ..loading.hub import is_gguf
 from ..trace.costs import EVEN_UP_TO
 from ..trace.words import gain, short_name
 from .analysis import best_fixed
@@ -90,6 +91,8 @@ def _options(engine: _Engine, report: Report, draft: SweptDraft, length: int) ->
 def _unsafe_name(report: Report, draft: SweptDraft) -> str | None:
     """Quoting cannot stop a name from being read as a flag, or its control codes from reaching a terminal."""
     names = [model.name for model in (report.target, draft.model) if model]
+    if any("@" in name.rpartition("/")[2][1:] or is_gguf(name) for name in names):
+        return "these settings do not cover a pinned revision or a GGUF file"
     if all(name.isprintable() and not name.startswith("-") for name in names):
         return None
     return "a model's name is not safe to paste"

@@ -5,9 +5,12 @@ import pickle
 import shutil
 from pathlib import Path
 
+import gguf
 import huggingface_hub
+import peft
 import pytest
 import torch
+import transformers
 from huggingface_hub import constants
 
 import app
@@ -21,6 +24,7 @@ from app.trace.settings import Settings
 
 from ..browsing import free_port
 from ..hub_mock import COMMIT, Hub
+from ..tiny import generated, reference
 
 
 def point_at(url, monkeypatch):
@@ -104,9 +108,9 @@ def test_what_the_hub_cannot_give_is_explained(hub, tiny, monkeypatch):
     hub.repos["acme/lora"] = {"adapter_config.json": b"{}"}
     assert "Accept its terms" in refusal("acme/gated")
     assert "Check the spelling" in refusal("acme/missing")
-    assert "only GGUF" in refusal("acme/gguf")
+    assert "as in acme/gguf:tiny-q4.gguf" in refusal("acme/gguf")
     assert "Convert them to safetensors" in refusal("acme/pickle")
-    assert "adapter" in refusal("acme/lora")
+    assert "has no model.safetensors" in refusal("acme/lora")
     assert "owner/model" in refusal("not a model!")
     point_at(f"http://127.0.0.1:{free_port()}", monkeypatch)
     assert "cannot be reached" in refusal("acme/tiny")
@@ -244,3 +248,92 @@ def test_the_default_pair_suits_the_gpu(monkeypatch, gigabytes, name):
     monkeypatch.setattr(catalogue, "_gpu_gigabytes", lambda: gigabytes)
     monkeypatch.setattr(catalogue, "usable_memory", lambda: 16e9)
     assert (catalogue.default_pair().name, catalogue.default_pair().gated) == (name, False)
+
+
+def test_a_url_with_a_revision_runs_that_revision(hub):
+    assert clean_name("hf.co/acme/tiny/tree/refs%2Fpr%2F2") == "acme/tiny@refs/pr/2"
+    assert clean_name("hf.co/acme/tiny/blob/main/q/a.gguf?download=true") == "acme/tiny:q/a.gguf"
+    assert list(job("https://huggingface.co/acme/tiny/tree/v2"))[-1].target.name == "acme/tiny@v2"
+    assert {path.rpartition("/revision/")[2] for path in hub.asked if "/revision/" in path} == {"v2"}
+
+
+def write_gguf(folder, file):
+    """The tiny Llama in llama.cpp's layout, with its matrices in Q8_0."""
+    config, words = (
+        reference(folder).config,
+        json.loads((Path(folder) / "tokenizer.json").read_text())["model"],
+    )
+    writer, names = gguf.GGUFWriter(file, "llama"), gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, 2)
+    tokens = sorted(words["vocab"], key=words["vocab"].get)
+    tokens += [f"<pad {n}>" for n in range(config.vocab_size - len(tokens))]
+    sizes = {"block_count": 2, "context_length": 256, "embedding_length": 32, "feed_forward_length": 64}
+    sizes |= {"head_count": 2, "head_count_kv": 1, "rope_dimension_count": 16, "vocab_size": len(tokens)}
+    sizes |= {
+        "layer_norm_rms_eps": config.rms_norm_eps,
+        "rope_freq_base": 1e4,
+        "bos_token_id": 0,
+        "eos_token_id": 1,
+    }
+    sizes |= {
+        "tokenizer_model": "gpt2",
+        "token_list": tokens,
+        "token_types": [3, 3, *[1] * (len(tokens) - 2)],
+    }
+    for name, value in (sizes | {"token_merges": [" ".join(pair) for pair in words["merges"]]}).items():
+        getattr(writer, f"add_{name}")(value)
+    for name, weight in reference(folder).state_dict().items():
+        if name.endswith(("q_proj.weight", "k_proj.weight")):  # llama.cpp rotates neighbouring pairs
+            weight = weight.view(-1, 2, 8, 32).transpose(1, 2).reshape(weight.shape)
+        kind = gguf.GGMLQuantizationType.Q8_0 if weight.dim() > 1 else gguf.GGMLQuantizationType.F32
+        writer.add_tensor(
+            names.get_name(name, [".weight"]), gguf.quantize(weight.numpy(), kind), raw_dtype=kind
+        )
+    for part in (writer.write_header_to_file, writer.write_kv_data_to_file, writer.write_tensors_to_file):
+        part()
+    writer.close()
+    return file
+
+
+def test_a_gguf_file_runs_from_a_path_or_the_hub_and_says_that_it_was_widened(
+    hub, tiny, tmp_path, monkeypatch
+):
+    file = write_gguf(tiny(), tmp_path / "tiny-q8.gguf")
+    trace = app.run("the cat sat", target=file, draft=tiny(), max_new_tokens=40, baseline=False, device="cpu")
+    assert (trace.drafter, trace.target.kernel) == ("model", "compiled")
+    assert trace.summary.alpha > 0.8
+    assert any("widened" in note and "not llama.cpp's" in note for note in trace.warnings)
+    hub.repos["acme/gguf"] = {"tiny-q8.gguf": file.read_bytes(), "tiny-f16.gguf": b"other"}
+    fetched = list(job("acme/gguf:tiny-q8.gguf"))[-1].output_ids
+    assert (fetched, hub.downloads) == (list(job(file))[-1].output_ids, ["tiny-q8.gguf"])
+    point_at(f"http://127.0.0.1:{free_port()}", monkeypatch)
+    assert list(job(tiny(), "acme/gguf:tiny-q8.gguf"))[-1].summary.alpha > 0.5
+    file.write_bytes(b"GGUF cut off")
+    assert "cannot read" in refusal(file)
+
+
+def test_a_lora_adapter_gives_pefts_tokens(tiny, tmp_path):
+    torch.manual_seed(0)
+    lora = peft.LoraConfig(r=4, target_modules=["q_proj", "down_proj"], init_lora_weights=False)
+    adapted = peft.get_peft_model(reference(tiny()), lora)
+    adapted.save_pretrained(tmp_path)
+    trace = app.run("the cat", target=tmp_path, draft=tiny(), max_new_tokens=20, baseline=False, device="cpu")
+    assert (trace.target.name, trace.target.kernel) == (str(tmp_path), "compiled")
+    assert (
+        trace.output_ids
+        == generated(adapted, trace.prompt_ids, 20)
+        != generated(reference(tiny()), trace.prompt_ids, 20)
+    )
+    described = json.loads((tmp_path / "adapter_config.json").read_text())
+    (tmp_path / "adapter_config.json").write_text(json.dumps(described | {"target_modules": ["v_proj"]}))
+    assert "does not fit its base model" in refusal(tmp_path)
+
+
+def test_loading_asks_for_no_kernels_from_the_hub(tiny, monkeypatch):
+    asked, load = [], transformers.LlamaForCausalLM.from_pretrained
+    monkeypatch.setattr(
+        transformers.LlamaForCausalLM,
+        "from_pretrained",
+        lambda *a, **named: (asked.append(named), load(*a, **named))[1],
+    )
+    list(job(tiny()))
+    assert [named["use_kernels"] for named in asked] == [False]
