@@ -27,8 +27,8 @@ TOLERANCE = 2e-3  # of a probability
 # Where a model type is in several, the first holds.
 _MAPPINGS = [
     modeling_auto.MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING_NAMES,
-    modeling_auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES,
     modeling_auto.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES,
+    modeling_auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES,
 ]
 CLASSES = {kind: name for mapping in reversed(_MAPPINGS) for kind, name in mapping.items()}
 

@@ -13,7 +13,10 @@ _LAYER_COUNTS = """
     num_decoder_layers num_encoder_layers depth
 """
 _SIZES = {
-    VOCABULARY: "vocab_size vocab_size_per_layer_input decoder_vocab_size src_vocab_size tgt_vocab_size",
+    VOCABULARY: """
+        vocab_size vocab_size_per_layer_input decoder_vocab_size unpadded_vocab_size
+        src_vocab_size tgt_vocab_size
+    """,
     256: """
         max_position_embeddings n_positions max_seq_len max_target_positions context_length
         encoder_hash_byte_group_vocab position_embedding_size
@@ -44,7 +47,7 @@ _SIZES = {
         index_n_heads num_encoder_attention_heads num_decoder_attention_heads swa_num_attention_heads
         swa_num_key_value_heads
     """,
-    2: "num_experts_per_tok moe_topk moe_k attn_layer_period layer_group_size",
+    2: "num_experts_per_tok num_experts_per_token moe_topk moe_k attn_layer_period layer_group_size",
     1: """
         n_group topk_group first_k_dense_replace n_groups mamba_n_groups mamba_ngroups attn_layer_offset
     """,
@@ -57,6 +60,7 @@ _VARIANTS: list[dict[str, Any]] = [
     {},
     {"mamba_n_heads": 8, "mamba_d_head": 16, "mamba_num_heads": 8, "mamba_head_dim": 16, "mamba_d_ssm": 128},
     {"num_heads": 8, "intermediate_size": 128},
+    {"fill": True, "n_shared_experts": 1},  # also the sizes whose default is None
     {"mrope_section": [2, 3, 3]},
     {"mrope_section": [2, 1, 1]},
 ]
@@ -93,7 +97,7 @@ def _shrunk(fields: dict[str, Any], sizes: dict[str, Any], keep_lists: bool) -> 
             # Every kind of layer is kept, in the order in which they first occur.
             kinds = [item for n, item in enumerate(value) if item not in value[:n]]
             value = [sizes.get(name, kinds[n % len(kinds)]) for n in range(LAYERS)]
-        elif name in sizes and type(value) is int and value > 0:
+        elif name in sizes and (sizes.get("fill") if value is None else type(value) is int and value > 0):
             value = sizes[name]
         elif name == "num_kv_shared_layers" and value:
             value = 2

@@ -26,17 +26,14 @@ class RecurrentCache(StockCache):
         super().reset(prompt_ids, max_length=max_length, max_draft=max_draft)
         self._marks, self._recording = {}, False
 
-    def expect_guesses(self) -> None:
-        """Before a pass that has any. Passes without them run as they do in ordinary decoding."""
-        self._recording = self._decoder.records and bool(self.ids)  # a first pass pads its convolutions
-        if self._recording:
-            for layer in self.layers.layers:
-                if hasattr(layer, "recurrent_states"):
-                    layer.activate_past_recording(recurrent_states_to_keep=self.uncommitted)
-                elif hasattr(layer, "activate_past_recording"):
-                    layer.activate_past_recording()
-        else:
-            self.mark(keep=max(2, len(self._marks) - 1))
+    def record(self, states: int) -> None:
+        """Have the next pass keep its last `states` states, which it then computes one by one."""
+        self._recording = True
+        for layer in self.layers.layers:
+            if hasattr(layer, "recurrent_states"):
+                layer.activate_past_recording(recurrent_states_to_keep=states)
+            elif hasattr(layer, "activate_past_recording"):
+                layer.activate_past_recording()
 
     def mark(self, keep: int = 1) -> None:
         self._marks[len(self.ids)] = _snapshot(self.layers.layers)
@@ -68,22 +65,40 @@ class RecurrentCache(StockCache):
 
 
 class RecurrentDecoder(CausalDecoder):
+    """It starts on the quickest method. Loading tries that, and moves on if it gives wrong logits.
+
+    "guesses" records the states after the guesses only. "all" records every state of a pass, for layers whose
+    parallel scan forgets the state that it starts from. "snapshot" records none.
+    """
+
     def __init__(self, model: PreTrainedModel) -> None:
         super().__init__(model)
-        self.records = True
+        self.methods = ["guesses", "all", "snapshot"]
 
     def new_cache(self) -> RecurrentCache:
         return RecurrentCache(self)
 
     def run(self, cache: Any, ids: list[int], rows: int, hidden_layers: Sequence[int]) -> Seen:
-        if cache.uncommitted:
-            cache.expect_guesses()
-        return super().run(cache, ids, rows, hidden_layers)
+        # A first pass pads its convolutions, which cannot be recorded. A single step runs as it always does.
+        method = self.methods[0] if cache.ids else "snapshot"
+        if method == "all" and (cache.uncommitted or len(ids) > 1):
+            cache.record(len(ids))
+        elif cache.uncommitted and method == "guesses":
+            cache.record(cache.uncommitted)
+        elif cache.uncommitted:
+            cache.mark(keep=2)
+        seen = super().run(cache, ids, rows, hidden_layers)
+        if not cache.uncommitted:
+            cache.rewind(0)  # ends any recording
+        return seen
 
     def cut_more_slowly(self) -> bool:
-        could, self.records = self.records, False
-        self.note = "After each cut it reads the kept tokens again, which costs a second pass."
-        return could
+        if len(self.methods) == 1:
+            return False
+        del self.methods[0]
+        if self.methods[0] == "snapshot":
+            self.note = "After each cut it reads the kept tokens again, which costs a second pass."
+        return True
 
 
 def _snapshot(layers: list[Any]) -> list[Any]:

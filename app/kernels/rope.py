@@ -92,4 +92,4 @@ class ChangingRopeDecoder(CausalDecoder):
         self, cache: StockCache, ids: list[int], rows: int, layers: Sequence[int], shortest: int
     ) -> Seen:
         with self._rotation.as_if(shortest):
-            return super().run(cache, ids, rows, layers)
+            return self._run_at(cache.layers.get_seq_length(), cache, ids, rows, layers)

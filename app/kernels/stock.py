@@ -41,7 +41,7 @@ class CausalDecoder(BaseDecoder[StockCache]):
         super().__init__(len(model.get_input_embeddings().weight))
         self._model = model
         self._layer_kinds = cache_layer_kinds(model.config)
-        self._trims_logits = "logits_to_keep" in inspect.signature(model.forward).parameters
+        self._takes = inspect.signature(model.forward).parameters
 
     def new_cache(self) -> StockCache:
         return StockCache(self.new_layers)
@@ -56,13 +56,20 @@ class CausalDecoder(BaseDecoder[StockCache]):
         return cache
 
     def run(self, cache: StockCache, ids: list[int], rows: int, hidden_layers: Sequence[int]) -> Seen:
-        trim = {"logits_to_keep": max(1, rows)} if self._trims_logits else {}
+        return self._run_at(len(cache.ids), cache, ids, rows, hidden_layers)
+
+    def _run_at(
+        self, start: int, cache: StockCache, ids: list[int], rows: int, hidden_layers: Sequence[int]
+    ) -> Seen:
+        # Some models count positions wrongly unless they are given, as `generate` gives them.
+        positions = self._batch(range(start, start + len(ids)))
+        optional = {"logits_to_keep": max(1, rows), "position_ids": positions}
         output = self._model(
             input_ids=self._batch(ids),
             cache=cache.layers,
             use_cache=True,
             output_hidden_states=bool(hidden_layers),
-            **trim,
+            **{name: value for name, value in optional.items() if name in self._takes},
         )
         return Seen(_last(output, rows), {layer: output.hidden_states[layer][0] for layer in hidden_layers})
 

@@ -155,13 +155,16 @@ class Model:
             cache.commit([0])
             second = decoder.forward(cache, [e], Proposal([a])).logits
             cache.commit([])
+            reset()
+            decoder.forward(cache, [a, b])
+            block = decoder.forward(cache, [c, d, e]).logits
         except Exception as error:  # a model's own code raises what it likes
             if is_out_of_memory(error):
                 raise
             return f"transformers fails on a pass that continues its cache ({first_line(error)})"
         rounding = 1e-3 if "float32" in self._kernel.precision else 0.1
-        errors = (torch.cat([first, second]) - steps).std(-1) / steps.std()
-        if errors[:2].max() > rounding:
+        errors = (torch.cat([block, first, second]) - steps[[2, 0, 1, 2, 3]]).std(-1) / steps.std()
+        if errors[:3].max() > rounding:
             return "a pass over several tokens gives other logits than a pass over each"
         return "its state cannot be rewound after a rejected token" if errors.max() > rounding else None
 

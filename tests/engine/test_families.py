@@ -35,18 +35,19 @@ ROPES = {
 
 
 @pytest.mark.parametrize(
-    "kind", ["qwen3_5_text", "lfm2", "mamba2", "falcon_h1", "deepseek_v32", "gemma3n_text", "mistral3"]
+    "kind",
+    ["qwen3_5_text", "lfm2", "mamba", "mamba2", "falcon_h1", "deepseek_v32", "gemma3n_text", "mistral3"],
 )
 def test_tokens_and_probabilities_are_generates(kind, tmp_path):
     outcome, details = check(kind, tmp_path)
     assert outcome == "runs", details
 
 
-@pytest.mark.parametrize("records", [True, False])
-def test_recurrent_state_survives_any_cut_or_rewind(records):
+@pytest.mark.parametrize("method", ["guesses", "all", "snapshot"])
+def test_recurrent_state_survives_any_cut_or_rewind(method):
     model = random_model("lfm2", layer_types=HYBRID["layer_types"])
     decoder = stock_decoder(model)
-    decoder.records = records
+    decoder.methods = [method]
     for prompt in (1, 5):
         assert_follows(decoder, model, [1, 6, 2, 6, 1, 1, 20, 5, 3], prompt)
 
