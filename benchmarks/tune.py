@@ -1,10 +1,9 @@
 """A sweep against the grid of real runs that it replaces: is it right, and how much quicker is it?
 
-python -m benchmarks.tune [--pair NAME] [--prompts N] [--max-new-tokens N]
+python -m benchmarks.tune [--pair NAME] [--prompts N] [--max-new-tokens N] [--sweeps N]
 """
 
 import argparse
-from collections import defaultdict
 from dataclasses import replace
 from statistics import median
 from time import perf_counter
@@ -41,6 +40,7 @@ def main() -> None:
     parser.add_argument("--pair", default=catalogue.default_pair().name)
     parser.add_argument("--prompts", type=int, default=6)
     parser.add_argument("--max-new-tokens", type=int, default=20)
+    parser.add_argument("--sweeps", type=int, default=5)
     asked = parser.parse_args()
     pair, tokens = catalogue.pair(asked.pair), asked.max_new_tokens
     prompts = [prompt.text for prompt in prompts_of(None).items[: asked.prompts]]
@@ -48,40 +48,35 @@ def main() -> None:
         "Hello", pair=pair.name, max_new_tokens=2, draft_length=12, baseline=False
     )  # neither pays to load
 
-    # The sweep runs between the two halves of the grid.
-    grids = [grid_for(prompt, pair, tokens) for prompt in prompts[: len(prompts) // 2]]
-    began = perf_counter()
-    report = app.tune(prompts, pairs=[pair.name], max_new_tokens=tokens)
-    sweep_seconds = perf_counter() - began
-    grids += [grid_for(prompt, pair, tokens) for prompt in prompts[len(prompts) // 2 :]]
+    # Sweeps take turns with the grid's prompts.
+    grids, sweeps = [], []
+    for turn in range(max(len(prompts), asked.sweeps)):
+        if turn < asked.sweeps:
+            began = perf_counter()
+            report = app.tune(prompts, pairs=[pair.name], max_new_tokens=tokens)
+            sweeps.append((report, perf_counter() - began))
+        grids += [grid_for(prompt, pair, tokens) for prompt in prompts[turn : turn + 1]]
 
-    totals: dict[Length, list[float]] = defaultdict(lambda: [0, 0, 0])
-    for traces, token_seconds, _ in grids:
-        for length, trace in traces.items():
-            own = len(trace.rounds), token_seconds * len(trace.output_ids), trace.summary.decode_seconds
-            totals[length] = [total + part for total, part in zip(totals[length], own, strict=True)]
     print(f"{pair.title}; {report.environment.hardware}; {len(prompts)} prompts of {tokens} new tokens")
-    print("length  rounds: replayed  real  speed-up: predicted  measured  error")
-    errors = []
-    for row in report.results:
-        rounds, alone, drafted = totals[row.draft_length]
-        errors.append(row.predicted_speedup / (alone / drafted) - 1)
+    print("length  rounds: replayed  real  speed-up: measured  predicted by each sweep")
+    errors: list[list[float]] = [[] for _ in sweeps]
+    for number, length in enumerate(LENGTHS):
+        runs = [(traces[length], token_seconds) for traces, token_seconds, _ in grids]
+        alone = sum(token_seconds * len(trace.output_ids) for trace, token_seconds in runs)
+        measured = alone / sum(trace.summary.decode_seconds for trace, _ in runs)
+        predicted = [own.results[number].predicted_speedup for own, _ in sweeps]
+        for own_errors, speedup in zip(errors, predicted, strict=True):
+            own_errors.append(abs(speedup / measured - 1))
+        replayed, real = report.results[number].rounds, sum(len(trace.rounds) for trace, _ in runs)
         print(
-            f"{row.draft_length:>6} {row.rounds:>17} {rounds:>5.0f} {row.predicted_speedup:>20.2f} "
-            f"{alone / drafted:>9.2f} {errors[-1]:>+6.1%}"
+            f"{length:>6} {replayed:>17} {real:>5} {measured:>19.2f} ", *(f"{one:.2f}" for one in predicted)
         )
     grid_seconds = sum(seconds for _, _, seconds in grids)
-    checking = sum(
-        run.seconds + check.baseline_token_seconds * run.rounds
-        for check in report.checks
-        for run in check.runs
-    )
-    print(
-        f"The sweep read as {report.timing}. Median error {median(map(abs, errors)):.1%}, "
-        f"largest {max(map(abs, errors)):.1%}.\n"
-        f"Sweep {sweep_seconds:.0f} s, of which its real runs decoded for {checking:.0f} s; "
-        f"grid {grid_seconds:.0f} s: {grid_seconds / sweep_seconds:.1f}× quicker."
-    )
+    for (own, seconds), own_errors in zip(sweeps, errors, strict=True):
+        print(
+            f"A {own.timing} sweep of {seconds:.0f} s, {grid_seconds / seconds:.1f}× quicker than the grid: "
+            f"median error {median(own_errors):.1%}, largest {max(own_errors):.1%}"
+        )
 
 
 if __name__ == "__main__":

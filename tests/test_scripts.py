@@ -59,7 +59,8 @@ def test_the_speed_benchmark_compares_every_way_to_generate(capsys, monkeypatch,
 
 def test_the_tune_benchmark_sets_replayed_rounds_beside_real_ones(capsys, monkeypatch):
     rows = [
-        line.split() for line in printed(capsys, monkeypatch, tune.main, "--prompts", 2).splitlines()[2:15]
+        line.split()
+        for line in printed(capsys, monkeypatch, tune.main, "--prompts", 2, "--sweeps", 2).splitlines()[2:15]
     ]
     assert [row[0] for row in rows] == [*map(str, range(1, 13)), "auto"]
     assert all(row[1] == row[2] for row in rows)

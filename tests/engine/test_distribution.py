@@ -1,18 +1,27 @@
 """Sampled sequences follow the target's own distribution, whatever drafts for it."""
 
+import copy
+import itertools
 import math
 from dataclasses import replace
+from functools import cache
 
 import pytest
+import torch
 
 from app.engine import acceptance
+from app.engine.drafters.base import DraftModel, Setup
 from app.engine.drafters.lookup import LookupDrafter
 from app.engine.drafters.model import ModelDrafter
 from app.engine.drafters.translated import TranslatedDrafter
+from app.engine.generation import Generation
+from app.kernels.modules import stock_decoder
 from app.loading.pairing import sampler_for
 from app.trace.settings import Settings
 
-from ..tables import Table, fit, generate, model_drafter, output, with_draft
+from ..kernels.test_cpu import VOCABULARY
+from ..kernels.test_cpu import tiny as random_model
+from ..tables import Table, empty_cache, fit, generate, model_drafter, output, with_draft
 
 TARGET = [[0.5, 0.3, 0.2], [0.15, 0.25, 0.6], [0.35, 0.4, 0.25]]
 DRAFT = [[0.2, 0.2, 0.6], [0.5, 0.2, 0.3], [0.3, 0.6, 0.1]]
@@ -121,3 +130,42 @@ def test_judging_an_argmax_draft_by_its_softmax_is_caught(monkeypatch):
         ModelDrafter, "propose", lambda *arguments: replace(propose(*arguments), sampled=True)
     )
     assert p_value(DRAFTERS["argmax"]) < FAILS
+
+
+def test_a_hybrid_pair_is_exact():
+    """Top-k keeps the possible sequences few. The reference is transformers' own uncached pass."""
+    layers = {"layer_types": ["conv", "full_attention"]}
+    model = random_model("lfm2", **layers)
+    noisy = copy.deepcopy(model)
+    for weight in noisy.parameters():
+        weight += 0.01 * torch.randn_like(weight)
+    target, draft = stock_decoder(model), stock_decoder(noisy)
+    sampler, samples, cuts = sampler_for(Settings(temperature=1, top_k=2, seed=7)), [], 0
+
+    def likeliest(text):
+        top = model(torch.tensor([text])).logits[0, -1].topk(2)
+        return top.indices.tolist(), top.values.softmax(-1).tolist()
+
+    likeliest = cache(likeliest)
+    for _ in range(250):
+        own = DraftModel(draft, draft.new_cache(), None, VOCABULARY, VOCABULARY)
+        setup = Setup([5, 9], [5, 9], 2 + TOKENS, 2, (), VOCABULARY, None, sampler, own)
+        rounds = list(
+            Generation(target, empty_cache(target, 2 + TOKENS), ModelDrafter(setup), setup).rounds()
+        )
+        cuts += rounds[0].rejected
+        samples.append(output(rounds))
+
+    def follow(ranks):
+        text, chance = (5, 9), 1.0
+        for rank in ranks:
+            ids, p = likeliest(text)
+            text, chance = (*text, ids[rank]), chance * p[rank]
+        return text[2:], chance
+
+    ranks_of = {follow(ranks)[0]: ranks for ranks in itertools.product(range(2), repeat=TOKENS)}
+    assert 10 < cuts < 240
+    assert (
+        fit([ranks_of[tuple(sample)] for sample in samples], lambda ranks: follow(ranks)[1], 2, TOKENS)
+        > PASSES
+    )
