@@ -181,6 +181,7 @@ def _load(checkpoint: Checkpoint, settings: Settings, device: torch.device, spar
     try:
         # The CPU computes in float32 from the stored weights, so float32 needs no wider copy there.
         as_stored = settings.dtype == "auto" or (settings.dtype == "float32" and device.type == "cpu")
+        stored: torch.dtype | str
         if gguf := checkpoint.files.gguf:
             # Left packed, its weights would need kernels from the Hub.
             packing = {"gguf_file": gguf, "quantization_config": GgufConfig(dequantize=True)}

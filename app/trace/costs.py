@@ -72,6 +72,3 @@ def expected_operations(alpha: float, gamma: int) -> float:
     return (gamma + 1) / expected_tokens(alpha, gamma)
 
 
-def best_length(alpha: float, c: float, v: float, longest: int) -> int:
-    """The γ from 1 to `longest` with the greatest speed-up; the shortest, if several tie."""
-    return max(range(1, longest + 1), key=lambda gamma: expected_speedup(alpha, gamma, c, v))

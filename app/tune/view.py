@@ -51,7 +51,7 @@ def _facts(report: Report) -> list[list[str]]:
         ["Decoding", f"{rule}; up to {count(settings.max_new_tokens, 'new token')}"],
         [
             "auto",
-            f"Up to {report.auto_length} guesses, stopping once their joint confidence is below "
+            f"Up to {count(report.auto_length, 'guess')}, stopping once their joint confidence is below "
             f"{report.auto_confidence:g}. Its drafting cost is an estimate.",
         ],
         ["Target", model_facts(report.target)],

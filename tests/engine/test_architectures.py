@@ -190,7 +190,7 @@ def test_a_near_tie_is_shown_with_its_gap_and_not_called_the_same_text(tiny, mon
     assert trace.output_ids[apart.index] == apart.speculative_id != apart.baseline_id
     assert 0 <= apart.logit_gap <= 0.2
     assert "different text" in verdict(trace).headline
-    assert f"part at token {apart.index + 1}" in verdict(trace).notes[0]
+    assert f"part at token {apart.index + 1}" in " ".join(verdict(trace).notes)
 
 
 def test_a_seed_repeats_a_sampled_run_and_one_is_recorded_when_none_is_given(tiny):

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from app.engine.acceptance import residual
 from app.learn.analysis import redrawn_from_p
-from app.trace.costs import CostModel, Work, best_length, expected_operations, expected_speedup, expected_tokens, linear_costs
+from app.trace.costs import CostModel, Work, expected_operations, expected_speedup, expected_tokens, linear_costs
 from app.web.viewer import STATIC
 
 # Leviathan, Kalman and Matias (2023), Table 1, with c = 0: α, γ, operations, speed
@@ -41,6 +41,10 @@ def test_tokens_a_round_match_simulated_rounds():
 
 def test_a_useless_draft_yields_one_token_and_a_perfect_one_all():
     assert (expected_tokens(0, 6), expected_tokens(1, 6)) == (1, 7)
+
+
+def best_length(alpha, c, v, longest):
+    return max(range(1, longest + 1), key=lambda gamma: expected_speedup(alpha, gamma, c, v))
 
 
 @given(st.floats(0.05, 0.95), st.floats(0.02, 1), st.floats(1, 3))
