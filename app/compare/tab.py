@@ -11,7 +11,17 @@ from ..loading.requests import Request
 from ..trace.reading import read_document
 from ..trace.records import Trace
 from ..trace.settings import Settings, checked
-from ..web.controls import ALL_SETTINGS, SMALL, UNUSED, PairPicker, SettingsControls, download_note, follow_downloads, plain_text, uploaded
+from ..web.controls import (
+    ALL_SETTINGS,
+    SMALL,
+    UNUSED,
+    PairPicker,
+    SettingsControls,
+    download_note,
+    follow_downloads,
+    plain_text,
+    uploaded,
+)
 from ..web.form import Missing, Shown
 from ..web.links import query_of, request_in, request_of
 from ..web.results import ResultTab

@@ -9,7 +9,15 @@ from ..loading.requests import Request
 from ..trace.events import RoundPlayed, TraceCollector
 from ..trace.records import Trace
 from ..trace.settings import Settings, checked
-from ..web.controls import ALL_SETTINGS, SMALL, PairPicker, SettingsControls, download_note, follow_downloads, plain_text
+from ..web.controls import (
+    ALL_SETTINGS,
+    SMALL,
+    PairPicker,
+    SettingsControls,
+    download_note,
+    follow_downloads,
+    plain_text,
+)
 from ..web.form import Shown
 from ..web.links import query_of, request_in, request_of
 from ..web.results import ResultTab

@@ -3,7 +3,18 @@
 from ..explore.analysis import costs_of, what_if
 from ..trace.costs import expected_speedup, expected_tokens
 from ..trace.records import Trace
-from .analysis import LONGEST, Sources, bonus_round, cut_round, knee, overdrawn, point_of, position_seconds, read_seconds, telling_position
+from .analysis import (
+    LONGEST,
+    Sources,
+    bonus_round,
+    cut_round,
+    knee,
+    overdrawn,
+    point_of,
+    position_seconds,
+    read_seconds,
+    telling_position,
+)
 from .records import Lesson
 
 Facts = dict[str, object]

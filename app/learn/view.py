@@ -6,7 +6,17 @@ from ..engine.drafters import kind_named
 from ..explore.analysis import round_cost, what_if
 from ..explore.view import what_if_view
 from ..trace.records import Trace
-from .analysis import LONGEST, Sources, bonus_round, cut_round, knee, opening_rounds, pass_costs, point_of, telling_position
+from .analysis import (
+    LONGEST,
+    Sources,
+    bonus_round,
+    cut_round,
+    knee,
+    opening_rounds,
+    pass_costs,
+    point_of,
+    telling_position,
+)
 from .plots import cost_curves, length_axes, run_map
 
 

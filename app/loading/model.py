@@ -21,9 +21,8 @@ from ..kernels.modules import stock_decoder
 from ..trace.records import Environment, ModelDetails, ModelInfo
 from ..trace.settings import Settings
 from .catalogue import on_zero_gpu
-from .checkpoint import Checkpoint
-from .cold_start import cold_start
 from .checkpoint import Checkpoint, widened_dtype
+from .cold_start import cold_start
 from .devices import WEIGHTS_SHARE, clock_for, environment, gpus_of, is_out_of_memory, memory_of
 from .hub import ModelFiles, weight_files
 

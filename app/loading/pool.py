@@ -94,23 +94,6 @@ class ModelPool:
         if wanted := [key for key in dict.fromkeys(keys) if key not in self._models]:
             with cold_start():
                 yield from self._load(wanted, keys, settings)
-        device = keys[0].device
-        wanted = [key for key in dict.fromkeys(keys) if key not in self._models]
-        if wanted:
-            yield from _download_gguf(key.name for key in wanted)
-            checked, self._checked = self._checked, {}
-            checkpoints = {key: checked.get(key.name) or open_checkpoint(key.name) for key in wanted}
-            needs = {key: self._models[key].weight_bytes for key in keys if key in self._models}
-            needs |= {key: found.bytes_needed(settings, device) for key, found in checkpoints.items()}
-            _check_fit(sum(needs.values()), device)
-            yield from _download(
-                [files for checkpoint in checkpoints.values() for files in checkpoint.sources]
-            )
-            self._make_room(needs, device)
-            for key, checkpoint in checkpoints.items():
-                yield Status(f"Loading {checkpoint.name}")
-                spare = sum(needs.values()) - needs[key] if key == keys[0] else 0
-                self._models[key] = Model(checkpoint, settings, device, spare)
         for key in keys:
             self._models.move_to_end(key)
         return [self._models[key] for key in keys]
@@ -128,12 +111,13 @@ class ModelPool:
         self, wanted: list[_Key], keys: list[_Key], settings: Settings
     ) -> Generator[Status, None, None]:
         device = keys[0].device
+        yield from _download_gguf(key.name for key in wanted)
         checked, self._checked = self._checked, {}
         checkpoints = {key: checked.get(key.name) or open_checkpoint(key.name) for key in wanted}
         needs = {key: self._models[key].weight_bytes for key in keys if key in self._models}
         needs |= {key: found.bytes_needed(settings, device) for key, found in checkpoints.items()}
         _check_fit(sum(needs.values()), device)
-        yield from _download(list(checkpoints.values()))
+        yield from _download([files for one in checkpoints.values() for files in one.sources])
         self._make_room(needs, device)
         for key, checkpoint in checkpoints.items():
             yield Status(f"Loading {checkpoint.name}")

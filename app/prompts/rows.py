@@ -10,7 +10,19 @@ from typing import Any, NamedTuple
 
 from ..errors import DraftscopeError
 from ..trace.words import count
-from .fields import ADDED_FIELDS, BOOKKEEPING, CHAT_FIELDS, PROMPT_FIELDS, RESPONSE_FIELDS, SETTING_FIELDS, SYSTEM_FIELDS, WANTED, as_fields, field_name, role_of
+from .fields import (
+    ADDED_FIELDS,
+    BOOKKEEPING,
+    CHAT_FIELDS,
+    PROMPT_FIELDS,
+    RESPONSE_FIELDS,
+    SETTING_FIELDS,
+    SYSTEM_FIELDS,
+    WANTED,
+    as_fields,
+    field_name,
+    role_of,
+)
 
 # A row's place in its file, such as "line 3", and the row, or the error that kept it from being read.
 Row = tuple[str, object]

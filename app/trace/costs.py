@@ -70,5 +70,3 @@ def expected_speedup(alpha: float, gamma: int, c: float = 0.0, v: float = 1.0) -
 def expected_operations(alpha: float, gamma: int) -> float:
     """Positions that the target computes for each token that is kept."""
     return (gamma + 1) / expected_tokens(alpha, gamma)
-
-

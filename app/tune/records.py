@@ -13,7 +13,16 @@ from pydantic import Field, JsonValue, model_validator
 from ..engine.drafters import draft_label
 from ..errors import DraftscopeError
 from ..trace.costs import Work, linear_costs
-from ..trace.records import Count, Document, DrafterName, Elapsed, Environment, ModelDetails, Probability, Record
+from ..trace.records import (
+    Count,
+    Document,
+    DrafterName,
+    Elapsed,
+    Environment,
+    ModelDetails,
+    Probability,
+    Record,
+)
 from ..trace.settings import LONGEST_DRAFT, Settings
 from ..trace.steadiness import Interval, TimingState
 from ..trace.writing import write_text

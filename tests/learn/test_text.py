@@ -5,7 +5,19 @@ import re
 import pytest
 
 from app.explore.analysis import what_if
-from app.learn.analysis import bonus_round, cut_round, distance, knee, opening_rounds, overdrawn, pass_costs, point_of, read_seconds, redrawn_from_p, telling_position
+from app.learn.analysis import (
+    bonus_round,
+    cut_round,
+    distance,
+    knee,
+    opening_rounds,
+    overdrawn,
+    pass_costs,
+    point_of,
+    read_seconds,
+    redrawn_from_p,
+    telling_position,
+)
 from app.learn.facts import facts
 from app.learn.sources import sources
 from app.learn.text import BLANK, read_step, steps

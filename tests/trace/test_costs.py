@@ -11,7 +11,14 @@ from hypothesis import strategies as st
 
 from app.engine.acceptance import residual
 from app.learn.analysis import redrawn_from_p
-from app.trace.costs import CostModel, Work, expected_operations, expected_speedup, expected_tokens, linear_costs
+from app.trace.costs import (
+    CostModel,
+    Work,
+    expected_operations,
+    expected_speedup,
+    expected_tokens,
+    linear_costs,
+)
 from app.web.viewer import STATIC
 
 # Leviathan, Kalman and Matias (2023), Table 1, with c = 0: α, γ, operations, speed

@@ -332,5 +332,7 @@ def test_tools_that_the_template_drops_are_named(tiny):
 
 
 def test_a_sweep_that_the_first_release_left_unfinished_has_the_same_key():
-    sweep = sweep_of("a/target", ["lookup"], prompts_of(["one", {"prompt": "two", "response": "three"}]), {"seed": 1})
+    sweep = sweep_of(
+        "a/target", ["lookup"], prompts_of(["one", {"prompt": "two", "response": "three"}]), {"seed": 1}
+    )
     assert sweep.key == "3b3de2769b9aca603b9efd502c90e4eebe0117f3dbf872fb0f6f3707ef5c2a33"

@@ -9,7 +9,19 @@ from typing import Any
 import numpy as np
 
 from .runtime import floats, inner, reduction
-from .vectors import CHUNK, GROUP, LANES, PANEL, SPAN, STEP, blend, multiply_panel, pack_step, take_sums, weight_size
+from .vectors import (
+    CHUNK,
+    GROUP,
+    LANES,
+    PANEL,
+    SPAN,
+    STEP,
+    blend,
+    multiply_panel,
+    pack_step,
+    take_sums,
+    weight_size,
+)
 
 QUERIES = 8  # tokens whose attention shares one read of the cache
 f32 = np.float32
