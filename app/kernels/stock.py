@@ -90,8 +90,10 @@ class EncoderDecoder(CausalDecoder):
         return StockCache(lambda: EncoderDecoderCache(DynamicCache(), DynamicCache()))
 
     def start_ids(self, prompt_ids: Sequence[int]) -> list[int]:
-        first = self._model.generation_config.decoder_start_token_id
-        return [self._model.config.decoder_start_token_id if first is None else first]
+        generation = self._model.generation_config
+        stated = getattr(self._model.config, "decoder_start_token_id", None)
+        candidates = (generation.decoder_start_token_id, stated, generation.bos_token_id)
+        return [next(first for first in candidates if first is not None)]
 
     def prefill(self, cache: StockCache, ids: Sequence[int], hidden_layers: Sequence[int] = ()) -> Seen:
         self._encode(cache)

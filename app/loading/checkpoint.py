@@ -16,6 +16,13 @@ from .hub import ModelFiles, locate
 from .tokenizer import Tokenizer
 
 _ENCODER_CONTEXT = 2048  # T5 has no limit of its own, and its encoder's memory grows with the square
+# `generate` does something for these that their `forward` does not, as benchmarks/conformance.py shows.
+_INEXACT = {
+    "paligemma": "counts positions from one and attends both ways over its prompt",
+    "kosmos-2.5": "numbers its positions in a way of its own",
+    "moshi": "keeps to its window only by dropping cached positions, which a cut cannot bring back",
+    "unlimited_ocr": "gives other probabilities here than under transformers' generate",
+}
 _SUGGESTION = "Choose one that generates text, such as HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
@@ -90,6 +97,11 @@ def open_checkpoint(name: str) -> Checkpoint:
     model_class = _model_class(files.name, config)
     _check_not_mlx(files.name, config)
     _check_has_cache(files.name, config, model_class)
+    if reason := _INEXACT.get(config.model_type):
+        raise DraftscopeError(
+            f"{files.name} ({config.model_type}) {reason}, so its output would not be exact. "
+            "Choose another model."
+        )
     checkpoint = Checkpoint(files, config, model_class, _read_tokenizer(files))
     if checkpoint.quantised:
         _check_quantiser(files.name, config)

@@ -245,8 +245,8 @@ def test_the_server_refuses_what_the_host_does_not_allow(live, target, cause):
         form.add_models()
         form.add_prompts()
         form.add_settings()
-    values = {box: box.value for box in form.inputs}
-    values[form.inputs[0]] = target or values[form.inputs[0]]
+    values = {box: box.value for box in form.boxes}
+    values[form.boxes[0]] = target or values[form.boxes[0]]
     with pytest.raises(app.DraftscopeError, match=cause):
         form.read(values)
 
