@@ -97,11 +97,7 @@ def open_checkpoint(name: str) -> Checkpoint:
     model_class = _model_class(files.name, config)
     _check_not_mlx(files.name, config)
     _check_has_cache(files.name, config, model_class)
-    if reason := _INEXACT.get(config.model_type):
-        raise DraftscopeError(
-            f"{files.name} ({config.model_type}) {reason}, so its output would not be exact. "
-            "Choose another model."
-        )
+    _check_exact(files.name, config)
     checkpoint = Checkpoint(files, config, model_class, _read_tokenizer(files))
     if checkpoint.quantised:
         _check_quantiser(files.name, config)
@@ -188,6 +184,16 @@ def _check_has_cache(name: str, config: PreTrainedConfig, model_class: type[PreT
         raise DraftscopeError(
             f"{name} ({config.model_type}) keeps no cache of the kind that transformers can cut, so a "
             "rejected token cannot be taken back. Choose another model."
+        )
+
+
+def _check_exact(name: str, config: PreTrainedConfig) -> None:
+    kind = config.model_type
+    if kind == "moshi" and config.sliding_window >= config.max_position_embeddings:
+        return  # no text outgrows its window
+    if kind in _INEXACT:
+        raise DraftscopeError(
+            f"{name} ({kind}) {_INEXACT[kind]}, so its output would not be exact. Choose another model."
         )
 
 
