@@ -9,11 +9,23 @@ import app
 from app.trace.records import Document
 from app.web.recordings import examples, recording_path
 
+ATTEMPTS = 4
+
+
+def steady(make: Callable[[], Document]) -> Document:
+    """A disturbed run shows no speed, and the lesson needs one. So measure again, as its verdict says."""
+    for _ in range(ATTEMPTS):
+        document = make()
+        if not isinstance(document, app.Trace) or document.summary.timing != "disturbed":
+            return document
+        print("Disturbed timings: measuring again.")
+    sys.exit(f"The timings were disturbed {ATTEMPTS} times. Record when the machine is quiet.")
+
 
 def record_examples(tab: str, make: Callable[..., Document]) -> None:
     for name, example in examples(tab).items():
         arguments = {key: value for key, value in example.items() if key != "title"}
-        make(**arguments).save(recording_path(tab, name))
+        steady(partial(make, **arguments)).save(recording_path(tab, name))
         print(f"{tab}/{name}.json")
 
 

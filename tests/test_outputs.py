@@ -52,7 +52,9 @@ def folder(tmp_path, monkeypatch):
     (tmp_path / "prompt").write_text("the cat")
     (tmp_path / "trace").write_bytes(TRACE.read_bytes())
     (tmp_path / "report").write_bytes(REPORT.read_bytes())
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
     yield state
+    signal.signal(signal.SIGINT, inherited)
     assert not state.went_on
     assert signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
 
