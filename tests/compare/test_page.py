@@ -6,7 +6,7 @@ import pytest
 from playwright.sync_api import expect
 
 import app
-from app.web.recordings import recordings
+from app.web.recordings import recording_path, recordings
 
 from ..browsing import choose, downloaded, field, open_tab, press, unfold, upload
 from ..explore.test_page import RUN, expect_only_text
@@ -60,11 +60,13 @@ def test_the_recording_links_its_columns_races_and_opens_in_explore(page, offlin
 
 def test_saved_runs_become_columns_with_no_model(page, offline_server, tmp_path):
     view = open_tab(page, offline_server, "compare")
-    other = fields()
-    other["environment"]["hardware"] = "another machine"
-    upload(page, "Open saved files…", TRACE, write(tmp_path / "other.json", other))
-    expect(view.locator(".ds-headline")).to_contain_text(re.compile("A tie|No winner"))
-    expect(view).to_contain_text("The hardware differs")
+    # The format-1 fixture's timings are disturbed.
+    for saved, headline in ((recording_path("explore", "sky"), "A tie"), (TRACE, "No winner")):
+        other = fields(saved)
+        other["environment"]["hardware"] = "another machine"
+        upload(page, "Open saved files…", saved, write(tmp_path / "other.json", other))
+        expect(view.locator(".ds-headline")).to_contain_text(headline)
+        expect(view).to_contain_text("The hardware differs")
 
 
 def test_a_hostile_comparison_stays_text_in_the_plot_and_the_export(page, offline_server, tmp_path):

@@ -10,6 +10,7 @@ from safetensors.torch import load_file, save_file
 import app
 from app.kernels.modules import stock_decoder
 from app.kernels.recurrent import RecurrentDecoder
+from benchmarks import conformance
 from benchmarks.conformance import check
 
 from .. import tiny as made
@@ -154,3 +155,12 @@ def test_a_sweep_says_when_a_prompt_is_too_long_for_its_draft(tiny):
     models = {"target": tiny("gpt2"), "drafts": tiny("gpt2", n_positions=16)}
     report = app.tune(["z", "z" * 40], max_new_tokens=4, checks=0, **models)
     assert any("so it drafts nothing" in note for note in report.advice.notes)
+
+
+@pytest.mark.parametrize(
+    ("kind", "outcome", "details"),
+    [("mbart", "runs", "probabilities within"), ("moshi", "refused", "would not be exact")],
+)
+def test_an_odd_architecture_follows_generate_or_is_refused(tmp_path, kind, outcome, details):
+    found = conformance.check(kind, tmp_path)
+    assert found[0] == outcome and details in found[1]

@@ -72,7 +72,7 @@ def test_stop_keeps_the_rounds_and_the_run_stays_a_click_away(page, server):
     assert rounds > 2
     expect(page.get_by_role("button", name="Run", exact=True)).to_be_visible()
     press(page, "A poem: a loss")
-    expect(view.locator(".ds-prompt")).to_contain_text("lighthouse")
+    expect(view.locator(".ds-headline")).to_contain_text("Slower")
     view.locator(".ds-earlier button").click()
     expect(view.locator(".ds-round")).to_have_count(rounds)
 
@@ -82,7 +82,7 @@ def test_an_example_interrupts_a_run_without_losing_it(page, server):
     view = start_a_long_run(page, server)
     press(page, "A poem: a loss")
     expect(view.locator(".ds-earlier button")).to_have_text("1 One")
-    expect(view.locator(".ds-prompt")).to_contain_text("lighthouse")
+    expect(view.locator(".ds-headline")).to_contain_text("Slower")
     view.locator(".ds-earlier button").click()
     expect(view.locator(".ds-headline")).to_contain_text("Stopped.")
 
@@ -199,11 +199,11 @@ def test_what_if_is_labelled_as_predicted(page, offline_server):
 def test_a_copied_link_restores_a_round_or_a_request(page, offline_server):
     view = open_tab(page, offline_server, "explore")
     press(page, "A poem: a loss")
-    expect(view.locator(".ds-prompt")).to_contain_text("lighthouse")
+    expect(view.locator(".ds-headline")).to_contain_text("Slower")
     view.get_by_label("Round", exact=True).fill("7")
     press(page, "Copy link")
     page.goto(page.url)
-    expect(view.locator(".ds-prompt")).to_contain_text("lighthouse")
+    expect(view.locator(".ds-headline")).to_contain_text("Slower")
     expect_round(view, 7)
 
     upload(page, "Open a saved run…", TRACE)
