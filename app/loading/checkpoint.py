@@ -91,8 +91,10 @@ def open_checkpoint(name: str) -> Checkpoint:
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     files = locate(name)
-    if files.is_adapter:
-        return _with_adapter(files)
+    return _with_adapter(files) if files.is_adapter else _whole_model(files)
+
+
+def _whole_model(files: ModelFiles) -> Checkpoint:
     config = _read_config(files)
     model_class = _model_class(files.name, config)
     _check_not_mlx(files.name, config)
@@ -117,12 +119,11 @@ def _with_adapter(adapter: ModelFiles) -> Checkpoint:
         raise DraftscopeError(
             f"{name} is a {str(kind)[:40]} adapter. Only LoRA can be merged into its model."
         )
-    if not base or locate(base).is_adapter:
+    if not base or (files := locate(base)).is_adapter:
         raise DraftscopeError(f"{name} names no whole model as its base_model_name_or_path. Set that field.")
-    checkpoint = open_checkpoint(base)
-    own = (
-        adapter.folder / "tokenizer_config.json"
-    ).exists()  # it may have been trained with another template
+    checkpoint = _whole_model(files)
+    # It may have been trained with another template.
+    own = (adapter.folder / "tokenizer_config.json").exists()
     return replace(
         checkpoint, adapter=adapter, tokenizer=_read_tokenizer(adapter) if own else checkpoint.tokenizer
     )

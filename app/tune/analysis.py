@@ -50,12 +50,10 @@ class Pricer:
         banded = defaultdict(list)
         for timing in usable(report.timings):
             banded[band(timing.context)].append(timing)
+        overall = {draft.name: pooled(report.timings, draft.name) for draft in report.drafts}
         self._costs = {
-            draft.name: {
-                number: pooled(own, draft.name, pooled(report.timings, draft.name))
-                for number, own in banded.items()
-            }
-            for draft in report.drafts
+            name: {number: pooled(own, name, fallback) for number, own in banded.items()}
+            for name, fallback in overall.items()
         }
 
     def times(self, prompt: PromptResult, draft: str, length: Length) -> Times:

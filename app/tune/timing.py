@@ -58,7 +58,7 @@ def time_rounds(prompt: PromptReplay, repeats: int) -> Generator[object, None, l
             tasks += [(0, partial(check, 0)), *((name, partial(draft, name)) for name in drafters)]
     timings: list[Timing] = []
     # A flawed timing is kept, to say why there is no advice, and is taken again.
-    while sum(not timing_flaw(timing) for timing in timings) < repeats > len(timings) - _RETRIES:
+    while len(timings) < repeats + _RETRIES and sum(not timing_flaw(timing) for timing in timings) < repeats:
         meter = prompt.alone.target.contention_meter()
         seconds = yield from time_in_turns(tasks, 1, run.clock)
         timings.append(
