@@ -9,7 +9,7 @@ from ..trace.records import DraftStop, Source
 if TYPE_CHECKING:
     from torch import Tensor
 
-Capability = Literal["hidden states"]
+Capability = Literal["hidden states", "shared KV"]
 AcceptedPath = Sequence[int]  # the accepted guesses, as indices into a proposal
 
 
@@ -82,6 +82,9 @@ class Decoder(Protocol):
 
         There is a row of logits for the last of `ids`, if there are any, and one for each guess.
         """
+
+    def shared_kv(self, cache: Any) -> Mapping[str, tuple["Tensor", "Tensor"]]:
+        """The committed text's keys and values in the last layer of each type that has its own."""
 
 
 class Codec(Protocol):

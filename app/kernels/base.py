@@ -4,7 +4,7 @@ In a preallocated cache, a bad index would corrupt memory instead of raising.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Generic, TypeVar
 
 import torch
@@ -74,6 +74,9 @@ class BaseDecoder(ABC, Generic[_Cache]):
     ) -> Seen:
         guesses = len(proposal.ids)
         return self._read(cache, [*ids, *proposal.ids], guesses, bool(ids) + guesses, hidden_layers)
+
+    def shared_kv(self, cache: _Cache) -> Mapping[str, tuple[Tensor, Tensor]]:
+        return {}
 
     def cut_more_slowly(self) -> bool:
         """Switch to a surer way of taking guesses back, if there is one left."""

@@ -5,7 +5,7 @@ from os import PathLike
 from statistics import fmean
 from typing import Annotated, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, computed_field, model_validator
+from pydantic import BaseModel, ConfigDict, Field, JsonValue, computed_field, model_validator
 
 from .settings import LONGEST_DRAFT, Settings
 from .steadiness import Interval, Steadiness, TimedRound, TimingState, assess
@@ -27,7 +27,7 @@ NO_DRAFT = "none"
 DrafterName = Annotated[str, Field(pattern=r"^[a-z][a-z0-9_-]{0,39}$")]  # an entry of the drafter registry
 TokenState = Literal["accepted", "correction", "bonus", "plain", "discarded"]
 DraftStop = Literal["length", "confidence", "end", "budget", "context", "no_match"]
-StopReason = Literal["end_token", "max_new_tokens", "context", "stopped"]
+StopReason = Literal["end_token", "stop_string", "max_new_tokens", "context", "stopped"]
 
 
 class Record(BaseModel):
@@ -92,6 +92,7 @@ class Round(Record):
     positions: list[Position]
     draft_stop: DraftStop
     source: Source | None = None
+    outside_vocabulary: bool = False  # the correction is a token that the draft cannot guess
     draft_seconds: Seconds
     draft_step_seconds: list[Seconds]
     verify_seconds: Seconds
@@ -177,6 +178,20 @@ class ModelDetails(ModelInfo):
     encoder_decoder: bool
 
 
+class HeadInfo(Record):
+    """How a trained head differs from a draft model."""
+
+    reads: list[Count]  # the target's hidden states, where 0 is the embedding
+    vocabulary: Count | None = None  # how many tokens it can guess, if fewer than the target has
+    block: Count | None = None  # how many positions it guesses in one step, if it guesses them together
+    training_tokens: Count | None = None
+
+
+class SavedChat(Record):
+    messages: Annotated[list[dict[str, JsonValue]], Field(min_length=1)]
+    template_options: dict[str, JsonValue] = {}
+
+
 class Environment(Record):
     hardware: str
     versions: dict[str, str]
@@ -207,6 +222,7 @@ class Trace(Document):
 
     kind: Literal["trace"] = "trace"
     prompt: str
+    chat: SavedChat | None = None  # where the prompt is more than one message of the user's
     prompt_ids: Annotated[list[TokenId], Field(min_length=1)]
     output_ids: list[TokenId] = []
     text: str = ""
@@ -215,6 +231,7 @@ class Trace(Document):
     drafter: DrafterName
     target: ModelInfo
     draft: ModelInfo | None
+    head: HeadInfo | None = None
     environment: Environment
     warnings: list[str] = []
     start_ids: Annotated[list[TokenId], Field(min_length=1)]
