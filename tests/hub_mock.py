@@ -7,6 +7,9 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from urllib.parse import urlsplit
 
+import huggingface_hub
+from huggingface_hub import constants
+
 COMMIT = "c0ffee" + "0" * 34
 
 
@@ -16,6 +19,8 @@ class Hub(ThreadingHTTPServer):
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.repos, self.gated, self.claimed_sizes, self.downloads = {}, set(), {}, []
         self.asked = []
+        self.xet = False  # whether weights are offered through Xet, whose storage never answers here
+        self.xet_asked = threading.Event()
         self.release = threading.Event()  # weights stall halfway until this is set
         self.release.set()
         threading.Thread(target=self.serve_forever, daemon=True).start()
@@ -31,7 +36,13 @@ class _Handler(BaseHTTPRequestHandler):
         hub.asked.append(urlsplit(self.path).path)
         asks_info = parts[:2] == ["api", "models"]
         name = "/".join(parts[2:4] if asks_info else parts[:2])
-        if name not in hub.repos:
+        if parts == ["xet-token"]:
+            token = {"X-Xet-Access-Token": "token", "X-Xet-Token-Expiration": 2**32}
+            self._send(200, b"{}", {"X-Xet-Cas-Url": f"{hub.url}/cas", **token})
+        elif parts[0] == "cas":
+            hub.xet_asked.set()
+            hub.release.wait(30)
+        elif name not in hub.repos:
             self._send(404, b"{}", {"X-Error-Code": "RepoNotFound"})
         elif asks_info:
             sizes = {file: hub.claimed_sizes.get(file, len(data)) for file, data in hub.repos[name].items()}
@@ -51,7 +62,10 @@ class _Handler(BaseHTTPRequestHandler):
             data = hub.repos[name][parts[-1]]
             if self.command == "GET":
                 hub.downloads.append(parts[-1])
-            self._send(200, data, {"ETag": hashlib.sha256(data).hexdigest(), "X-Repo-Commit": COMMIT})
+            headers = {"ETag": hashlib.sha256(data).hexdigest(), "X-Repo-Commit": COMMIT}
+            if hub.xet and parts[-1].endswith(".safetensors"):
+                headers |= {"X-Xet-Hash": headers["ETag"], "X-Xet-Refresh-Route": f"{hub.url}/xet-token"}
+            self._send(200, data, headers)
 
     do_HEAD = do_GET
 
@@ -68,3 +82,11 @@ class _Handler(BaseHTTPRequestHandler):
 
     def log_message(self, *_):
         pass
+
+
+def point_at(url, monkeypatch):
+    monkeypatch.setattr(constants, "ENDPOINT", url)
+    monkeypatch.setattr(
+        constants, "HUGGINGFACE_CO_URL_TEMPLATE", url + "/{repo_id}/resolve/{revision}/{filename}"
+    )
+    monkeypatch.setattr(huggingface_hub.hf_api.api, "endpoint", url)

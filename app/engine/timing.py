@@ -60,11 +60,13 @@ def time_in_turns(
     return seconds
 
 
-def trial_pass(decoder: Decoder, cache: Cache, ids: Sequence[int]) -> Callable[[], None]:
+def trial_pass(
+    decoder: Decoder, cache: Cache, ids: Sequence[int], hidden_layers: Sequence[int] = ()
+) -> Callable[[], None]:
     """A task for `time_in_turns`: one pass over `ids`, which leaves the cache as it was."""
 
     def task() -> None:
-        decoder.forward(cache, [], Proposal(ids))
+        decoder.forward(cache, [], Proposal(ids), hidden_layers)
         cache.commit([])
 
     return task

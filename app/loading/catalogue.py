@@ -1,12 +1,11 @@
 """The known pairs: one TOML file each in `models/`. Needs no torch, so the page can list them at once."""
 
 import os
-import runpy
 import shutil
 import subprocess
+import sys
 import tomllib
 from functools import cache
-from importlib.util import find_spec
 from pathlib import Path
 
 from pydantic import BaseModel, ConfigDict, ValidationError
@@ -63,7 +62,7 @@ def on_zero_gpu() -> bool:
 
 def default_pair() -> Pair:
     """The largest ungated pair that suits this machine."""
-    if on_zero_gpu() or _gpu_gigabytes() >= 22:
+    if on_zero_gpu() or (gpu_gigabytes() >= 22 and _torch_can_use_gpu()):
         return pair(_LARGE)
     return pair(_DEFAULT if usable_memory() > 7e9 else _LIGHT)
 
@@ -78,11 +77,11 @@ def _read(file: Path) -> Pair:
 
 
 @cache
-def _gpu_gigabytes() -> float:
-    """Asks the driver, because importing torch would hold up the page."""
+def gpu_gigabytes() -> float:
+    """The first visible NVIDIA GPU's memory, or 0. It asks the driver, so it needs no torch."""
     tool = shutil.which("nvidia-smi")
     first = os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0]
-    if tool is None or first in ("", "-1") or not _torch_has_cuda():
+    if tool is None or first in ("", "-1"):
         return 0
     query = [tool, f"--id={first}", "--query-gpu=memory.total", "--format=csv,noheader,nounits"]
     try:
@@ -91,9 +90,11 @@ def _gpu_gigabytes() -> float:
         return 0
 
 
-def _torch_has_cuda() -> bool:
-    """On Windows, pip installs a build that cannot use the GPU."""
-    spec = find_spec("torch")
-    return bool(
-        spec and spec.origin and runpy.run_path(str(Path(spec.origin).with_name("version.py")))["cuda"]
-    )
+@cache
+def _torch_can_use_gpu() -> bool:
+    """Its build may lack CUDA, or not suit the driver or the card. Only trying tells, in another process."""
+    trial = [sys.executable, "-c", "import torch; torch.ones(1, device='cuda').sum().item()"]
+    try:
+        return subprocess.run(trial, capture_output=True, timeout=120, check=False).returncode == 0
+    except (OSError, subprocess.SubprocessError):
+        return False

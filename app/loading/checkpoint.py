@@ -1,9 +1,11 @@
 """All that can be known of a model before its weights are downloaded."""
 
+import copy
 import inspect
 import json
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from importlib.util import find_spec
+from typing import Any
 
 import torch
 import transformers
@@ -11,18 +13,14 @@ from transformers import AutoConfig, AutoTokenizer, PreTrainedConfig, PreTrained
 from transformers.quantizers import AutoHfQuantizer
 
 from ..errors import DraftscopeError, first_line
+from ..kernels.architecture import has_llama_step, inexactness
+from ..kernels.memory import widening_bytes
 from ..trace.settings import Settings
 from .hub import ModelFiles, locate
+from .hub_code import offline_options
 from .tokenizer import Tokenizer
 
 _ENCODER_CONTEXT = 2048  # T5 has no limit of its own, and its encoder's memory grows with the square
-# `generate` does something for these that their `forward` does not, as benchmarks/conformance.py shows.
-_INEXACT = {
-    "paligemma": "counts positions from one and attends both ways over its prompt",
-    "kosmos-2.5": "numbers its positions in a way of its own",
-    "moshi": "keeps to its window only by dropping cached positions, which a cut cannot bring back",
-    "unlimited_ocr": "gives other probabilities here than under transformers' generate",
-}
 _SUGGESTION = "Choose one that generates text, such as HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
@@ -33,6 +31,7 @@ class Checkpoint:
     model_class: type[PreTrainedModel]
     tokenizer: Tokenizer
     adapter: ModelFiles | None = None  # LoRA weights, to be merged into those of `files`
+    options: dict[str, Any] = field(default_factory=dict)  # for `from_pretrained`
 
     @property
     def name(self) -> str:
@@ -45,6 +44,11 @@ class Checkpoint:
     @property
     def quantised(self) -> bool:
         return not self.files.gguf and getattr(self.config, "quantization_config", None) is not None
+
+    @property
+    def unpacked(self) -> bool:
+        """Whether its quantised safetensors are widened on loading."""
+        return "quantization_config" in self.options
 
     @property
     def context(self) -> int | None:
@@ -63,20 +67,29 @@ class Checkpoint:
     def bytes_needed(self, settings: Settings, device: torch.device) -> int:
         """An estimate of its weights once loaded."""
         if self.files.gguf:
-            with torch.device("meta"):
-                return (
-                    self.model_class(self.config).num_parameters() * widened_dtype(settings, device).itemsize
-                )
+            return self._outline().num_parameters() * widened_dtype(settings, device).itemsize
+        if self.unpacked:
+            wide = settings.dtype == "float32" or self.config.dtype == torch.float32
+            return self._outline().num_parameters() * (4 if wide else 2)
         if self.quantised:
             return self.files.weight_bytes
         stored = (self.config.dtype or torch.float32).itemsize
         if settings.dtype in ("float16", "bfloat16"):
             loaded = 2
         elif device.type == "cpu":
-            loaded = 4 if settings.kernel == "stock" else stored
+            loaded = 4 if settings.kernel == "stock" or self.adapter else stored
+            if loaded < 4 and not has_llama_step(self.model_class, self.config):
+                return self.files.weight_bytes + widening_bytes(self._outline(), stored)
         else:
             loaded = 4 if settings.dtype == "float32" else stored
         return self.files.weight_bytes * loaded // stored
+
+    def _outline(self) -> PreTrainedModel:
+        """The model without its weights."""
+        kind = self.model_class.config_class
+        config = self.config if isinstance(self.config, kind) else self.config.get_text_config(decoder=True)
+        with torch.device("meta"):
+            return self.model_class(copy.deepcopy(config))
 
 
 def widened_dtype(settings: Settings, device: torch.device) -> torch.dtype:
@@ -100,7 +113,8 @@ def _whole_model(files: ModelFiles) -> Checkpoint:
     _check_not_mlx(files.name, config)
     _check_has_cache(files.name, config, model_class)
     _check_exact(files.name, config)
-    checkpoint = Checkpoint(files, config, model_class, _read_tokenizer(files))
+    options = offline_options(files.name, config)
+    checkpoint = Checkpoint(files, config, model_class, _read_tokenizer(files), options=options)
     if checkpoint.quantised:
         _check_quantiser(files.name, config)
     return checkpoint
@@ -189,12 +203,9 @@ def _check_has_cache(name: str, config: PreTrainedConfig, model_class: type[PreT
 
 
 def _check_exact(name: str, config: PreTrainedConfig) -> None:
-    kind = config.model_type
-    if kind == "moshi" and config.sliding_window >= config.max_position_embeddings:
-        return  # no text outgrows its window
-    if kind in _INEXACT:
+    if cause := inexactness(config):
         raise DraftscopeError(
-            f"{name} ({kind}) {_INEXACT[kind]}, so its output would not be exact. Choose another model."
+            f"{name} ({config.model_type}) {cause}, so its output would not be exact. Choose another model."
         )
 
 

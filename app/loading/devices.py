@@ -18,12 +18,15 @@ from ..kernels.cpu.threads import limit_threads
 from ..kernels.limits import usable_memory
 from ..trace.records import Environment
 from ..version import VERSION
+from .catalogue import gpu_gigabytes
 
 WEIGHTS_SHARE = 0.9  # of a device's memory; the rest is for the KV cache and activations
 
 
 def choose_device(wanted: str) -> torch.device:
     limit_threads()  # every job chooses its device first
+    # cuDNN builds a plan for each new length of text, which would fall inside the timings.
+    torch.backends.cuda.enable_cudnn_sdp(False)
     available = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
     if wanted == "auto":
         return torch.device(next(kind for kind, there in available.items() if there))
@@ -31,6 +34,17 @@ def choose_device(wanted: str) -> torch.device:
     if not available[device.type] or (device.index and device.index >= torch.cuda.device_count()):
         raise DraftscopeError(f"This PyTorch sees no {wanted} device. Set the device to auto or cpu.")
     return device
+
+
+def unused_gpu(wanted: str) -> list[str]:
+    """A warning, if the device was left to us and the driver sees a GPU that torch does not."""
+    if wanted != "auto" or torch.cuda.is_available() or not gpu_gigabytes():
+        return []
+    if torch.version.cuda:
+        cause = f"the driver may be too old for CUDA {torch.version.cuda}. Update the driver"
+    else:
+        cause = "it was built without CUDA. Install a CUDA build"
+    return [f"This machine has an NVIDIA GPU, but PyTorch cannot use it: {cause}, or set the device to cpu."]
 
 
 def gpus_of(device: torch.device) -> list[int]:

@@ -16,6 +16,7 @@ from urllib.parse import unquote
 import httpx2
 import huggingface_hub as hub
 from huggingface_hub import errors
+from huggingface_hub.utils._xet import abort_xet_session
 from tqdm.auto import tqdm
 
 from ..errors import DraftscopeError, first_line
@@ -118,6 +119,10 @@ def download(model: ModelFiles) -> Iterator[int]:
                 raise CancelledError
             super().update(n)
 
+        def refresh(self, *args: Any, **options: Any) -> None:
+            if stop.is_set():  # each file calls this as it starts
+                raise CancelledError
+
     if not model.missing:
         return
     pool = ThreadPoolExecutor(1)
@@ -136,6 +141,9 @@ def download(model: ModelFiles) -> Iterator[int]:
             task.result()
     finally:
         stop.set()
+        if not task.done():
+            abort_xet_session()  # Xet ignores what its progress callback raises
+            wait([task], timeout=1)  # so that its clearing up cannot end the next download
         pool.shutdown(wait=False)
 
 

@@ -3,7 +3,7 @@
 import math
 import re
 from collections import Counter
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any, Literal
@@ -17,13 +17,14 @@ from ..engine.protocols import Cache, Proposal
 from ..engine.timing import trial_pass
 from ..errors import DraftscopeError, first_line
 from ..kernels.choice import Kernel, choose_kernel
+from ..kernels.memory import bytes_held
 from ..kernels.modules import stock_decoder
 from ..trace.records import Environment, ModelDetails, ModelInfo
 from ..trace.settings import Settings
 from .catalogue import on_zero_gpu
 from .checkpoint import Checkpoint, widened_dtype
 from .cold_start import cold_start
-from .devices import WEIGHTS_SHARE, clock_for, environment, gpus_of, is_out_of_memory, memory_of
+from .devices import WEIGHTS_SHARE, clock_for, environment, gpus_of, is_out_of_memory, memory_of, unused_gpu
 from .hub import ModelFiles, weight_files
 
 CacheUser = tuple[Literal["target", "draft"], Hashable]  # a role, and the lane of a pairing
@@ -62,7 +63,8 @@ class Model:
         # A CPU takes minutes over a long prompt, so it reads in blocks, between which it can be stopped.
         self.prefill_block = _PREFILL_BLOCK if device.type == "cpu" else None
         self._caches: dict[CacheUser, Cache] = {}
-        self._warm: set[int] = set()
+        self._warm: set[tuple[int, tuple[int, ...]]] = set()  # passes, by length and hidden layers
+        self._unused_gpu = unused_gpu(settings.device)
 
     def cache(self, user: CacheUser) -> Cache:
         """Each user's cache is kept between runs, because its buffers and graphs are slow to make."""
@@ -72,6 +74,13 @@ class Model:
 
     def drop_caches(self, lane: Hashable) -> None:
         self._caches = {user: cache for user, cache in self._caches.items() if user[1] != lane}
+
+    def drop_all_caches(self) -> None:
+        self._caches = {}
+
+    def held_bytes(self) -> int:
+        """The weights, any widened copies of them, and the caches that are kept between runs."""
+        return bytes_held(self.decoder, self._caches)
 
     def empty_cache(self, user: CacheUser, prompt_ids: list[int], max_length: int, max_draft: int) -> Cache:
         cache = self.cache(user)
@@ -85,15 +94,18 @@ class Model:
         return cache
 
     @cold_start()
-    def warm_up(self, user: CacheUser, max_length: int, positions: int) -> None:
+    def warm_up(
+        self, user: CacheUser, max_length: int, positions: int, hidden_layers: Sequence[int] = ()
+    ) -> None:
         """Pay the one-time costs (paging, compiling, graph capture) before any clock runs."""
         cache = self.empty_cache(user, [0], max(max_length, positions + 6), positions - 1)
         if not self._warm:
             self._check_cuts(cache, positions - 1)
         for count in range(1, min(positions, cache.max_length - len(cache.ids)) + 1):
-            if count == 1 or count not in self._warm:
-                trial_pass(self.decoder, cache, [0] * count)()
-                self._warm.add(count)
+            kind = count, tuple(hidden_layers)
+            if count == 1 or kind not in self._warm:
+                trial_pass(self.decoder, cache, [0] * count, hidden_layers)()
+                self._warm.add(kind)
 
     def contention_meter(self) -> ContentionMeter:
         return ContentionMeter(torch.get_num_threads() if self.device.type == "cpu" else 1)
@@ -127,9 +139,11 @@ class Model:
                 "Its GGUF weights were widened on loading. Acceptance shows what quantising does, but the "
                 "timings are not llama.cpp's."
             )
+        if self.checkpoint.unpacked:
+            notes.append("Its quantised weights were widened on loading, so the timings are a wider model's.")
         if self._offloaded:
             notes.append("Part of it is offloaded, so the timings measure copying, not decoding.")
-        return [f"{self.checkpoint.name}: {note}" for note in notes if note]
+        return [*self._unused_gpu, *(f"{self.checkpoint.name}: {note}" for note in notes if note)]
 
     def _check_cuts(self, cache: Cache, max_draft: int) -> None:
         """Configs can hide state, so try it: a pass that is cut must equal steps that never saw the rest."""
@@ -193,9 +207,8 @@ def _load(checkpoint: Checkpoint, settings: Settings, device: torch.device, spar
             folder,
             dtype=stored if as_stored else getattr(torch, settings.dtype),
             use_safetensors=True,
-            use_kernels=False,  # or a GPU would fetch code from the Hub and run it
             output_loading_info=True,
-            **packing,
+            **checkpoint.options | packing,
             **placement(device, checkpoint.bytes_needed(settings, device), spare),
         )
     except ImportError as error:

@@ -16,7 +16,7 @@ from ..trace.settings import Settings
 from .catalogue import on_zero_gpu
 from .checkpoint import Checkpoint, open_checkpoint
 from .cold_start import cold_start
-from .devices import WEIGHTS_SHARE, choose_device, gpus_of, memory_of
+from .devices import WEIGHTS_SHARE, choose_device, gpus_of, memory_of, unused_gpu
 from .hub import ModelFiles, clean_name, download, is_gguf, locate
 from .model import Model
 from .pairing import Pairing, pair_models
@@ -68,6 +68,7 @@ class ModelPool:
                 "The tokenizers match." if same else "The tokenizers differ: drafts pass through text."
             )
         findings.append(f"The weights take {needed / _GB:.1f} of {room / _GB:.0f} GB on {device}.")
+        findings += unused_gpu(settings.device)
         if needed > WEIGHTS_SHARE * room:
             findings.append(
                 "They will be split over devices; any part left on the CPU makes timings meaningless."
@@ -96,6 +97,7 @@ class ModelPool:
                 yield from self._load(wanted, keys, settings)
         for key in keys:
             self._models.move_to_end(key)
+        self._make_room(keys, 0)  # caches have grown since, and an estimate may have been low
         return [self._models[key] for key in keys]
 
     def loaded(self) -> list[str]:
@@ -118,18 +120,27 @@ class ModelPool:
         needs |= {key: found.bytes_needed(settings, device) for key, found in checkpoints.items()}
         _check_fit(sum(needs.values()), device)
         yield from _download([files for one in checkpoints.values() for files in one.sources])
-        self._make_room(needs, device)
+        self._make_room(keys, sum(needs[key] for key in wanted))
         for key, checkpoint in checkpoints.items():
             yield Status(f"Loading {checkpoint.name}")
             spare = sum(needs.values()) - needs[key] if key == keys[0] else 0
             self._models[key] = Model(checkpoint, settings, device, spare)
 
-    def _make_room(self, needs: dict[_Key, int], device: torch.device) -> None:
-        idle = [key for key in self._models if key not in needs and key.device == device]
-        held = sum(needs.values()) + sum(self._models[key].weight_bytes for key in idle)
-        while idle and held > self._limit(device):
-            held -= self._models.pop(idle.pop(0)).weight_bytes
-            clear_device_cache(garbage_collection=True)
+    def _make_room(self, needed: list[_Key], incoming: int) -> None:
+        """Idle models lose their caches, which are quicker to make again, before any loses its weights."""
+        device = needed[0].device
+        idle = [key for key in self._models if key not in needed and key.device == device]
+        room = self._limit(device) - incoming
+        if not idle or room == float("inf") or self._held(device) <= room:
+            return
+        for key in idle:
+            self._models[key].drop_all_caches()
+        while idle and self._held(device) > room:
+            del self._models[idle.pop(0)]
+        clear_device_cache(garbage_collection=True)
+
+    def _held(self, device: torch.device) -> int:
+        return sum(model.held_bytes() for key, model in self._models.items() if key.device == device)
 
     def _limit(self, device: torch.device) -> float:
         if self._budget is not None:

@@ -6,7 +6,6 @@ import shutil
 from pathlib import Path
 
 import gguf
-import huggingface_hub
 import peft
 import pytest
 import torch
@@ -23,28 +22,8 @@ from app.trace.events import Status
 from app.trace.settings import Settings
 
 from ..browsing import free_port
-from ..hub_mock import COMMIT, Hub
+from ..hub_mock import COMMIT, point_at
 from ..tiny import generated, reference
-
-
-def point_at(url, monkeypatch):
-    monkeypatch.setattr(constants, "ENDPOINT", url)
-    monkeypatch.setattr(
-        constants, "HUGGINGFACE_CO_URL_TEMPLATE", url + "/{repo_id}/resolve/{revision}/{filename}"
-    )
-    monkeypatch.setattr(huggingface_hub.hf_api.api, "endpoint", url)
-
-
-@pytest.fixture
-def hub(monkeypatch, tmp_path, tiny):
-    server = Hub()
-    server.add("acme/tiny", tiny())
-    point_at(server.url, monkeypatch)
-    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
-    yield server
-    server.release.set()
-    server.shutdown()
 
 
 def job(target, draft="lookup", pool=None):
@@ -245,7 +224,8 @@ def test_adding_a_pair_is_adding_a_file_and_a_dropped_checkpoint_is_found(tiny, 
 
 @pytest.mark.parametrize(("gigabytes", "name"), [(0, "smollm2"), (16, "smollm2"), (24, "qwen2.5-7b")])
 def test_the_default_pair_suits_the_gpu(monkeypatch, gigabytes, name):
-    monkeypatch.setattr(catalogue, "_gpu_gigabytes", lambda: gigabytes)
+    monkeypatch.setattr(catalogue, "gpu_gigabytes", lambda: gigabytes)
+    monkeypatch.setattr(catalogue, "_torch_can_use_gpu", lambda: True)
     monkeypatch.setattr(catalogue, "usable_memory", lambda: 16e9)
     assert (catalogue.default_pair().name, catalogue.default_pair().gated) == (name, False)
 

@@ -9,20 +9,14 @@ from torch import Tensor, nn
 from transformers import PreTrainedModel
 
 from ...engine.protocols import Seen
-from ..architecture import attention_windows, has_static_rope
+from ..architecture import attention_windows, has_llama_step, has_static_rope
 from ..base import AttentionCache, BaseDecoder
 from .plan import ATTEND, BLOCK, PACK, PROJECT, ROTATE, Runner, fits, make_plan, packed_buffer
 from .vectors import SPAN
 
-_CLASSES = {"LlamaForCausalLM", "MistralForCausalLM", "Qwen2ForCausalLM", "Qwen3ForCausalLM"}
-
 
 def is_supported(model: PreTrainedModel) -> bool:
-    if (
-        type(model).__name__ not in _CLASSES
-        or model.config.hidden_act != "silu"
-        or not has_static_rope(model)
-    ):
+    if not (has_llama_step(type(model), model.config) and has_static_rope(model)):
         return False
     weights = [module.weight for module in model.modules() if isinstance(module, nn.Linear)]
     return len({w.dtype for w in weights}) == 1 and all(fits(w) and w.is_contiguous() for w in weights)
