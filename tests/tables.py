@@ -12,6 +12,7 @@ from app.engine.drafters.model import ModelDrafter
 from app.engine.generation import Generation
 from app.engine.protocols import Seen
 from app.engine.sampling import Sampler
+from app.engine.stopping import StopStrings
 from app.kernels.base import AttentionCache, BaseDecoder
 
 
@@ -60,12 +61,18 @@ def model_drafter(table, **changes):
     return lambda setup: ModelDrafter(with_draft(setup, table, **changes))
 
 
-def generation(target, draft, *, prompt=(0,), tokens=10, length=3, sampler=None, end_ids=(), **options):
-    """`draft` is a Table, or a function from the setup to a drafter. `options` go to the setup."""
+def generation(
+    target, draft, *, prompt=(0,), tokens=10, length=3, sampler=None, end_ids=(), stop=(), **options
+):
+    """`draft` is a Table, or a function from the setup to a drafter. `options` go to the setup.
+
+    To `stop`, tokens 0, 1, 2, ... spell a, b, c, ...
+    """
     sampler, prompt, longest = sampler or Sampler(greedy=True), list(prompt), len(prompt) + tokens
     setup = Setup(prompt, prompt, longest, length, end_ids, len(target.rows), None, sampler, **options)
     drafter = (model_drafter(draft) if isinstance(draft, Table) else draft)(setup)
-    return Generation(target, empty_cache(target, longest), drafter, setup)
+    strings = StopStrings(stop, lambda token: bytes([ord("a") + token]))
+    return Generation(target, empty_cache(target, longest), drafter, setup, stop_strings=strings)
 
 
 def generate(target, draft, **options):

@@ -18,7 +18,7 @@ from ..trace.events import Status, TraceCollector
 from ..trace.reading import read_document
 from ..trace.records import Trace
 from ..trace.settings import Settings, checked
-from ..trace.words import short_name
+from ..trace.words import setting_text, short_name
 from .records import MOST_COLUMNS, NOT_RUN, Column, Comparison
 
 if TYPE_CHECKING:
@@ -134,7 +134,9 @@ def labels(entries: Sequence[Entry]) -> list[str]:
     ]
     names = []
     for entry, (draft, target) in zip(entries, pairs, strict=True):
-        details = [f"{name.replace('_', ' ')} {getattr(entry.settings, name)}" for name in differing]
+        details = [
+            f"{name.replace('_', ' ')} {setting_text(getattr(entry.settings, name))}" for name in differing
+        ]
         pair = draft if one_target else f"{draft} → {target}"
         names.append(f"{pair} ({', '.join(details)})" if details else pair)
     return [name if names.count(name) == 1 else f"{name} #{i}" for i, name in enumerate(names, start=1)]

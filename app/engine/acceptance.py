@@ -12,21 +12,26 @@ from torch import Tensor
 from .protocols import AcceptedPath, Proposal
 from .sampling import Sampler, to_host
 
+# Whether the last of these guesses completes a stop string, were they all accepted.
+Stops = Callable[[Sequence[int]], bool]
+
 
 class Acceptance(NamedTuple):
     path: AcceptedPath
-    token: int | None  # the correction or the bonus; None after an accepted end token
+    token: int | None  # the correction or the bonus; None after an accepted guess that ends the text
     trials: Sequence[tuple[float, float]] = ()  # sampling: p/q and the uniform draw of each judged guess
     q: Tensor | None = None  # sampling: [γ, vocabulary]
     residual: Tensor | None = None  # sampling: what a correction was drawn from
 
 
-def accept(proposal: Proposal, p: Tensor, sampler: Sampler, end_ids: Collection[int]) -> Acceptance:
+def accept(
+    proposal: Proposal, p: Tensor, sampler: Sampler, end_ids: Collection[int], stops: Stops = lambda _: False
+) -> Acceptance:
     """Judge all the guesses in one comparison, and choose the token that follows the accepted ones."""
     ids = proposal.ids
     if sampler.greedy:
         choices = p.argmax(-1).tolist()
-        path, ended = _walk(ids, lambda i: ids[i] == choices[i], end_ids)
+        path, ended = _walk(ids, lambda i: ids[i] == choices[i], end_ids, stops)
         return Acceptance(path, None if ended else choices[len(path)])
     if not ids:
         return Acceptance([], sampler.draw(p[0]))
@@ -43,7 +48,7 @@ def accept(proposal: Proposal, p: Tensor, sampler: Sampler, end_ids: Collection[
         trials.append((p_of[i] / q_of[i], sampler.uniform()))
         return is_kept(*trials[i])
 
-    path, ended = _walk(ids, passes, end_ids)
+    path, ended = _walk(ids, passes, end_ids, stops)
     if ended or len(path) == len(ids):
         return Acceptance(path, None if ended else sampler.draw(p[-1]), trials, q)
     shortfall = residual(p[len(path)], q[len(path)])
@@ -63,12 +68,12 @@ def residual(p: Tensor, q: Tensor) -> Tensor:
 
 
 def _walk(
-    ids: Sequence[int], passes: Callable[[int], bool], end_ids: Collection[int]
+    ids: Sequence[int], passes: Callable[[int], bool], end_ids: Collection[int], stops: Stops
 ) -> tuple[AcceptedPath, bool]:
     """The guesses up to the first that fails, and whether the last of them ends the text."""
     for i, token in enumerate(ids):
         if not passes(i):
             return range(i), False
-        if token in end_ids:
+        if token in end_ids or stops(ids[: i + 1]):
             return range(i + 1), True
     return range(len(ids)), False

@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import chain, zip_longest
 from time import perf_counter
 from typing import Any
@@ -13,6 +14,7 @@ from .prefill import prefill
 from .protocols import Cache, Decoder
 from .recording import emitted_ids, record
 from .round import play_round
+from .stopping import StopStrings
 from .timing import Clock, Timed
 
 
@@ -29,6 +31,7 @@ class Generation:
     prefill_block: int | None = None
     draft_step_seconds: Callable[[], list[float]] = list  # the draft model's passes since the last call
     detokenize: Callable[[int], str] = str  # the text that each further token adds
+    stop_strings: StopStrings = field(default_factory=StopStrings)
     prefill_seconds: float = field(default=0.0, init=False)
     stop_reason: StopReason = field(default="stopped", init=False)
 
@@ -50,16 +53,21 @@ class Generation:
             round_ = self.round(text, min(self.setup.max_draft, remaining - 1))
             text += round_.emitted_ids
             remaining -= len(round_.emitted_ids)
-            if text[-1] in self.setup.end_ids or not remaining:
-                self.stop_reason = "end_token" if text[-1] in self.setup.end_ids else self.at_limit
+            if text[-1] in self.setup.end_ids:
+                self.stop_reason = "end_token"
+            elif self._stops(text):
+                self.stop_reason = "stop_string"
+            elif not remaining:
+                self.stop_reason = self.at_limit
             yield round_
 
     def round(self, text: list[int], limit: int) -> Round:
         target: Any = Timed(self.target, self.clock, "forward")
         drafter: Any = Timed(self.drafter, self.clock, "propose", "observe")
+        stops = partial(self._stops, text)
         began = self.clock()
         proposal, p, accepted = play_round(
-            text, target, self.cache, drafter, self.setup.sampler, limit, self.setup.end_ids
+            text, target, self.cache, drafter, self.setup.sampler, limit, self.setup.end_ids, stops
         )
         target_ids, positions = record(proposal, p, accepted)
         emitted, stop = emitted_ids(proposal, accepted), proposal.stop
@@ -79,6 +87,9 @@ class Generation:
             verify_seconds=sum(target.take_seconds()),
             seconds=max(self.clock() - began, 1e-9),  # last, so that it includes the recording above
         )
+
+    def _stops(self, text: list[int], guesses: Sequence[int] = ()) -> bool:
+        return self.stop_strings.reached([*text[len(self.setup.start_ids) :], *guesses])
 
     def _prefill_target(self) -> Iterator[float]:
         layers = self.drafter.hidden_layers

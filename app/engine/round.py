@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 from torch import Tensor
 
-from .acceptance import Acceptance, accept
+from .acceptance import Acceptance, Stops, accept
 from .drafters.base import Drafter
 from .protocols import Cache, Decoder, Proposal
 from .sampling import Sampler
@@ -18,6 +18,7 @@ def play_round(
     sampler: Sampler,
     limit: int,
     end_ids: Collection[int],
+    stops: Stops,
 ) -> tuple[Proposal, Tensor, Acceptance]:
     """Find the next 1 to `limit` + 1 tokens with ONE pass of the target.
 
@@ -33,7 +34,7 @@ def play_round(
 
     # 3. Guesses are kept until one fails. The next row has read only accepted tokens, so it supplies
     #    one more: the correction at a cut, or the bonus if every guess passed.
-    accepted = accept(proposal, p, sampler, end_ids)
+    accepted = accept(proposal, p, sampler, end_ids, stops)
 
     # 4. The KV cache drops the guesses after the cut, and the drafter learns how it did.
     cache.commit(accepted.path)

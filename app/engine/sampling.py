@@ -2,6 +2,7 @@
 
 import random
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from itertools import islice
 
 import torch
@@ -13,6 +14,17 @@ OVERFLOW = "A model's logits overflowed to NaN. Set dtype to float32 or bfloat16
 
 # transformers' convention: (ids so far [1, length], scores [1, vocabulary]) -> scores
 Processor = Callable[[Tensor, Tensor], Tensor]
+
+
+@dataclass(frozen=True)
+class PresencePenalty:
+    """As in OpenAI's API and vLLM: taken once from the logit of every token that the output holds."""
+
+    penalty: float
+    start: int  # how many ids precede the output
+
+    def __call__(self, ids: Tensor, scores: Tensor) -> Tensor:
+        return scores - torch.zeros_like(scores).scatter_(1, ids[:, self.start :], self.penalty)
 
 
 class Sampler:
@@ -32,6 +44,13 @@ class Sampler:
 
     def as_greedy(self) -> "Sampler":
         return Sampler(greedy=True, penalties=self._penalties)
+
+    def as_greedy_after(self, start: int) -> "Sampler":
+        """For a draft in whose own tokens the prompt is `start` ids long."""
+        penalties = [
+            replace(one, start=start) if isinstance(one, PresencePenalty) else one for one in self._penalties
+        ]
+        return Sampler(greedy=True, penalties=penalties)
 
     def fork(self) -> "Sampler":
         """The same rule, with draws that leave this one's untouched."""

@@ -68,7 +68,8 @@ def what_if(trace: Trace) -> list[WhatIf]:
     if not timed or (score := kind_named(trace.drafter).rescore(trace)) is None:
         return []
     tokens, costs = len(trace.output_ids), costs_of(trace)
-    budget = max(tokens, trace.settings.max_new_tokens) if trace.stop_reason == "end_token" else tokens
+    early = trace.stop_reason in ("end_token", "stop_string")
+    budget = max(tokens, trace.settings.max_new_tokens) if early else tokens
     options = []
     for length in range(1, len(trace.pass_seconds)):
         rounds = replay(trace.output_ids, score, length, budget=budget)

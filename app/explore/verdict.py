@@ -12,6 +12,7 @@ from .analysis import mean_draft_length, round_cost
 
 _STOPS = {
     "end_token": "It stopped at the end token.",
+    "stop_string": "It stopped at a stop string.",
     "max_new_tokens": "It stopped at the limit on new tokens.",
     "context": "It stopped because the target's context was full.",
     "stopped": "It was stopped early.",
@@ -37,9 +38,9 @@ def rule(settings: Settings) -> str:
     """The acceptance rule in force."""
     if settings.greedy:
         return "Greedy: a guess is accepted only if it is the target's first choice."
-    limits = [f"top-k {settings.top_k}"] * bool(settings.top_k) + [f"top-p {settings.top_p:g}"] * (
-        settings.top_p < 1
-    )
+    limits = [f"top-k {settings.top_k}"] * bool(settings.top_k)
+    limits += [f"top-p {settings.top_p:g}"] * (settings.top_p < 1)
+    limits += [f"min-p {settings.min_p:g}"] * bool(settings.min_p)
     how = ", ".join([f"temperature {settings.temperature:g}", *limits, f"seed {settings.seed}"])
     return f"Sampling at {how}: a guess is accepted with probability min(1, p/q)."
 

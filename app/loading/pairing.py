@@ -8,6 +8,7 @@ from typing import Any
 
 from transformers import (
     ForcedBOSTokenLogitsProcessor,
+    MinPLogitsWarper,
     RepetitionPenaltyLogitsProcessor,
     TemperatureLogitsWarper,
     TopKLogitsWarper,
@@ -19,7 +20,8 @@ from ..engine.drafters.base import Drafter, DrafterKind, DraftModel, Setup
 from ..engine.generation import Generation
 from ..engine.protocols import Cache, Decoder
 from ..engine.replay import Score
-from ..engine.sampling import Sampler
+from ..engine.sampling import PresencePenalty, Processor, Sampler
+from ..engine.stopping import StopStrings
 from ..engine.timing import Clock, Timed
 from ..errors import DraftscopeError
 from ..prompts.chat import Chat
@@ -29,11 +31,17 @@ from .devices import clock_for
 from .model import Model
 
 
-def sampler_for(settings: Settings, forced_first_id: int | None = None) -> Sampler:
-    """The same processors, in the same order, as transformers' `generate`."""
-    penalties, warpers = [], []
+def sampler_for(settings: Settings, forced_first_id: int | None = None, start: int = 0) -> Sampler:
+    """The same processors, in the same order, as transformers' `generate`. `start` ids precede the output.
+
+    `generate` has no presence penalty. It stands where vLLM has it, after the repetition penalty.
+    """
+    penalties: list[Processor] = []
+    warpers: list[Processor] = []
     if settings.repetition_penalty != 1:
         penalties.append(RepetitionPenaltyLogitsProcessor(settings.repetition_penalty))
+    if settings.presence_penalty:
+        penalties.append(PresencePenalty(settings.presence_penalty, start))
     if forced_first_id is not None:  # it picks a translation's language
         penalties.append(ForcedBOSTokenLogitsProcessor(forced_first_id))
     if settings.temperature not in (0, 1):
@@ -42,6 +50,8 @@ def sampler_for(settings: Settings, forced_first_id: int | None = None) -> Sampl
         warpers.append(TopKLogitsWarper(settings.top_k))
     if settings.top_p < 1:
         warpers.append(TopPLogitsWarper(settings.top_p))
+    if settings.min_p:
+        warpers.append(MinPLogitsWarper(settings.min_p))
     return Sampler(greedy=settings.greedy, penalties=penalties, warpers=warpers, seed=settings.seed or 0)
 
 
@@ -72,6 +82,10 @@ class Pairing:
         if ends and tokenizer.has_chat_template and not self.settings.raw and tokenizer.end_id is not None:
             return list(dict.fromkeys([*ends, tokenizer.end_id]))
         return ends
+
+    @property
+    def stop_strings(self) -> StopStrings:
+        return StopStrings(self.settings.stop, self.target.tokenizer.spelling)
 
     @property
     def same_tokenizer(self) -> bool:
@@ -144,6 +158,7 @@ class Pairing:
             prefill_block=self.target.prefill_block,
             draft_step_seconds=timed.take_seconds,
             detokenize=self.target.tokenizer.detokenizer(strip_start=self.target.encoder_decoder),
+            stop_strings=self.stop_strings,
         )
 
     def drafter(self, new_tokens: int, decoder: Decoder | None = None) -> Drafter:
@@ -169,7 +184,9 @@ class Pairing:
             vocabulary_size=self.target.vocabulary_size,
             tokenizer=self.target.tokenizer,
             sampler=sampler_for(
-                self.settings, self.target.forced_first_id if self.target.encoder_decoder else None
+                self.settings,
+                self.target.forced_first_id if self.target.encoder_decoder else None,
+                len(self.start_ids),
             ),
             draft=draft,
             min_confidence=self.settings.confidence_floor,

@@ -80,6 +80,10 @@ class Tokenizer:
     def to_bytes(self, ids: Sequence[int]) -> bytes:
         return b"".join(map(self._token_bytes, ids))
 
+    def spelling(self, token: int) -> bytes:
+        """What a stop string is matched against. As in transformers, a special token is its name."""
+        return self.label(token).encode() if token in self._special else self._token_bytes(token)
+
     def detokenizer(self, *, strip_start: bool = False) -> Callable[[int], str]:
         """A function that gives the text that each further token adds. A fragment adds none."""
         decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")

@@ -49,6 +49,9 @@ def with_settings(
 
 def _flag(name: str) -> inspect.Parameter:
     field = Settings.model_fields[name]
+    if name == "stop":
+        repeated = Option("--stop", metavar="TEXT", help="End the output once it holds this text; repeat it.")
+        return _parameter(name, Annotated[list[str] | None, repeated])
     kinds = get_args(field.annotation) or [field.annotation]
     # Settings does the checking, so whatever is not plainly a number or a switch is passed on as text.
     kind = kinds[0] if kinds[0] in (bool, int, float) and not isinstance(field.default, str) else str
@@ -56,6 +59,10 @@ def _flag(name: str) -> inspect.Parameter:
     default = "" if field.default is None or kind is bool else f" Default: {field.default}."
     help_text = f"{field.title}. {field.description}.{choices}{default}"
     annotation = Annotated[kind | None, Option(f"--{name.replace('_', '-')}", help=help_text)]  # type: ignore[valid-type]
+    return _parameter(name, annotation)
+
+
+def _parameter(name: str, annotation: object) -> inspect.Parameter:
     return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
 
 

@@ -12,6 +12,7 @@ from ..errors import DraftscopeError
 AUTO_LENGTH = 5
 AUTO_CONFIDENCE = 0.5
 LONGEST_DRAFT = 64
+MOST_STOPS = 64
 MACHINE_SETTINGS = ("device", "dtype", "kernel")
 
 _Checked = TypeVar("_Checked", bound=BaseModel)
@@ -45,9 +46,14 @@ class Settings(BaseModel):
     temperature: float = Field(default=0.0, ge=0, le=100, title="Temperature", description="0 is greedy")
     top_k: int = Field(default=0, ge=0, title="Top-k", description="0 keeps every token")
     top_p: float = Field(default=1.0, gt=0, le=1, title="Top-p", description="1 keeps every token")
+    min_p: float = Field(default=0.0, ge=0, le=1, title="Min-p", description="0 keeps every token")
     repetition_penalty: float = Field(
         default=1.0, ge=0.01, le=100, title="Repetition penalty", description="Above 1 discourages repeats"
     )
+    presence_penalty: float = Field(
+        default=0.0, ge=-2, le=2, title="Presence penalty", description="Above 0 discourages repeats"
+    )
+    stop: tuple[str, ...] = Field(default=(), title="Stop strings", description="Each ends the output")
     seed: int | None = Field(
         default=None, ge=0, lt=2**53, title="Seed", description="Makes sampling repeatable"
     )
@@ -79,6 +85,18 @@ class Settings(BaseModel):
         if re.fullmatch(r"[0-9]{1,9}(\.0)?", text) and 1 <= float(text) <= LONGEST_DRAFT:
             return int(float(text))
         raise ValueError(f"should be 'auto' or a whole number from 1 to {LONGEST_DRAFT}")
+
+    @field_validator("stop", mode="before")
+    @classmethod
+    def _strings(cls, value: object) -> object:
+        strings = [value] if isinstance(value, str) else value
+        if not isinstance(strings, list | tuple) or not all(isinstance(one, str) for one in strings):
+            raise ValueError("should be a text or a list of texts")
+        if len(strings) > MOST_STOPS:
+            raise ValueError(f"should be {MOST_STOPS} at most")
+        if not all(re.fullmatch("[^\ud800-\udfff]+", one) for one in strings):
+            raise ValueError("should each be one or more whole characters")
+        return strings
 
     @field_validator("temperature")
     @classmethod

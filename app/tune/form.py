@@ -15,10 +15,11 @@ from ..loading.hub import is_on_disk
 from ..prompts.files import prompts_in
 from ..prompts.rows import Prompt, Prompts
 from ..trace.records import NO_DRAFT
-from ..trace.settings import Settings, checked
+from ..trace.settings import checked
 from ..trace.words import short_name
 from ..web.controls import NOT_OFFERED, SettingsControls, uploaded
 from ..web.form import Missing, Shown
+from ..web.links import settings_in, settings_query
 from ..web.policy import Policy
 from ..web.site import Values
 from .records import MOST_DRAFTS, Report, SweepOptions
@@ -123,7 +124,7 @@ class TuneForm:
         return sweep
 
     def showing(self, query: Mapping[str, str]) -> Shown:
-        settings = checked(Settings, **{name: query.get(name) for name in self._settings.inputs})
+        settings = settings_in(query, self._settings.inputs)
         shown = self._settings.showing(settings)
         shown |= {box: query.get(name, "") for name, box in self._boxes.items()}
         shown[self._logged] = checked(SweepOptions, logged=query.get("logged")).logged
@@ -174,8 +175,8 @@ def query_of(report: Report) -> dict[str, str]:
     """The models and every setting that is not a default. Never the prompts."""
     query = {"target": report.target.name}
     query |= {f"draft{n}": draft.name for n, draft in enumerate(report.drafts, start=1)}
-    for asked in (report.settings, report.options):
-        query |= {name: str(value) for name, value in asked.model_dump(exclude_defaults=True).items()}
+    query |= settings_query(report.settings)
+    query |= {name: str(value) for name, value in report.options.model_dump(exclude_defaults=True).items()}
     if options := report.template_options:
         query["template_options"] = "\n".join(
             f"{name}={json.dumps(value)}" for name, value in options.items()

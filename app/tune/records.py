@@ -275,7 +275,9 @@ class Report(Document):
 
     def _without_text(self) -> Self:
         prompts = [prompt.model_copy(update={"text": None}) for prompt in self.prompts]
-        return self.model_copy(update={"prompts": prompts, "settings": self.settings.but(system=None)})
+        return self.model_copy(
+            update={"prompts": prompts, "settings": self.settings.but(system=None, stop=())}
+        )
 
     def __repr__(self) -> str:
         return f"<Report on {self.target.name}: {self.advice.headline if self.advice else 'no result yet'}>"

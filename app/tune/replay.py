@@ -58,7 +58,8 @@ class PromptReplay:
         target = self.alone.target
         before = target.tokenizer.to_bytes(self.alone.start_ids[-_LEAD_IN:]).decode(errors="ignore")
         ids = target.tokenizer.encode_after(before, f" {response}" if target.encoder_decoder else response)
-        self.output = [token for token in ids if token < target.vocabulary_size][: self._budget]
+        ids = [token for token in ids if token < target.vocabulary_size][: self._budget]
+        self.output = self.alone.stop_strings.cut(ids)
         self._budget = len(self.output) or self._budget
 
     def tallies(self, draft: str) -> Generator[object, None, dict[str, Tally]]:

@@ -26,6 +26,11 @@ from .records import MOST_DRAFTS, Report, SweepOptions
 BUILT_IN = ASSETS / "tune" / "prompts.jsonl"
 SWEPT_SETTINGS = ("draft_length", "min_confidence")
 SWEEP_SETTINGS = [name for name in Settings.model_fields if name not in SWEPT_SETTINGS]
+# A key holds any other setting only where it was changed, so that adding one leaves old sweeps resumable.
+_ALWAYS_IN_KEY = {
+    *("max_new_tokens", "raw", "system", "temperature", "top_k", "top_p", "repetition_penalty", "seed"),
+    *("draft_length", "min_confidence", "draft_argmax", "device", "dtype", "kernel"),
+}
 
 PromptSource = str | PathLike[str] | Iterable[Any] | None
 
@@ -45,7 +50,9 @@ class Sweep:
     @property
     def key(self) -> str:
         """Equal for two sweeps only if one's finished prompts hold for the other."""
-        asked = [self.target, self.drafts, self.prompts, self.settings.model_dump(), self.template_options]
+        settings = self.settings.model_dump(include=_ALWAYS_IN_KEY)
+        settings |= self.settings.model_dump(exclude_defaults=True)
+        asked = [self.target, self.drafts, self.prompts, settings, self.template_options]
         return hashlib.sha256(json.dumps(asked, sort_keys=True).encode()).hexdigest()
 
     def difference(self, earlier: Report) -> str | None:
@@ -61,11 +68,11 @@ class Sweep:
             ("replay of logged responses", earlier.options.logged, self.options.logged),
         ]
         for name, described in Settings.model_fields.items():
-            if name != "system":  # a report may have been saved without it
+            if name not in ("system", "stop"):  # a report may have been saved without their text
                 values = getattr(earlier.settings, name), getattr(self.settings, name)
                 compared.append((str(described.title).lower(), *values))
         found = (f"its {name} was {was}, and is now {now}" for name, was, now in compared if was != now)
-        return next(found, "its prompts or its system message were different")
+        return next(found, "its stop strings, its prompts or its system message were different")
 
 
 @dataclass(frozen=True)

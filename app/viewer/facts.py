@@ -4,6 +4,7 @@ from typing import Any
 
 from ..trace.records import Environment, ModelInfo
 from ..trace.settings import Settings
+from ..trace.words import setting_text
 
 View = dict[str, Any]  # all that the browser draws, worked out here so that it only has to lay it out
 
@@ -23,6 +24,6 @@ def settings_facts(settings: Settings) -> list[list[str]]:
     """Every setting that is not its default."""
     changed = settings.model_dump(exclude_defaults=True)
     return [
-        [str(Settings.model_fields[name].title), "on" if value is True else str(value)]
+        [str(Settings.model_fields[name].title), "on" if value is True else setting_text(value)]
         for name, value in changed.items()
     ]

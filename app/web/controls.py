@@ -13,6 +13,7 @@ from ..loading import catalogue
 from ..loading.hub import is_on_disk
 from ..trace.settings import MACHINE_SETTINGS, Settings
 from .form import Missing, Shown
+from .links import stop_lines, stops_in
 from .policy import Policy
 from .site import QUIET, Values
 
@@ -38,6 +39,9 @@ def _control(name: str, value: Any) -> Component:
     if name == "draft_length":
         words |= {"info": None, "scale": 0, "min_width": 120}
         return gr.Dropdown(["auto", *map(str, range(1, 13))], allow_custom_value=True, **words)
+    if name == "stop":
+        words["info"] = r"One a line; \n is a line end"
+        return gr.Textbox(max_lines=4, **words)
     if isinstance(field.default, str):
         return gr.Dropdown([*get_args(field.annotation)] or ["auto", "cpu", "cuda", "mps"], **words)
     if isinstance(field.default, bool):
@@ -61,7 +65,8 @@ class SettingsControls:
 
     def read(self, values: Values) -> dict[str, Any]:
         """Unchecked. An empty box is None, which takes the default."""
-        return {name: None if values[box] == "" else values[box] for name, box in self.inputs.items()}
+        typed = {name: None if values[box] == "" else values[box] for name, box in self.inputs.items()}
+        return typed | ({"stop": stops_in(typed["stop"])} if "stop" in typed else {})
 
     def showing(self, settings: Settings) -> Shown:
         shown = {box: self._shown(name, settings) for name, box in self.inputs.items()}
@@ -73,6 +78,8 @@ class SettingsControls:
         value = getattr(settings, name)
         if name == "max_new_tokens":
             return min(value, self._policy.new_tokens)
+        if name == "stop":
+            return stop_lines(value)
         if name == "device":
             return value.partition(":")[0]
         typed = name == "draft_length" or Settings.model_fields[name].default is None

@@ -1,10 +1,34 @@
 """A run's request as a link's query, and back."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Iterable, Mapping
 
 from ..loading.requests import Request
 from ..trace.records import Trace
 from ..trace.settings import Settings, checked
+
+_ESCAPES = {"\\": r"\\", "\n": r"\n", "\r": r"\r", "\t": r"\t"}
+
+
+def stop_lines(strings: Iterable[str]) -> str:
+    """Stop strings as a box or a link holds them: one a line, with their own line ends escaped."""
+    return "\n".join(string.translate(str.maketrans(_ESCAPES)) for string in strings)
+
+
+def stops_in(lines: str | None) -> list[str]:
+    meant = {escape: character for character, escape in _ESCAPES.items()}
+    found = re.findall(r"[^\r\n]+", lines or "")
+    return [re.sub(r"\\.", lambda escape: meant.get(escape[0], escape[0]), line) for line in found]
+
+
+def settings_query(settings: Settings) -> dict[str, str]:
+    changed = settings.model_dump(exclude_defaults=True)
+    return {name: stop_lines(value) if name == "stop" else str(value) for name, value in changed.items()}
+
+
+def settings_in(query: Mapping[str, str], names: Iterable[str], suffix: str = "") -> Settings:
+    given = {name: query.get(name + suffix) for name in names}
+    return checked(Settings, **given | {"stop": stops_in(given.get("stop"))})
 
 
 def request_of(trace: Trace) -> Request:
@@ -21,7 +45,7 @@ def request_of(trace: Trace) -> Request:
 def query_of(request: Request, suffix: str = "") -> dict[str, str]:
     """The models and all that is not a default. A comparison gives each column a suffix."""
     fields = request.model_dump(exclude_defaults=True, exclude={"prompt", "settings"})
-    fields |= request.settings.model_dump(exclude_defaults=True)
+    fields |= settings_query(request.settings)
     return {"prompt": request.prompt} | {name + suffix: str(value) for name, value in fields.items()}
 
 
@@ -29,6 +53,6 @@ def request_in(query: Mapping[str, str], suffix: str = "") -> Request | None:
     """The request that a link describes, if it describes one."""
     if f"target{suffix}" not in query:
         return None
-    settings = checked(Settings, **{name: query.get(name + suffix) for name in Settings.model_fields})
+    settings = settings_in(query, Settings.model_fields, suffix)
     fields = {name: query.get(name + suffix) for name in ("target", "draft", "baseline")}
     return checked(Request, prompt=query.get("prompt", ""), settings=settings, **fields)

@@ -62,6 +62,7 @@ class Policy:
         _at_most(settings.max_new_tokens, self.new_tokens, "new tokens")
         if settings.draft_length != "auto":
             _at_most(settings.draft_length, self.draft_length, "draft tokens a round")
+        _at_most(sum(map(len, settings.stop)), self.prompt_characters, "characters of stop strings")
         if self.hosted and {settings.device, settings.dtype, settings.kernel} != {"auto"}:
             raise DraftscopeError("This server chooses the device, dtype and kernel. Leave them on auto.")
 

@@ -8,6 +8,7 @@ import { reportViewer } from "./report.js";
 import { stage } from "../web/stage.js";
 import { recall, remember } from "../web/storage.js";
 
+const TEXT_SETTINGS = ["system", "stop"];
 let withText = recall("prompt text") ?? true;
 
 /** A running sweep is redrawn only now and then. What it has found since is in `later`. */
@@ -24,20 +25,20 @@ function grow(result, { type, added }) {
 
 function withoutText(report) {
   const prompts = report.prompts.map((prompt) => ({ ...prompt, text: null }));
-  return { ...report, prompts, settings: { ...report.settings, system: null } };
+  return { ...report, prompts, settings: { ...report.settings, system: null, stop: [] } };
 }
 
 function actions(result) {
   const { view, link } = result;
   function onchange({ target }) {
     withText = remember("prompt text", target.checked);
-    if (!withText) dropFromAddress("tune", "system");
+    if (!withText) TEXT_SETTINGS.forEach((name) => dropFromAddress("tune", name));
   }
   function save() {
     const report = reportOf(result);
     download("report.json", JSON.stringify(withText ? report : withoutText(report)), "application/json");
   }
-  const shared = () => Object.entries(link).filter(([name]) => withText || name !== "system");
+  const shared = () => Object.entries(link).filter(([name]) => withText || !TEXT_SETTINGS.includes(name));
   const text = h("input", { type: "checkbox", checked: withText, onchange });
   return h(
     ".ds-actions",

@@ -64,31 +64,41 @@ DRAFTERS = {
 }
 
 
-def next_probabilities(rows, seen, settings):
+def next_probabilities(rows, prompt, written, settings):
     """The target's distribution, worked out apart from the code under test. Its logits are all negative."""
+    seen = prompt + written
     penalty = [settings.repetition_penalty if token in seen else 1 for token in range(len(rows))]
     weights = [
         p ** (factor / settings.temperature) for p, factor in zip(rows[seen[-1]], penalty, strict=True)
     ]
+    for token in set(written):
+        weights[token] *= math.exp(-settings.presence_penalty / settings.temperature)
     ranked = sorted(weights, reverse=True)[: settings.top_k or None]
     kept = [weight for n, weight in enumerate(ranked) if sum(ranked[:n]) / sum(ranked) < settings.top_p]
+    kept = [weight for weight in kept if weight >= settings.min_p * kept[0]]
     return [weight / sum(kept) if weight >= kept[-1] else 0 for weight in weights]
 
 
 def p_value(drafter, *, rows=TARGET, prompt=PROMPT, **options):
     settings = Settings(**{"temperature": 1, "seed": 7} | options)
-    sampler, target = sampler_for(settings), Table(rows)
-    runs = [
-        generate(target, drafter, prompt=prompt, tokens=TOKENS, sampler=sampler)[0] for _ in range(SAMPLES)
-    ]
+    sampler, target = sampler_for(settings, start=len(prompt)), Table(rows)
+    asked = {"prompt": prompt, "tokens": TOKENS, "sampler": sampler, "stop": settings.stop}
+    runs = [generate(target, drafter, **asked)[0] for _ in range(SAMPLES)]
     assert any(round_.accepted for rounds in runs for round_ in rounds)
 
-    def chance(sequence):
-        return math.prod(
-            next_probabilities(rows, prompt + sequence[:n], settings)[t] for n, t in enumerate(sequence)
+    def step(written, token):
+        """After a stop string comes only padding, which is one more token."""
+        if any(string in "".join("abc_"[t] for t in written) for string in settings.stop):
+            return token == len(rows)
+        return (
+            len(rows) not in (*written, token) and next_probabilities(rows, prompt, written, settings)[token]
         )
 
-    return fit([output(rounds) for rounds in runs], chance, len(rows), TOKENS)
+    def chance(sequence):
+        return math.prod(step(sequence[:n], token) for n, token in enumerate(sequence))
+
+    padded = [(output(rounds) + [len(rows)] * TOKENS)[:TOKENS] for rounds in runs]
+    return fit(padded, chance, len(rows) + 1, TOKENS)
 
 
 @pytest.mark.parametrize("name", DRAFTERS)
@@ -98,7 +108,15 @@ def test_every_drafter_is_exact(name):
 
 @pytest.mark.parametrize(
     "options",
-    [{"temperature": 0.7}, {"top_k": 2}, {"top_p": 0.7}, {"repetition_penalty": 1.3, "prompt": (0,)}],
+    [
+        {"temperature": 0.7},
+        {"top_k": 2},
+        {"top_p": 0.7},
+        {"repetition_penalty": 1.3, "prompt": (0,)},
+        {"min_p": 0.5, "temperature": 0.8},
+        {"presence_penalty": 1.2, "temperature": 0.8},
+        {"stop": ["ab", "c"]},
+    ],
 )
 def test_processed_distributions_are_exact(options):
     assert p_value(DRAFTERS["model"], **options) > PASSES

@@ -32,7 +32,7 @@ class TranslatedDrafter(Drafter):
             max_length=self._room,
             end_ids=setup.draft.end_ids,
             vocabulary_size=setup.draft.vocabulary_size,
-            sampler=setup.sampler.as_greedy(),
+            sampler=setup.sampler.as_greedy_after(len(self._prompt)),
         )
         self._inner = build_inner(own)
 
