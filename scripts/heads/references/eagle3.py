@@ -5,7 +5,6 @@ from types import SimpleNamespace
 import torch
 from eagle.model import cnets, modeling_llama_kv
 from eagle.model.configs import EConfig
-from safetensors.torch import load_file
 from specforge.algorithms.model_providers import resolve_eagle_capture_layers
 from specforge.modeling.auto import AutoDraftModel, AutoDraftModelConfig
 from speculators.models.eagle3 import Eagle3DraftModel, Eagle3SpeculatorConfig
