@@ -55,6 +55,14 @@ def is_recurrent(config: PreTrainedConfig) -> bool:
     return not cache_layer_kinds(config) <= {DynamicLayer, DynamicSlidingWindowLayer, DummyLayer}
 
 
+def shared_kv_layers(config: PreTrainedConfig) -> dict[str, int]:
+    """By layer type, the layer whose keys and values Gemma 4 lends to its assistant."""
+    text = config.get_text_config(decoder=True)
+    if text.model_type not in ("gemma4_text", "gemma4_unified_text"):
+        return {}
+    return {text.layer_types[n]: n for n, mode in enumerate(text.kv_sharing_modes) if mode == "store"}
+
+
 def rope_types(module: nn.Module) -> set[str]:
     kind = getattr(module, "rope_type", "default")
     return set(kind.values()) if isinstance(kind, dict) else {kind}

@@ -39,6 +39,14 @@ class AttentionCache:
         self.uncommitted = 0
 
 
+def joined(parts: Sequence[Seen]) -> Seen:
+    """Passes over one stretch of ids after another, as one."""
+    if len(parts) == 1:
+        return parts[0]
+    hidden = {layer: torch.cat([part.hidden[layer] for part in parts]) for layer in parts[0].hidden}
+    return Seen(torch.cat([part.logits for part in parts]), hidden)
+
+
 _Cache = TypeVar("_Cache", bound=AttentionCache)
 
 
@@ -63,7 +71,9 @@ class BaseDecoder(ABC, Generic[_Cache]):
         return list(prompt_ids)
 
     def prefill(self, cache: _Cache, ids: Sequence[int], hidden_layers: Sequence[int] = ()) -> Seen:
-        return self._read(cache, list(ids), 0, 0, hidden_layers) if ids else Seen(torch.empty(0, 0))
+        if ids:
+            return self._read(cache, list(ids), 0, 0, hidden_layers)
+        return Seen(torch.empty(0, 0), {layer: self.no_hidden_states() for layer in hidden_layers})
 
     def forward(
         self,
@@ -77,6 +87,14 @@ class BaseDecoder(ABC, Generic[_Cache]):
 
     def shared_kv(self, cache: _Cache) -> Mapping[str, tuple[Tensor, Tensor]]:
         return {}
+
+    def no_hidden_states(self) -> Tensor:
+        """A layer's hidden states for no positions, of the width and type that a pass gives."""
+        return torch.empty(0, 0)
+
+    def prepare_passes(self, cache: _Cache, lengths: Sequence[int]) -> None:
+        """Make passes of these lengths over an empty cache as fast as those of a round."""
+        return
 
     def cut_more_slowly(self) -> bool:
         """Switch to a surer way of taking guesses back, if there is one left."""

@@ -15,6 +15,7 @@ from transformers import PreTrainedModel
 
 from ..engine.protocols import Seen
 from .architecture import rope_types
+from .base import joined
 from .stock import CausalDecoder, StockCache
 
 _CHANGING = {"dynamic", "longrope"}
@@ -77,8 +78,7 @@ class ChangingRopeDecoder(CausalDecoder):
         if short < len(ids):
             self._hold(cache, text[: start + short], long=True)
             parts.append(self._run(cache, ids[short:], min(rows, len(ids) - short), hidden_layers, 0))
-        hidden = {layer: torch.cat([part.hidden[layer] for part in parts]) for layer in hidden_layers}
-        return Seen(torch.cat([part.logits for part in parts]), hidden)
+        return joined(parts)
 
     def _hold(self, cache: StockCache, ids: list[int], *, long: bool) -> None:
         """Read `ids` again if the cache has them with the other factors."""

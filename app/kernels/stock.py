@@ -1,7 +1,7 @@
 """Decoders that run transformers' own modules."""
 
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -9,8 +9,9 @@ from torch import Tensor
 from transformers import DynamicCache, EncoderDecoderCache, PreTrainedModel
 from transformers.cache_utils import DynamicLayer, DynamicSlidingWindowLayer
 
-from ..engine.protocols import Seen
-from .architecture import cache_layer_kinds
+from ..engine.protocols import Capability, Seen
+from ..errors import DraftscopeError
+from .architecture import cache_layer_kinds, shared_kv_layers
 from .base import AttentionCache, BaseDecoder
 
 
@@ -35,13 +36,16 @@ class StockCache(AttentionCache):
 
 
 class CausalDecoder(BaseDecoder[StockCache]):
-    capabilities = frozenset({"hidden states"})
+    capabilities: frozenset[Capability] = frozenset({"hidden states"})
 
     def __init__(self, model: PreTrainedModel) -> None:
         super().__init__(len(model.get_input_embeddings().weight))
         self._model = model
         self._layer_kinds = cache_layer_kinds(model.config)
         self._takes = inspect.signature(model.forward).parameters
+        self._shared_layers = shared_kv_layers(model.config)
+        if self._shared_layers:
+            self.capabilities |= {"shared KV"}
 
     def new_cache(self) -> StockCache:
         return StockCache(self.new_layers)
@@ -57,6 +61,19 @@ class CausalDecoder(BaseDecoder[StockCache]):
 
     def run(self, cache: StockCache, ids: list[int], rows: int, hidden_layers: Sequence[int]) -> Seen:
         return self._run_at(len(cache.ids), cache, ids, rows, hidden_layers)
+
+    def no_hidden_states(self) -> Tensor:
+        return self._model.get_input_embeddings().weight.detach()[:0]
+
+    def shared_kv(self, cache: StockCache) -> Mapping[str, tuple[Tensor, Tensor]]:
+        """Each is [1, heads, positions, width], and holds the whole text even in a sliding layer."""
+        if not (committed := len(cache.ids) - cache.uncommitted):
+            return {}
+        layers = {kind: cache.layers.layers[n] for kind, n in self._shared_layers.items()}
+        return {
+            kind: (layer.keys[:, :, :committed], layer.values[:, :, :committed])
+            for kind, layer in layers.items()
+        }
 
     def _run_at(
         self, start: int, cache: StockCache, ids: list[int], rows: int, hidden_layers: Sequence[int]
@@ -93,7 +110,13 @@ class EncoderDecoder(CausalDecoder):
         generation = self._model.generation_config
         stated = getattr(self._model.config, "decoder_start_token_id", None)
         candidates = (generation.decoder_start_token_id, stated, generation.bos_token_id)
-        return [next(first for first in candidates if first is not None)]
+        start = next((first for first in candidates if first is not None), None)
+        if start is None:
+            raise DraftscopeError(
+                f"This {self._model.config.model_type} model names no token for its decoder to start from. "
+                "Set decoder_start_token_id in its generation_config.json."
+            )
+        return [start]
 
     def prefill(self, cache: StockCache, ids: Sequence[int], hidden_layers: Sequence[int] = ()) -> Seen:
         self._encode(cache)

@@ -164,3 +164,10 @@ def test_a_sweep_says_when_a_prompt_is_too_long_for_its_draft(tiny):
 def test_an_odd_architecture_follows_generate_or_is_refused(tmp_path, kind, outcome, details):
     found = conformance.check(kind, tmp_path)
     assert found[0] == outcome and details in found[1]
+
+
+def test_an_encoder_decoder_that_names_no_start_token_is_refused_by_name(tiny):
+    models = [tiny("t5", decoder_start_token_id=None, bos_token_id=None), tiny("t5")]
+    for target, draft in (models, models[::-1]):
+        with pytest.raises(app.DraftscopeError, match=r"names no token.*decoder_start_token_id"):
+            run(target=target, draft=draft)

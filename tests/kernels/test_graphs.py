@@ -6,7 +6,8 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 from app.engine.protocols import Proposal
 from app.kernels.choice import choose_kernel
 from app.kernels.cuda import static
-from app.kernels.cuda.graphs import CudaCapture, GraphDecoder
+from app.kernels.cuda.capture import CudaCapture
+from app.kernels.cuda.graphs import GraphDecoder
 from benchmarks import cuda as benchmark
 
 from ..tables import empty_cache
@@ -36,7 +37,7 @@ class Tape(TorchDispatchMode):
         self.operations = []
         step()
         with self:
-            self.output = step()
+            self.outputs = step()
 
     def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
         result = operation(*args, **kwargs or {})
@@ -51,7 +52,7 @@ class Tape(TorchDispatchMode):
             fresh.update(
                 zip(map(id, tree_leaves(recorded)), tree_leaves(operation(*args, **kwargs)), strict=True)
             )
-        return self.output.copy_(fresh[id(self.output)])
+        return tuple(output.copy_(fresh[id(output)]) for output in self.outputs)
 
 
 class Recorder:
@@ -212,7 +213,7 @@ def test_real_graphs_equal_uncached_passes(kind):
 @needs_cuda
 def test_a_wait_for_the_host_falls_back_and_leaves_cuda_usable():
     def capture(device):
-        return lambda step: CudaCapture(device)(lambda: step() + step().sum().item())
+        return lambda step: CudaCapture(device)(lambda: (step()[0] + step()[0].sum().item(),))
 
     model = tiny("llama").cuda()
     decoder = GraphDecoder(model, capture)

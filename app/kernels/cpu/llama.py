@@ -1,6 +1,6 @@
 """A whole step of a Llama-family model as one plan."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -48,7 +48,9 @@ class LlamaCache(AttentionCache):
 
 
 class LlamaDecoder(BaseDecoder[LlamaCache]):
-    """Reads the model's weights where they lie. Its caches are float32."""
+    """Reads the model's weights where they lie. Its caches and hidden states are float32."""
+
+    capabilities = frozenset({"hidden states"})
 
     def __init__(self, model: PreTrainedModel) -> None:
         self._model, self._embeddings = model, model.model.embed_tokens.weight.detach()
@@ -57,15 +59,24 @@ class LlamaDecoder(BaseDecoder[LlamaCache]):
     def new_cache(self) -> LlamaCache:
         return LlamaCache(self._model)
 
+    def no_hidden_states(self) -> Tensor:
+        return self._embeddings[:0].float()
+
     def run(self, cache: LlamaCache, ids: list[int], rows: int, hidden_layers: Sequence[int]) -> Seen:
         assert cache.step, "a cache has no room until it is reset"
         logits = torch.empty(rows, self._model.lm_head.out_features, dtype=torch.float32)
+        indices = range(len(self._model.model.layers) + 1)  # a negative one counts from the end
+        hidden = {
+            indices[n]: torch.empty(len(ids), self._embeddings.shape[1], dtype=torch.float32)
+            for n in hidden_layers
+        }
         for begin in range(0, len(ids), BLOCK):
             block = ids[begin : begin + BLOCK]
             end = max(0, rows - (len(ids) - begin - len(block)))  # rows of logits up to the end of this block
             embedded = self._embeddings.index_select(0, torch.tensor(block))
-            cache.step.run(embedded, len(cache.ids) + begin, logits[max(0, end - len(block)) : end])
-        return Seen(logits)
+            states = {layer: whole[begin : begin + BLOCK] for layer, whole in hidden.items()}
+            cache.step.run(embedded, len(cache.ids) + begin, logits[max(0, end - len(block)) : end], states)
+        return Seen(logits, {layer: hidden[indices[layer]] for layer in hidden_layers})
 
 
 class _Step:
@@ -88,6 +99,7 @@ class _Step:
         cache = _aligned_zeros(len(body.layers), 2, capacity, kv_heads, SPAN * -(-width // SPAN))
 
         stages: list[dict[str, Any]] = []
+        self._layer_ends = [0]  # how many stages lie before each of the hidden states
         for layer, (keys, values), window in zip(body.layers, cache, attention_windows(config), strict=False):
             attention, mlp = layer.self_attn, layer.mlp
             shared = {"source": qkv, "stride": qkv.shape[1], "width": width, "keys": keys, "values": values}
@@ -102,20 +114,28 @@ class _Step:
             norms = _gains(layer.post_attention_layernorm)
             stages += self._linear(self._hidden, gate_up, mlp.gate_proj, mlp.up_proj, **norms)
             stages += self._linear(gate_up, self._hidden, mlp.down_proj, gated=True)
-        last = self._linear(self._hidden, torch.empty(0, head.out_features), head, **_gains(body.norm))
+            self._layer_ends.append(len(stages))
+        self._norm = _gains(body.norm)
+        last = self._linear(self._hidden, torch.empty(0, head.out_features), head, **self._norm)
 
         self._stages = stages + last  # keeps alive every tensor that the plans point at
         self._body, self._head = make_plan(stages), make_plan(last)
-        self._cache_only = self._body[:cached]
+        self._cache_end = cached
         self._runner = Runner(head.weight.dtype, widest, capacity)
         self.capacity = capacity
 
-    def run(self, embedded: Tensor, position: int, logits: Tensor) -> None:
-        """Cache up to BLOCK tokens, and fill `logits` for the last of them."""
-        tokens, rows = len(embedded), len(logits)
+    def run(self, embedded: Tensor, position: int, logits: Tensor, hidden: Mapping[int, Tensor]) -> None:
+        """Cache up to BLOCK tokens, and fill `logits` for the last of them and `hidden` for them all."""
+        tokens, rows, done = len(embedded), len(logits), 0
         self._hidden[:tokens] = embedded
+        for layer in sorted(hidden):  # the layers share one buffer, so the plan pauses for each copy
+            self._runner.run(self._body[done : self._layer_ends[layer]], tokens, position)
+            states, done = self._hidden[:tokens], self._layer_ends[layer]
+            if done == len(self._body):
+                states = torch.rms_norm(states, states.shape[1:], self._norm["gains"], self._norm["epsilon"])
+            hidden[layer].copy_(states)
         # Without logits to give, the last layer has only its cache to fill.
-        self._runner.run(self._body if rows else self._cache_only, tokens, position)
+        self._runner.run(self._body[done : None if rows else self._cache_end], tokens, position)
         if rows:
             self._head["source"][0] = self._hidden[tokens - rows].data_ptr()
             self._head["target"][-1] = logits.data_ptr()

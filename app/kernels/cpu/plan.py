@@ -124,6 +124,8 @@ class Runner:
         self._counters = self._memory.numpy()[:256]
 
     def run(self, plan: np.ndarray, tokens: int, position: int = 0) -> None:
+        if not len(plan):
+            return
         with _one_at_a_time:
             torch_threads = torch.get_num_threads()
             numba.set_num_threads(self._threads)

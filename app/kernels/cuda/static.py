@@ -1,5 +1,6 @@
 """A pass whose shapes and addresses never change, which is what a CUDA graph needs."""
 
+from contextlib import nullcontext
 from typing import Any
 
 import torch
@@ -7,6 +8,7 @@ from torch import Tensor
 from transformers import DynamicCache, PreTrainedModel
 
 from ..architecture import attention_windows, has_static_rope
+from .attention import group_size, grouped_attention
 
 # These take their positions and masks from the caller, and never read a tensor back to the host.
 _MODEL_TYPES = {
@@ -60,9 +62,13 @@ class StaticPass:
         self._cache = _Slots(capacity)
         self._slots = torch.arange(capacity, device=model.device)
         self._windows = attention_windows(model.config)
+        self._group = group_size(model)
 
-    def __call__(self, inputs: Tensor, rows: int) -> Tensor:
-        """`inputs` holds the first position, then the ids. Returns float32 logits: [rows, vocabulary]."""
+    def __call__(self, inputs: Tensor, rows: int, hidden: bool) -> tuple[Tensor, ...]:
+        """`inputs` holds the first position, then the ids.
+
+        Returns float32 logits, [rows, vocabulary], and then every layer's hidden states if they are wanted.
+        """
         ids = inputs[1:]
         positions = self._cache.positions = inputs[:1] + self._slots[: len(ids)]
         age = positions[:, None] - self._slots
@@ -70,15 +76,17 @@ class StaticPass:
             "sliding_attention" if window else "full_attention": self._mask(age, window)
             for window in set(self._windows)
         }
-        output = self._model(
-            input_ids=ids[None],
-            position_ids=positions[None],
-            attention_mask=masks if len(masks) > 1 else masks.popitem()[1],
-            cache=self._cache,
-            use_cache=True,
-            logits_to_keep=rows,
-        )
-        return output.logits[0].float()
+        with grouped_attention(self._model.config) if self._group > 1 else nullcontext():
+            output = self._model(
+                input_ids=ids[None],
+                position_ids=positions[None],
+                attention_mask=masks if len(masks) > 1 else masks.popitem()[1],
+                cache=self._cache,
+                use_cache=True,
+                logits_to_keep=rows,
+                output_hidden_states=hidden,
+            )
+        return output.logits[0].float(), *(states[0] for states in output.hidden_states or ())
 
     def clear(self) -> None:
         """Masking multiplies by zero, which would not silence an infinity left by an earlier text."""
@@ -89,4 +97,4 @@ class StaticPass:
     def _mask(self, age: Tensor, window: int | None) -> Tensor:
         hidden = (age < 0) | (age >= window) if window else age < 0
         mask = torch.zeros_like(age, dtype=self._dtype).masked_fill_(hidden, torch.finfo(self._dtype).min)
-        return mask[None, None]
+        return mask.repeat(1, 1, self._group, 1)
