@@ -7,6 +7,16 @@ FIXTURES = Path(__file__).parent / "fixtures"
 TRACE = FIXTURES / "trace-1.json"
 COMPARISON = FIXTURES / "comparison-1.json"
 
+CALL = {
+    "role": "assistant",
+    "content": "",
+    "tool_calls": [{"type": "function", "function": {"name": "find", "arguments": '{"id": "A-2"}'}}],
+}
+CHAT = {
+    "messages": [{"role": "user", "content": "Where?"}, CALL, {"role": "tool", "content": "Leeds"}],
+    "tools": [{"type": "function", "function": {"name": "find"}}],
+}
+
 HOSTILE = (
     '<img src=x onerror=alert(1)> ${1+1} {{7*7}} C:\\users </script><b>x</b> %{x} $& "@view@" \x1b[2J [red]'
 )

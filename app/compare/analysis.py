@@ -99,7 +99,10 @@ def _reason(first: _Entry, second: _Entry) -> str:
 
 def _warnings(traces: list[Trace]) -> list[str]:
     checks = [
-        ({trace.prompt for trace in traces}, "The prompts differ, so the columns did not do the same work."),
+        (
+            {trace.model_dump_json(include={"prompt", "chat"}) for trace in traces},
+            "The prompts differ, so the columns did not do the same work.",
+        ),
         (
             {trace.environment.hardware for trace in traces},
             "The hardware differs. Tokens per pass carry over between machines; times do not.",

@@ -6,13 +6,14 @@ from typing import Any
 
 from ..loading.jobs import result_of
 from ..loading.requests import ModelName, listed, named_pairs
+from ..prompts.single import PromptInput
 from ..trace.records import Trace
 from .job import compare_entries, compare_job
 from .records import Comparison
 
 
 def compare(
-    prompt: str | None = None,
+    prompt: PromptInput | None = None,
     *,
     target: ModelName | None = None,
     drafts: Sequence[ModelName] = (),

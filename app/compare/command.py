@@ -8,7 +8,19 @@ from rich.console import Console
 
 from ..errors import DraftscopeError
 from ..loading.requests import named_pairs
-from ..terminal.flags import Drafts, Out, Pairs, Prompt, PromptFile, Target, prompt_text, with_settings
+from ..prompts.options import template_options_in
+from ..terminal.flags import (
+    ChatFile,
+    Drafts,
+    Out,
+    Pairs,
+    Prompt,
+    Target,
+    TemplateOptions,
+    prompt_text,
+    text_or_chat,
+    with_settings,
+)
 from ..terminal.progress import INTERRUPTED, destination, run_with_progress
 from ..trace.outputs import check_output
 from .job import compare_entries, compare_job
@@ -27,14 +39,18 @@ def compare(
     ] = None,
     trace: Annotated[list[Path] | None, typer.Option(help="A saved trace as a column; repeat it.")] = None,
     prompt: Prompt = None,
-    prompt_file: PromptFile = None,
+    prompt_file: ChatFile = None,
+    template_option: TemplateOptions = None,
     out: Out = None,
     **settings: Any,
 ) -> None:
     """Run two to four pairs on one prompt and name the winner."""
     pairs = named_pairs(target, draft or [], pair or [])
     varied = dict(map(_varied, vary or []))
-    entries = compare_entries(prompt_text(prompt, prompt_file), pairs, varied, trace or [], settings)
+    text = prompt_text(prompt, prompt_file)
+    asked = text and text_or_chat(text, prompt_file, raw=settings["raw"])
+    settings["template_options"] = template_options_in(template_option or [])
+    entries = compare_entries(asked, pairs, varied, trace or [], settings)
     check_output(out, ".json", others=[prompt_file, *(trace or [])])
     console = Console()
     so_far: list[Comparison] = []

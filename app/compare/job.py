@@ -10,14 +10,16 @@ from typing import TYPE_CHECKING, Any
 
 from ..engine.drafters import draft_label
 from ..errors import DraftscopeError
-from ..explore.job import run_together, seeded
+from ..explore.job import paired, run_together, seeded
 from ..explore.verdict import draft_name
 from ..loading.jobs import explain, recovering
-from ..loading.requests import Request
+from ..loading.requests import Request, request_for
+from ..prompts.options import option_lines
+from ..prompts.single import PromptInput, ReadChat, chat_from
 from ..trace.events import Status, TraceCollector
 from ..trace.reading import read_document
 from ..trace.records import Trace
-from ..trace.settings import Settings, checked
+from ..trace.settings import Settings
 from ..trace.words import setting_text, short_name
 from .records import MOST_COLUMNS, NOT_RUN, Column, Comparison
 
@@ -33,7 +35,7 @@ _DRAFT_ONLY = {"draft_length", "min_confidence", "draft_argmax"}
 
 
 def compare_entries(
-    prompt: str | None,
+    prompt: PromptInput | None,
     pairs: Sequence[tuple[str, str]],
     vary: Mapping[str, Sequence[Any]],
     traces: Sequence[Trace | str | PathLike[str]],
@@ -42,12 +44,13 @@ def compare_entries(
     """Each pair under each combination of the varied settings, then the saved traces."""
     if pairs and prompt is None:
         raise DraftscopeError("The pairs need a prompt to run on. Give one.")
-    variants = [
-        checked(Settings, **{**settings, **dict(zip(vary, values, strict=True))})
-        for values in product(*vary.values())
-    ]
+    if not isinstance(prompt, str | None):  # what is varied wins even over a chat's own settings
+        own, notes = prompt if isinstance(prompt, ReadChat) else chat_from(prompt)
+        kept = {name: value for name, value in own.settings.items() if name not in vary}
+        prompt = ReadChat(own._replace(settings=kept), notes)
+    variants = [{**settings, **dict(zip(vary, values, strict=True))} for values in product(*vary.values())]
     entries: list[Entry] = [
-        checked(Request, prompt=prompt, target=target, draft=draft, settings=variant)
+        request_for(prompt or "", variant, target=target, draft=draft)
         for (target, draft), variant in product(pairs, variants)
     ]
     entries += [trace if isinstance(trace, Trace) else read_document(trace, Trace) for trace in traces]
@@ -96,7 +99,7 @@ def _run_group(group: dict[int, Request], columns: list[Column], pool: "ModelPoo
     pairings = {}
     for index, request in group.items():
         try:
-            pairings[index] = replace((yield from pool.pair(request)), lane=index)
+            pairings[index] = replace((yield from paired(request, pool)), lane=index)
         except DraftscopeError as error:
             columns[index] = Column(label=columns[index].label, error=str(error))
     if not pairings:
@@ -106,7 +109,9 @@ def _run_group(group: dict[int, Request], columns: list[Column], pool: "ModelPoo
     try:
         for pairing in pairings.values():
             pairing.warm_up()  # its own lane's cache
-        for event in run_together([*pairings.values()], request.prompt, baseline=request.baseline):
+        for event in run_together(
+            [*pairings.values()], request.prompt, baseline=request.baseline, chat=request.chat
+        ):
             if isinstance(event, Status):
                 yield replace(event, text=f"{place}. {event.text}")
                 continue
@@ -132,14 +137,20 @@ def labels(entries: Sequence[Entry]) -> list[str]:
         for name in Settings.model_fields
         if name not in ("system", "seed") and len({getattr(entry.settings, name) for entry in entries}) > 1
     ]
-    names = []
+    names, options_differ = [], len(set(map(_options, entries))) > 1
     for entry, (draft, target) in zip(entries, pairs, strict=True):
         details = [
             f"{name.replace('_', ' ')} {setting_text(getattr(entry.settings, name))}" for name in differing
         ]
+        details += [_options(entry) or "no template options"] * options_differ
         pair = draft if one_target else f"{draft} → {target}"
         names.append(f"{pair} ({', '.join(details)})" if details else pair)
     return [name if names.count(name) == 1 else f"{name} #{i}" for i, name in enumerate(names, start=1)]
+
+
+def _options(entry: Entry) -> str:
+    options = entry.chat.template_options if entry.chat else {}
+    return option_lines({name: options[name] for name in options if name != "tools"}).replace("\n", ", ")
 
 
 def _pair(entry: Entry) -> tuple[str, str]:

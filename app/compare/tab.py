@@ -10,7 +10,6 @@ from ..errors import DraftscopeError
 from ..loading.requests import Request
 from ..trace.reading import read_document
 from ..trace.records import Trace
-from ..trace.settings import Settings, checked
 from ..web.controls import (
     ALL_SETTINGS,
     SMALL,
@@ -20,10 +19,12 @@ from ..web.controls import (
     download_note,
     follow_downloads,
     plain_text,
+    prompt_box,
+    template_options_box,
     uploaded,
 )
 from ..web.form import Missing, Shown
-from ..web.links import query_of, request_in, request_of
+from ..web.links import query_of, request_in, request_of, typed_request
 from ..web.results import ResultTab
 from ..web.routes import answer, options_of, route_request
 from ..web.site import Site, Values, run_buttons
@@ -49,7 +50,7 @@ class CompareTab(ResultTab[Comparison]):
         self._columns: list[tuple[PairPicker, SettingsControls]] = []
         with gr.Column(elem_classes="ds-form"):
             with gr.Row(elem_classes="ds-bar"):
-                self._prompt = gr.Textbox(label="Prompt", max_lines=8, min_width=260)
+                self._prompt = prompt_box()
                 start, stop = run_buttons("Compare")
             with gr.Row(elem_classes="ds-pairs"):
                 for number in range(1, MOST_COLUMNS + 1):
@@ -60,15 +61,16 @@ class CompareTab(ResultTab[Comparison]):
                 self._shared = SettingsControls(policy)
                 with gr.Row(elem_classes="ds-settings"):
                     self._shared.add(name for name in ALL_SETTINGS if name not in _PER_COLUMN)
+                    self._options = template_options_box()
                 self._add_files()
 
-        form = [self._prompt, self._files, *self._shared.inputs.values()]
+        form = [self._prompt, self._files, *self._shared.inputs.values(), self._options]
         form += [box for pair, settings in self._columns for box in (*pair.inputs, *settings.inputs.values())]
         self.add_viewer(form, [start.click, self._prompt.submit], stop)
         pairs = [picker.pair for picker, _ in self._columns]
         follow_downloads(partial(download_note, policy), pairs, note, self.view)
 
-        def compare(prompt: str, columns: list, options: dict | None = None) -> Iterator[dict]:
+        def compare(prompt: str | list | dict, columns: list, options: dict | None = None) -> Iterator[dict]:
             """Run 2 to 4 columns and return the comparison. A column is a pair's name, or its own options."""
             yield from answer(site, compare_job, lambda: _route_requests(site, prompt, columns, options))
 
@@ -98,9 +100,9 @@ class CompareTab(ResultTab[Comparison]):
         for pair, own in self._columns:
             if values[pair.pair] != UNUSED:
                 target, draft = pair.read(values)
-                settings = checked(Settings, **self._shared.read(values), **own.read(values))
-                request = checked(
-                    Request, prompt=values[self._prompt] or "", target=target, draft=draft, settings=settings
+                settings = self._shared.read(values) | own.read(values)
+                request = typed_request(
+                    values[self._prompt], values[self._options], settings, target=target, draft=draft
                 )
                 entries.append(self.site.policy.check(request))
         paths = values[self._files] or []
@@ -158,7 +160,7 @@ class CompareTab(ResultTab[Comparison]):
         shared = {one.model_dump_json(exclude=_OWN) for one in requests}
         if len(shared) > 1:
             reason = "Its columns have different prompts or settings, and the form holds the first's."
-            shown[self._prompt] = Missing(reason, requests[0].prompt)
+            shown[self._prompt] = Missing(reason, shown[self._prompt])
         elif len(requests) < len(document.columns):
             shown[self._files] = Missing("The form leaves out the columns that did not run.")
         return shown
@@ -168,6 +170,7 @@ class CompareTab(ResultTab[Comparison]):
             return {}
         shown = self._shared.showing(requests[0].settings) | {
             self._prompt: requests[0].prompt,
+            self._options: query.get("template_options1", ""),
             self._files: None,
         }
         shown |= {pair.pair: UNUSED for pair, _ in self._columns}
@@ -176,7 +179,7 @@ class CompareTab(ResultTab[Comparison]):
         return shown
 
 
-def _route_requests(site: Site, prompt: str, columns: object, options: object) -> list[Request]:
+def _route_requests(site: Site, prompt: object, columns: object, options: object) -> list[Request]:
     if not isinstance(columns, list):
         raise DraftscopeError("columns must be a list of pair names or of objects.")
     check_entries(columns)
@@ -200,4 +203,4 @@ def _query(requests: list[Request]) -> dict[str, str]:
     """A link has one prompt, which is the first column's."""
     columns = (query_of(request, str(number)) for number, request in enumerate(requests, start=1))
     query = {name: value for column in columns for name, value in column.items()}
-    return query and query | {"prompt": requests[0].prompt}
+    return query and query | {"prompt": query_of(requests[0])["prompt"]}

@@ -5,6 +5,7 @@ from rich.table import Table
 from rich.text import Text
 
 from ..explore.terminal import coloured_text
+from ..prompts.chat import chat_summary
 from ..terminal.text import plain
 from .analysis import HEADINGS, outcome, shared_target, table_row
 from .records import Comparison
@@ -21,7 +22,9 @@ def comparison_report(comparison: Comparison) -> RenderableType:
         texts += [plain(f"\n{column.label}", "bold"), body]
     for row in zip(HEADINGS, *map(table_row, comparison.columns), strict=True):
         table.add_row(*row)
+    chats = (column.trace.chat for column in comparison.columns if column.trace and column.trace.chat)
     return Group(
+        *(plain(f"{read}.", "dim") for read in dict.fromkeys(map(chat_summary, chats)) if read),
         *texts,
         Text(),
         table,

@@ -4,12 +4,13 @@ from typing import Any
 
 from ..loading.jobs import result_of
 from ..loading.requests import ModelName, run_request
+from ..prompts.single import PromptInput
 from ..trace.records import Trace
 from .job import run_job
 
 
 def run(
-    prompt: str,
+    prompt: PromptInput,
     *,
     target: ModelName | None = None,
     draft: ModelName | None = None,
@@ -19,7 +20,8 @@ def run(
 ) -> Trace:
     """Decode `prompt` speculatively and return the record of every round.
 
+    `prompt` is text, a list of messages, or an object with `messages` and `tools`.
     `draft` is a model, "lookup" or "none"; `pair` names a catalogue entry instead. `settings` are the
-    command line's: max_new_tokens, draft_length, temperature and so on. Models stay loaded between calls.
+    command line's: max_new_tokens, temperature, template_options and so on. Models stay loaded between calls.
     """
     return result_of(Trace, run_job, run_request(prompt, target, draft, pair, baseline, settings))

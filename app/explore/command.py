@@ -6,7 +6,19 @@ import typer
 from rich.console import Console
 
 from ..loading.requests import run_request
-from ..terminal.flags import Draft, Out, PairName, Prompt, PromptFile, Target, required_prompt, with_settings
+from ..prompts.options import template_options_in
+from ..terminal.flags import (
+    ChatFile,
+    Draft,
+    Out,
+    PairName,
+    Prompt,
+    Target,
+    TemplateOptions,
+    required_prompt,
+    text_or_chat,
+    with_settings,
+)
 from ..terminal.progress import INTERRUPTED, destination, run_with_progress
 from ..trace.events import RoundPlayed, TraceCollector
 from ..trace.outputs import check_output
@@ -21,14 +33,16 @@ def run(
     draft: Draft = None,
     pair: PairName = None,
     prompt: Prompt = None,
-    prompt_file: PromptFile = None,
+    prompt_file: ChatFile = None,
+    template_option: TemplateOptions = None,
     baseline: Annotated[bool, typer.Option(help="Time the target alone as well.")] = True,
     out: Out = None,
     **settings: Any,
 ) -> None:
     """Run one pair on one prompt and print every round."""
-    text = required_prompt(prompt, prompt_file)
-    request = run_request(text, target, draft, pair, baseline, settings)
+    asked = text_or_chat(required_prompt(prompt, prompt_file), prompt_file, raw=settings["raw"])
+    settings["template_options"] = template_options_in(template_option or [])
+    request = run_request(asked, target, draft, pair, baseline, settings)
     check_output(out, ".json", others=[prompt_file])
     console, collector = Console(), TraceCollector()
     labels: dict[int, str] = {}

@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING, cast
 from ..engine.replay import TeacherForced
 from ..engine.timing import filler, time_in_turns, trial_pass
 from ..loading.requests import Request
+from ..prompts.chat import Chat
 from ..trace.events import RoundPlayed, RunEvent, Status, TraceCollector, reporting
-from ..trace.records import Baseline, Divergence, Round, Trace
+from ..trace.records import Baseline, Divergence, Round, SavedChat, Trace
 from ..trace.words import count
 
 if TYPE_CHECKING:
@@ -26,9 +27,19 @@ _PASS_CONTEXT = 256  # passes are timed after this much of the prompt at most, t
 
 def run_job(request: Request, pool: "ModelPool") -> Generator[RunEvent, None, None]:
     """Yields the trace with no rounds, then each round, then the trace again whenever it has grown."""
-    pairing = yield from pool.pair(seeded(request, secrets.randbelow(2**31)))
-    for event in run_together([pairing], request.prompt, baseline=request.baseline):
+    pairing = yield from paired(seeded(request, secrets.randbelow(2**31)), pool)
+    for event in run_together([pairing], request.prompt, baseline=request.baseline, chat=request.chat):
         yield event if isinstance(event, Status) else event[1]
+
+
+def paired(request: Request, pool: "ModelPool") -> Generator[Status, None, "Pairing"]:
+    """A request's models, warmed up for its whole chat."""
+    pairing = replace((yield from pool.pair(request)), notes=request.notes)
+    if request.chat:
+        chat = Chat(request.chat.messages, request.chat.template_options)
+        pairing = pairing.with_chat(chat.with_system(request.settings.system))
+        pairing.warm_up()
+    return pairing
 
 
 def seeded(request: Request, seed: int) -> Request:
@@ -37,7 +48,7 @@ def seeded(request: Request, seed: int) -> Request:
 
 
 def run_together(
-    pairings: Sequence["Pairing"], prompt: str, *, baseline: bool
+    pairings: Sequence["Pairing"], prompt: str, *, baseline: bool, chat: SavedChat | None = None
 ) -> Iterator[Status | tuple[int, RoundPlayed | Trace]]:
     """Runs that differ only in their drafting, and their one baseline, in alternating slices.
 
@@ -52,7 +63,7 @@ def run_together(
     runs = [pairing.generation() for pairing in [*pairings, *alone]]
     reading = f"Reading the prompt's {count(len(first.prompt_ids), 'token')}"
     yield from (Status(reading, share) for share in prefill_in_turns(runs))
-    recorders = [_Recorder(pairing, prompt, run) for pairing, run in zip(pairings, runs, strict=False)]
+    recorders = [_Recorder(pairing, prompt, chat, run) for pairing, run in zip(pairings, runs, strict=False)]
     yield from enumerate(recorder.trace() for recorder in recorders)
 
     steps, meter = [], first.target.contention_meter()
@@ -81,10 +92,11 @@ def run_together(
 class _Recorder:
     """One run's trace as it grows, with a label for each token that it mentions."""
 
-    def __init__(self, pairing: "Pairing", prompt: str, run: "Generation") -> None:
+    def __init__(self, pairing: "Pairing", prompt: str, chat: SavedChat | None, run: "Generation") -> None:
         self._pairing, self._run, self._label = pairing, run, pairing.target.tokenizer.label
         self._header = Trace(
             prompt=prompt,
+            chat=chat,
             prompt_ids=pairing.prompt_ids,
             settings=pairing.settings,
             drafter=pairing.kind.name,
@@ -125,7 +137,7 @@ def _with_baseline(
         step_seconds=[step.seconds for step in steps],
         divergence=apart,
     )
-    labels = {apart.baseline_id: pairing.target.tokenizer.label(apart.baseline_id)} if apart else {}
+    labels = {token: pairing.target.tokenizer.label(token) for token in baseline.output_ids}
     return trace.model_copy(
         update={"baseline": baseline, "contention": contention, "labels": trace.labels | labels}
     )

@@ -8,7 +8,6 @@ import gradio as gr
 from ..loading.requests import Request
 from ..trace.events import RoundPlayed, TraceCollector
 from ..trace.records import Trace
-from ..trace.settings import Settings, checked
 from ..web.controls import (
     ALL_SETTINGS,
     SMALL,
@@ -17,9 +16,11 @@ from ..web.controls import (
     download_note,
     follow_downloads,
     plain_text,
+    prompt_box,
+    template_options_box,
 )
 from ..web.form import Shown
-from ..web.links import query_of, request_in, request_of
+from ..web.links import query_of, request_in, request_of, typed_request
 from ..web.results import ResultTab
 from ..web.routes import answer, options_of, route_request
 from ..web.site import QUIET, Site, Values, run_buttons, streamed
@@ -34,7 +35,7 @@ class ExploreTab(ResultTab[Trace]):
         policy = site.policy
         with gr.Column(elem_classes="ds-form"):
             with gr.Row(elem_classes="ds-bar"):
-                self._prompt = gr.Textbox(label="Prompt", max_lines=8, scale=5, min_width=260)
+                self._prompt = prompt_box(scale=5)
                 self._pair = PairPicker(policy, policy.default_pair.name)
                 self._settings = SettingsControls(policy)
                 self._settings.add(["draft_length"])
@@ -45,17 +46,24 @@ class ExploreTab(ResultTab[Trace]):
             self.add_examples("Open a saved run…")
             with gr.Accordion("Settings", open=False), gr.Row(elem_classes="ds-settings"):
                 self._settings.add(ALL_SETTINGS)
+                self._options = template_options_box()
                 self._baseline = gr.Checkbox(
                     True, label="Time the target alone", info="Needed for the speed-up"
                 )
                 check = gr.Button("Check the models", visible=not policy.hosted, **SMALL)
 
-        form = [self._prompt, *self._pair.inputs, *self._settings.inputs.values(), self._baseline]
+        form = [
+            self._prompt,
+            *self._pair.inputs,
+            *self._settings.inputs.values(),
+            self._options,
+            self._baseline,
+        ]
         self.add_viewer(form, [start.click, self._prompt.submit], stop, self._pair.inputs)
         check.click(self._check, {*form}, self.view, **QUIET)
         follow_downloads(partial(download_note, policy), [self._pair.pair], note, self.view)
 
-        def run(prompt: str, pair: str = "", options: dict | None = None) -> Iterator[dict]:
+        def run(prompt: str | list | dict, pair: str = "", options: dict | None = None) -> Iterator[dict]:
             """Run one pair and return its trace. `options` holds settings, baseline, target or draft."""
             yield from answer(
                 site, run_job, lambda: route_request(site, prompt, {"pair": pair, **options_of(options)})
@@ -65,10 +73,9 @@ class ExploreTab(ResultTab[Trace]):
 
     def _request(self, values: Values) -> Request:
         target, draft = self._pair.read(values)
-        settings = checked(Settings, **self._settings.read(values))
-        fields = {"prompt": values[self._prompt] or "", "baseline": values[self._baseline]}
+        typed = values[self._prompt], values[self._options], self._settings.read(values)
         return self.site.policy.check(
-            checked(Request, target=target, draft=draft, settings=settings, **fields)
+            typed_request(*typed, target=target, draft=draft, baseline=values[self._baseline])
         )
 
     def run(self, values: Values, request: gr.Request, feed: Feed) -> Iterator[None]:
@@ -97,4 +104,5 @@ class ExploreTab(ResultTab[Trace]):
         if (request := request_in(query)) is None:
             return {}
         shown = self._pair.showing(request.target, request.draft) | self._settings.showing(request.settings)
-        return shown | {self._prompt: request.prompt, self._baseline: request.baseline}
+        shown |= {self._prompt: query.get("prompt", ""), self._options: query.get("template_options", "")}
+        return shown | {self._baseline: request.baseline}

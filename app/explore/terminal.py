@@ -1,13 +1,16 @@
 """A run's tracks and verdict for a terminal."""
 
+import re
 from collections.abc import Mapping
 
 from rich.console import Group, RenderableType
 from rich.text import Text
 
+from ..prompts.chat import chat_summary
 from ..terminal.text import plain, token_text
 from ..trace.records import Round, Trace
 from ..trace.words import count
+from ..viewer.facts import request_facts
 from .verdict import closing_sum, pair_name, rule, timing_line, verdict
 
 _STYLES = {
@@ -19,14 +22,26 @@ _STYLES = {
     "plain": (" ", ""),
 }
 _TONES = {"faster": "bold green", "slower": "bold red"}
+_FRAGMENT = re.compile(r"<0x[89A-F][0-9A-F]>$")
 LEGEND = "✓ accepted  ✗ rejected  │ the cut  ~ discarded  ↳ correction  + bonus"
 
 
 def heading(trace: Trace) -> RenderableType:
     where = f"{trace.environment.hardware}; {trace.target.kernel} kernel, {trace.target.precision}"
     return Group(
-        plain(pair_name(trace), "bold"), plain(where, "dim"), plain(rule(trace.settings)), Text(LEGEND)
+        plain(pair_name(trace), "bold"),
+        plain(where, "dim"),
+        *request_lines(trace),
+        plain(rule(trace.settings)),
+        Text(LEGEND),
     )
+
+
+def request_lines(trace: Trace) -> list[Text]:
+    """How the prompt was read, and every setting that is not a default."""
+    chat = trace.chat and chat_summary(trace.chat)
+    settings = "; ".join(f"{name}: {value}" for name, value in request_facts(trace))
+    return [plain(line, "dim") for line in (chat and f"{chat}.", settings) if line]
 
 
 def track(number: int, round_: Round, labels: Mapping[int, str], width: int) -> RenderableType:
@@ -62,8 +77,11 @@ def _cell(token: int, state: str, labels: Mapping[int, str]) -> Text:
 def coloured_text(trace: Trace) -> Text:
     text = Text()
     for round_ in trace.rounds:
-        for piece, state in zip(round_.pieces, round_.states, strict=False):
-            text.append(plain(piece, _STYLES[state][1]))
+        for token, piece, state in zip(round_.emitted_ids, round_.pieces, round_.states, strict=False):
+            # A special token adds no text, so its name stands in, or two channels would run together.
+            label, style = trace.labels.get(token, ""), _STYLES[state][1]
+            silent = not piece and label.strip() and not _FRAGMENT.search(label)
+            text.append(plain(label, f"{style} reverse") if silent else plain(piece, style))
     return text
 
 

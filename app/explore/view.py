@@ -2,7 +2,7 @@
 
 from ..engine.drafters import kind_named
 from ..trace.records import Trace, token_states
-from ..viewer.facts import View, environment_facts, model_facts, settings_facts
+from ..viewer.facts import View, chat_view, environment_facts, model_facts, request_facts
 from .analysis import round_cost, what_if
 from .plots import run_plots
 from .verdict import pair_name, rule, timing_line, verdict
@@ -14,13 +14,14 @@ def run_view(trace: Trace) -> View:
     return {
         "trace": trace.model_dump(mode="json"),
         "pair": pair_name(trace),
+        "chat": chat_view(trace.chat),
         "wording": kind_named(trace.drafter).wording._asdict(),
         "verdict": verdict(trace)._asdict(),
         "cost": cost._asdict() if cost else None,
         "rule": rule(trace.settings),
         "timing": timing_line(trace),
         "facts": [
-            *settings_facts(trace.settings),
+            *request_facts(trace),
             *([role, model_facts(info)] for role, info in models.items() if info),
             *environment_facts(trace.environment),
         ],

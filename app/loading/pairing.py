@@ -1,7 +1,7 @@
 """Puts loaded models together into something that the engine can run."""
 
 import math
-from collections.abc import Generator, Hashable
+from collections.abc import Generator, Hashable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -66,6 +66,7 @@ class Pairing:
     chat: Chat
     prompt_ids: list[int]
     lane: Hashable = 0  # pairings that run side by side have a cache each
+    notes: tuple[str, ...] = ()  # on how the prompt was read
 
     @property
     def clock(self) -> Clock:
@@ -100,6 +101,9 @@ class Pairing:
         for model in filter(None, (self.target, self.draft)):
             model.drop_caches(self.lane)
 
+    def with_chat(self, chat: Chat) -> "Pairing":
+        return replace(self, chat=chat, prompt_ids=_prompt_ids(self.target, chat, self.settings))
+
     def alone(self) -> "Pairing":
         """The baseline: the same in all but its drafter."""
         return replace(self, draft=None, kind=KINDS[NO_DRAFT])
@@ -108,7 +112,7 @@ class Pairing:
         return replace(self, draft=self.target, kind=kind_for_model(self.settings, same_tokenizer=True))
 
     def warnings(self) -> list[str]:
-        notes = self.target.warnings()
+        notes = [*self.notes, *self.target.warnings()]
         if self.draft:
             notes += self.draft.warnings()
             if len(self.prompt_ids) > (self.draft.context or math.inf):
@@ -125,9 +129,7 @@ class Pairing:
             notes.append(
                 "No chat template is in use, so the system message stands before the prompt as text."
             )
-        if "tools" in self.chat.template_options and self._drops_tools():
-            notes.append("A prompt has tools, but the target's template leaves them out.")
-        return list(dict.fromkeys(notes))
+        return list(dict.fromkeys([*notes, *self._left_out()]))
 
     def warm_up(self) -> None:
         longest = len(self.prompt_ids) + self.settings.max_new_tokens
@@ -201,10 +203,27 @@ class Pairing:
         yield from drafter.prefill(self.target.prefill_block)
         return drafter.score(output)
 
-    def _drops_tools(self) -> bool:
-        options = {name: value for name, value in self.chat.template_options.items() if name != "tools"}
-        bare = self.chat._replace(template_options=options)
-        return self.target.tokenizer.encode_prompt(bare, raw=self.settings.raw) == self.prompt_ids
+    def _left_out(self) -> Iterator[str]:
+        """What the chat holds and the target never sees."""
+        tokenizer, (messages, options) = self.target.tokenizer, self.chat
+        templated = tokenizer.has_chat_template and not self.settings.raw
+        others = {name: value for name, value in options.items() if name != "tools"}
+        if "tools" in options and self._reads_the_same(Chat(messages, others)):
+            yield "A prompt has tools, but the target's template leaves them out."
+        spoken = [{name: value for name, value in one.items() if name != "tool_calls"} for one in messages]
+        if spoken != list(messages) and self._reads_the_same(Chat(spoken, options)):
+            yield "A prompt's history has tool calls, but the target's template leaves them out."
+        if len(messages) > 1 + bool(self.settings.system) and not templated:
+            yield "No chat template is in use, so a chat's messages are joined as plain text."
+        for name in others:
+            if not (templated and tokenizer.template_reads(name)):
+                yield f"The template option {name[:40]} has no effect: no template in use reads it."
+
+    def _reads_the_same(self, chat: Chat) -> bool:
+        try:
+            return self.target.tokenizer.encode_prompt(chat, raw=self.settings.raw) == self.prompt_ids
+        except DraftscopeError:  # the template needs what was taken away
+            return False
 
     def _encode_for(self, draft: Model) -> list[int]:
         ids = draft.tokenizer.encode_prompt(self.chat, raw=self.settings.raw)
@@ -216,12 +235,7 @@ class Pairing:
 
 def pair_models(target: Model, draft: Model | str, settings: Settings, chat: Chat) -> Pairing:
     """`draft` is a model, or the keyword of a drafter that has none."""
-    prompt_ids = target.tokenizer.encode_prompt(chat, raw=settings.raw)
-    if target.context is not None and len(prompt_ids) >= target.context:
-        raise DraftscopeError(
-            f"The prompt has {len(prompt_ids)} tokens, and {target.checkpoint.name} holds "
-            f"{target.context} with its output. Shorten the prompt."
-        )
+    prompt_ids = _prompt_ids(target, chat, settings)
     if isinstance(draft, str):
         model, kind = None, KINDS[draft]
     else:
@@ -235,3 +249,13 @@ def pair_models(target: Model, draft: Model | str, settings: Settings, chat: Cha
             f"{target.info().kernel} kernel gives none for {target.checkpoint.name}. Try the stock kernel."
         )
     return Pairing(target, model, kind, settings, chat, prompt_ids)
+
+
+def _prompt_ids(target: Model, chat: Chat, settings: Settings) -> list[int]:
+    prompt_ids = target.tokenizer.encode_prompt(chat, raw=settings.raw)
+    if target.context is not None and len(prompt_ids) >= target.context:
+        raise DraftscopeError(
+            f"The prompt has {len(prompt_ids)} tokens, and {target.checkpoint.name} holds "
+            f"{target.context} with its output. Shorten the prompt."
+        )
+    return prompt_ids

@@ -8,8 +8,13 @@ from pydantic import BaseModel, ConfigDict, field_validator
 
 from ..engine.drafters import keywords
 from ..errors import DraftscopeError
-from ..trace.records import Trace
+from ..prompts.chat import user_says
+from ..prompts.options import check_template_options
+from ..prompts.rows import Prompt
+from ..prompts.single import PromptInput, ReadChat, chat_from
+from ..trace.records import SavedChat, Trace
 from ..trace.settings import Settings, checked
+from ..trace.words import setting_text
 from . import catalogue
 
 ModelName = str | PathLike[str]
@@ -20,7 +25,9 @@ class Request(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 
-    prompt: str
+    prompt: str  # of a chat, its last message
+    chat: SavedChat | None = None
+    notes: tuple[str, ...] = ()  # on how the prompt was read
     target: str
     draft: str
     settings: Settings = Settings()
@@ -38,6 +45,34 @@ class Request(BaseModel):
         return self.model_copy(update={"settings": self.settings.but(**settings)})
 
 
+def request_for(prompt: PromptInput, settings: Mapping[str, Any], **fields: Any) -> Request:
+    """`settings` may hold template_options. As in a sweep, a chat's own options and settings win."""
+    given = dict(settings)
+    options = given.pop("template_options", None)
+    options = check_template_options({} if options is None else options)
+    chosen, plain = checked(Settings, **given), None
+    if isinstance(prompt, str):
+        prompt = plain = ReadChat(Prompt([*map(dict, user_says(prompt).messages)]), [])
+    own, notes = prompt if isinstance(prompt, ReadChat) else chat_from(prompt)
+    options |= own.template_options
+    changed = chosen.but(**own.settings)
+    if won := [name for name in own.settings if getattr(changed, name) != getattr(chosen, name)]:
+        titles = {name: str(Settings.model_fields[name].title).lower() for name in won}
+        values = "; ".join(f"{titles[name]} {setting_text(getattr(changed, name))}" for name in won)
+        notes = [*notes, f"The chat's own settings apply: {values}."]
+    if chosen.system and own.messages[0]["role"] == "system":
+        notes = [*notes, "The chat's own system message applies."]
+    simple = own.messages == user_says(own.text).messages
+    if simple and not plain:
+        notes = ["The prompt was read as a chat of one message.", *notes]
+    chat = (
+        None
+        if simple and not options
+        else checked(SavedChat, messages=own.messages, template_options=options)
+    )
+    return checked(Request, prompt=own.text, chat=chat, notes=notes, settings=changed, **fields)
+
+
 def named_pairs(
     target: ModelName | None, drafts: Sequence[ModelName], pairs: Sequence[str]
 ) -> list[tuple[str, str]]:
@@ -51,7 +86,7 @@ def named_pairs(
 
 
 def run_request(
-    prompt: str,
+    prompt: PromptInput,
     target: ModelName | None,
     draft: ModelName | None,
     pair: str | None,
@@ -63,8 +98,7 @@ def run_request(
     if pair is None and target is None and draft is None:
         pair = catalogue.default_pair().name
     [(target, draft)] = named_pairs(target, [] if draft is None else [draft], [] if pair is None else [pair])
-    chosen = checked(Settings, **settings)
-    return checked(Request, prompt=prompt, target=target, draft=draft, settings=chosen, baseline=baseline)
+    return request_for(prompt, settings, target=target, draft=draft, baseline=baseline)
 
 
 def listed(items: Any) -> list[Any]:

@@ -1,10 +1,13 @@
 """A tokenizer seen as bytes, because a token need not hold a whole character."""
 
 import codecs
+import json
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
+from itertools import takewhile
+from typing import Any
 
 from transformers import PreTrainedTokenizerBase
 from transformers.convert_slow_tokenizer import bytes_to_unicode
@@ -64,6 +67,29 @@ class Tokenizer:
             raise DraftscopeError("The prompt is empty, and this model has no start token. Type a prompt.")
         return ids or [bos]
 
+    def encode_tool_calls(self, chat: Chat, text: str, calls: Sequence[Any]) -> list[int]:
+        """Ids for an answer that calls tools, as the template writes it. Empty if it cannot."""
+        answer = {"role": "assistant", "content": text}
+
+        def written(**changes: Any) -> str:
+            answered = chat._replace(messages=[*chat.messages, answer | changes])
+            return self._render(answered, parts=self._wants_parts, unanswered=False)
+
+        try:
+            whole, before = written(tool_calls=calls), self._render(chat, parts=self._wants_parts)
+            if whole == written():
+                return []
+            if not whole.startswith(before):  # it writes a finished turn differently from an open one
+                before = written(content="")
+        except Exception:  # a template is a program, and raises what it likes
+            return []
+        ids = self._encode(whole)
+        shared = takewhile(lambda pair: pair[0] == pair[1], zip(ids, self._encode(before), strict=False))
+        return ids[len([*shared]) :]
+
+    def template_reads(self, name: str) -> bool:
+        return bool(re.search(rf"\b{re.escape(name)}\b", str(self._inner.chat_template)))
+
     def encode_after(self, before: str, text: str) -> list[int]:
         """Ids that spell `text` where it follows `before`, without the space that some add at a start."""
         wanted = text.encode()
@@ -115,13 +141,16 @@ class Tokenizer:
                     return parts
         return False
 
-    def _render(self, chat: Chat, *, parts: bool) -> str:
+    def _render(self, chat: Chat, *, parts: bool, unanswered: bool = True) -> str:
         messages = [
             {**message, "content": [{"type": "text", "text": message["content"]}]} if parts else dict(message)
             for message in chat.messages
         ]
+        for message in messages:
+            if isinstance(calls := message.get("tool_calls"), list):
+                message["tool_calls"] = [*map(_with_parsed_arguments, calls)]
         return self._inner.apply_chat_template(
-            messages, tokenize=False, add_generation_prompt=True, **chat.template_options
+            messages, tokenize=False, add_generation_prompt=unanswered, **chat.template_options
         )
 
     def _encode(self, text: str) -> list[int]:
@@ -145,3 +174,12 @@ class Tokenizer:
         # Decoders drop a first token's leading space, so it is read as a second one.
         join = self._inner.convert_tokens_to_string
         return join(["a", name])[len(join(["a"])) :].encode()
+
+
+def _with_parsed_arguments(call: Any) -> Any:
+    """An API's log holds a call's arguments as JSON in a string, and templates expect the object."""
+    function = call.get("function") if isinstance(call, Mapping) else None
+    if isinstance(function, Mapping) and isinstance(function.get("arguments"), str):
+        with suppress(ValueError, RecursionError):
+            return {**call, "function": {**function, "arguments": json.loads(function["arguments"] or "{}")}}
+    return call

@@ -3,6 +3,9 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+from ..trace.records import SavedChat
+from ..trace.words import count
+
 
 class Chat(NamedTuple):
     messages: Sequence[Mapping[str, Any]]
@@ -17,3 +20,12 @@ class Chat(NamedTuple):
 
 def user_says(text: str) -> Chat:
     return Chat([{"role": "user", "content": text}])
+
+
+def chat_summary(chat: SavedChat) -> str | None:
+    """How a prompt was read. None for one message of the user's with no tools."""
+    tools = chat.template_options.get("tools")
+    offered = f" and {count(len(tools), 'tool')}" if tools and isinstance(tools, list) else ""
+    if len(chat.messages) == 1 and not offered:
+        return None
+    return f"Read as a chat of {count(len(chat.messages), 'message')}{offered}"

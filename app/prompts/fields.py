@@ -12,10 +12,6 @@ ADDED_FIELDS = ("input", "context")
 FIELDS = {*PROMPT_FIELDS, *RESPONSE_FIELDS, *SYSTEM_FIELDS, *ADDED_FIELDS, "category"}
 WANTED = "prompt, text, question, instruction, turns or messages"
 
-SETTING_FIELDS = {
-    *("temperature", "top_p", "top_k", "min_p", "seed", "stop", "max_tokens", "max_completion_tokens"),
-    *("max_new_tokens", "presence_penalty", "frequency_penalty", "repetition_penalty"),
-}
 # These cannot change a prompt, so no note names them. A data frame's index column has no name.
 BOOKKEEPING = re.compile(r"|(.*_)?(id|idx|index)|uuid|timestamp|created(_at)?|method|url|stream")
 

@@ -39,7 +39,7 @@ def read_prompts(path: str | PathLike[str]) -> Prompts:
         )
     text, notes = decode(data, name)
     if suffix in (".json", ".jsonl", ".ndjson"):
-        found = prompts_from(_json_rows(text, name), name)
+        found = prompts_from(json_rows(text, name), name)
     elif suffix in (".csv", ".tsv", ".tab"):
         found = prompts_from(table_rows(text, name), name)
     else:
@@ -93,7 +93,7 @@ class _NotJson(DraftscopeError):
     pass
 
 
-def _json_rows(text: str, name: str) -> list[Row]:
+def json_rows(text: str, name: str) -> list[Row]:
     try:
         return _rows_in(list(_json_values(text, name)), name)
     except _NotJson:
@@ -126,7 +126,8 @@ def _rows_in(values: list[Row], name: str) -> list[Row]:
 
 
 def _is_message(item: dict[str, Any]) -> bool:
-    return {"role", "content"} <= set(map(field_name, item))
+    names = set(map(field_name, item))
+    return any(pair <= names for pair in ({"role", "content"}, {"role", "tool_calls"}, {"from", "value"}))
 
 
 def _listed_in(value: dict[str, Any], name: str) -> tuple[object, dict[str, Any]]:

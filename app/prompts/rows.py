@@ -1,9 +1,8 @@
 """A sweep's prompts, from rows with the field names that data sets and request logs use."""
 
 import json
-import re
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from math import isnan
 from numbers import Number
 from typing import Any, NamedTuple
@@ -16,24 +15,20 @@ from .fields import (
     CHAT_FIELDS,
     PROMPT_FIELDS,
     RESPONSE_FIELDS,
-    SETTING_FIELDS,
     SYSTEM_FIELDS,
     WANTED,
     as_fields,
     field_name,
     role_of,
 )
+from .options import check_template_options
+from .row_settings import SETTING_OF, own_setting
 
 # A row's place in its file, such as "line 3", and the row, or the error that kept it from being read.
 Row = tuple[str, object]
 
 _MOST_REASONS = 5  # for skipped rows; each is a note
 _TOOL_FIELDS = ("tool_calls", "tool_call_id", "name")
-# These steer `apply_chat_template` itself. One of them would let a file bring its own template to run.
-_RESERVED = re.compile(
-    r"self|conversations?|messages|chat_template|tokenize|add_generation_prompt|continue_final_message"
-    r"|padding|truncation|max_length|tokenizer_kwargs|return_\w+"
-)
 
 
 class Prompt(NamedTuple):
@@ -42,6 +37,8 @@ class Prompt(NamedTuple):
     response: str | None = None  # logged
     template_options: Mapping[str, Any] = {}
     refused: str | None = None  # why it is to be skipped
+    settings: Mapping[str, Any] = {}  # its own
+    tool_calls: Sequence[Any] = ()  # logged, after the response
 
     @property
     def text(self) -> str:
@@ -51,18 +48,6 @@ class Prompt(NamedTuple):
 class Prompts(NamedTuple):
     items: list[Prompt]
     notes: list[str]  # what was left out in reading them
-
-
-def check_template_options(options: object) -> dict[str, Any]:
-    if not isinstance(options, Mapping):
-        raise DraftscopeError("Template options must be names with values, such as enable_thinking=false.")
-    for name in options:
-        if not (isinstance(name, str) and name.isidentifier()) or _RESERVED.fullmatch(name):
-            raise DraftscopeError(
-                f"{str(name)[:40]!r} cannot be a template option. Use one that the model's template reads, "
-                "such as enable_thinking."
-            )
-    return dict(options)
 
 
 def prompts_from(rows: Iterable[Row], source: str) -> Prompts:
@@ -83,17 +68,17 @@ def prompts_from(rows: Iterable[Row], source: str) -> Prompts:
             skipped[str(error)].append(place)
     if not items:
         for reason, places in skipped.items():
-            raise DraftscopeError(f"{source}, {places[0]}: {reason}")
+            raise DraftscopeError(f"{source}, {places[0]}: {reason}" if places[0] else f"{source}: {reason}")
         raise DraftscopeError(f"{source} holds no prompts. Give one a line, or a field named {WANTED}.")
     reasons = list(skipped.items())
     notes = [f"Skipped {_where(places)}: {reason}" for reason, places in reasons[:_MOST_REASONS]]
     if others := [place for _, places in reasons[_MOST_REASONS:] for place in places]:
         notes.append(f"Skipped {_where(others)} for other reasons.")
-    notes += [f"{remark}: {_where(places)}." for remark, places in remarks.items()]
-    if settings := [name for name in unused if name in SETTING_FIELDS]:
-        notes.append(f"The sweep's settings apply in place of the rows' own {_listed(settings)}.")
-    if others := [name for name in unused if name not in SETTING_FIELDS]:
-        notes.append(f"These fields were not used: {_listed(others)}.")
+    notes += [
+        f"{remark}: {_where(places)}." if places[0] else f"{remark}." for remark, places in remarks.items()
+    ]
+    if unused:
+        notes.append(f"These fields were not used: {_listed(list(unused))}.")
     return Prompts(items, notes)
 
 
@@ -145,7 +130,10 @@ class _RowReader:
             raise DraftscopeError(
                 f"it has {_listed(list(fields)[:8])} and no prompt. Name the field {WANTED}."
             )
+        if self._fields and isinstance(stop := fields.get("stop"), str) and stop:
+            self._fields["stop"] = stop  # a line end is blank, but is a common stop string
         self._left_in_messages: list[str] = []
+        self._tool_calls: Sequence[Any] = ()
         self.remarks: list[str] = []
 
     def unused(self) -> list[str]:
@@ -168,9 +156,12 @@ class _RowReader:
         category = None
         if isinstance(self._fields.get("category"), str | Number):
             category = str(self._fields.pop("category")).strip()
-        prompt = Prompt(messages, category, response, self._template_options())
+        prompt = Prompt(
+            messages, category, response, self._template_options(), None, self._settings(), self._tool_calls
+        )
         try:
-            json.dumps(prompt, ensure_ascii=False).encode()  # JSON can spell half a character; text cannot
+            # JSON can spell half a character; text cannot.
+            json.dumps(prompt, ensure_ascii=False, allow_nan=False).encode()
         except (TypeError, ValueError, RecursionError):
             raise DraftscopeError("it holds something that is not text. Mend or remove it.") from None
         return prompt
@@ -225,8 +216,10 @@ class _RowReader:
             if isinstance(value, list) and value and (key == "message" or len(value) == 1):
                 value = value[0]
             if isinstance(value, dict):
-                if _given(value.get("tool_calls")):
-                    self.remarks.append("A logged tool call was not replayed")
+                if isinstance(calls := value.get("tool_calls"), list) and calls:
+                    self._tool_calls, value = calls, {"content": None} | value
+                elif _given(calls):
+                    self.remarks.append("A logged tool call that is not in a list was not replayed")
                 value = value.get(key, value)
         try:
             text = _text(value, "response")
@@ -234,6 +227,17 @@ class _RowReader:
             return None  # the prompt can still run, and the field is named as unused
         self._fields.pop(name or "", None)
         return text or None
+
+    def _settings(self) -> dict[str, Any]:
+        own: dict[str, Any] = {}
+        for name in filter(self._fields.__contains__, SETTING_OF):
+            try:
+                own |= own_setting(name, self._fields.pop(name))
+            except DraftscopeError as error:
+                self.remarks.append(f"A prompt's own {name} was not used. {str(error).rstrip('.')}")
+        if self._fields.get("frequency_penalty") in (0, "0"):
+            del self._fields["frequency_penalty"]
+        return own
 
     def _template_options(self) -> dict[str, Any]:
         name = "chat_template_kwargs"

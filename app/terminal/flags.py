@@ -11,6 +11,7 @@ from typer import Option
 
 from ..engine.drafters import keywords
 from ..errors import DraftscopeError
+from ..prompts.single import ReadChat, chat_in, prompt_in
 from ..trace.reading import decode, read_bytes
 from ..trace.settings import Settings
 from .text import plain
@@ -24,6 +25,10 @@ Draft = Annotated[str | None, Option(metavar="MODEL", help=f"{_DRAFT}.")]
 Drafts = Annotated[list[str] | None, Option(metavar="MODEL", help=f"{_DRAFT}; repeat it.")]
 Prompt = Annotated[str | None, Option(help="The prompt.")]
 PromptFile = Annotated[Path | None, Option(help="A text file that holds the prompt.")]
+ChatFile = Annotated[Path | None, Option(help="A file that holds the prompt: text, or a chat as JSON.")]
+TemplateOptions = Annotated[
+    list[str] | None, Option(metavar="NAME=VALUE", help="For the chat template: enable_thinking=false.")
+]
 Out = Annotated[Path | None, Option(help="Save the result here as JSON.")]
 
 
@@ -84,3 +89,12 @@ def required_prompt(prompt: str | None, file: Path | None) -> str:
     if (text := prompt_text(prompt, file)) is None:
         raise DraftscopeError("There is no prompt. Give --prompt or --prompt-file.")
     return text
+
+
+def text_or_chat(text: str, file: Path | None, *, raw: bool) -> str | ReadChat:
+    """Only a file can hold a chat."""
+    if file is None:
+        return text
+    if file.suffix.lower() in (".json", ".jsonl", ".ndjson"):
+        return chat_in(text, file.name)
+    return prompt_in(text, file.name, raw=raw)

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from ..trace.costs import EVEN_UP_TO
+from ..trace.settings import Settings
 from ..trace.steadiness import MEASURE_AGAIN, crowding
 from ..trace.words import count
 from .analysis import best_fixed, by_category, results
@@ -104,13 +105,18 @@ def _notes(report: Report) -> Iterator[str]:
         yield f"Prompt {skipped.index + 1} was skipped. {skipped.reason}"
     if len(report.skipped) > _SKIPS_NAMED:
         yield f"{len(report.skipped):,} prompts were skipped in all; the saved report lists them."
+    own = {name for prompt in report.prompts for name in prompt.settings}
+    if titles := [str(field.title).lower() for name, field in Settings.model_fields.items() if name in own]:
+        rows = count(sum(bool(prompt.settings) for prompt in report.prompts), "prompt")
+        yield f"For {rows} the row's own settings won over the sweep's: {', '.join(titles)}."
+    or_own = " or the row's own limit" * ("max_new_tokens" in own)
     if logged := sum(prompt.logged for prompt in report.prompts):
         yield (
             f"For {count(logged, 'prompt')} a logged response was replayed, up to "
-            f"{count(report.settings.max_new_tokens, 'token')}. The rounds are estimates, "
+            f"{count(report.settings.max_new_tokens, 'token')}{or_own}. The rounds are estimates, "
             "as good as the logs are like this target's own text."
         )
-    if not report.settings.greedy:
+    if not report.greedy:
         yield "Under sampling the rounds are estimates: right in distribution, from one sample a prompt."
     for row in finalists(report) if report.timing == "steady" else []:
         if abs(miss(row)) > DOUBTFUL:

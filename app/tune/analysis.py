@@ -134,7 +134,7 @@ def _result(report: Report, pricer: Pricer, draft: str, length: Length) -> Resul
         draft=draft,
         draft_length=length,
         rounds=rounds,
-        rounds_exact=report.settings.greedy and not any(prompt.logged for prompt in report.prompts),
+        rounds_exact=report.greedy and not any(prompt.logged for prompt in report.prompts),
         tokens=tokens,
         drafted=drafted,
         draft_steps=steps,

@@ -9,7 +9,8 @@ from rich.console import Console
 from typer import Option
 
 from ..errors import DraftscopeError
-from ..terminal.flags import Drafts, Pairs, Target, with_settings
+from ..prompts.options import template_options_in
+from ..terminal.flags import Drafts, Pairs, Target, TemplateOptions, with_settings
 from ..terminal.progress import INTERRUPTED, destination, run_with_progress
 from ..terminal.text import plain
 from ..trace.outputs import check_output
@@ -19,7 +20,7 @@ from .advice import concluded
 from .job import tune_job
 from .records import Report, check_step_times, results_csv
 from .saving import ReportFile
-from .sweep import SWEEP_SETTINGS, Swept, prompts_of, sweep_of, swept_models, template_options_in
+from .sweep import SWEEP_SETTINGS, Swept, prompts_of, sweep_of, swept_models
 from .terminal import print_report, print_what_if
 
 
@@ -33,9 +34,7 @@ def tune(
     ] = None,
     sample: Annotated[int | None, Option(help="Take this many of the prompts, at random.")] = None,
     logged: Annotated[bool, Option(help="Replay the file's responses, where it has them.")] = True,
-    template_option: Annotated[
-        list[str] | None, Option(metavar="NAME=VALUE", help="For the chat template: enable_thinking=false.")
-    ] = None,
+    template_option: TemplateOptions = None,
     checks: Annotated[int | None, Option(help="Prompts to run for real (3 to 8).")] = None,
     max_batch: Annotated[int | None, Option(help="Also price up to this many concurrent requests.")] = None,
     what_if: Annotated[

@@ -1,6 +1,5 @@
 """The Tune tab's inputs: what they ask for, checked against the host's policy, and their form as a link."""
 
-import json
 from collections.abc import Mapping
 from typing import Any
 
@@ -13,17 +12,18 @@ from ..errors import DraftscopeError
 from ..loading import catalogue
 from ..loading.hub import is_on_disk
 from ..prompts.files import prompts_in
+from ..prompts.options import option_lines, template_options_in
 from ..prompts.rows import Prompt, Prompts
 from ..trace.records import NO_DRAFT
 from ..trace.settings import checked
-from ..trace.words import short_name
-from ..web.controls import NOT_OFFERED, SettingsControls, uploaded
+from ..trace.words import count, short_name
+from ..web.controls import NOT_OFFERED, SettingsControls, template_options_box, uploaded
 from ..web.form import Missing, Shown
 from ..web.links import settings_in, settings_query
 from ..web.policy import Policy
 from ..web.site import Values
 from .records import MOST_DRAFTS, Report, SweepOptions
-from .sweep import SWEEP_SETTINGS, Sweep, prompts_of, sweep_of, swept_models, template_options_in
+from .sweep import SWEEP_SETTINGS, Sweep, prompts_of, sweep_of, swept_models
 
 _NUMBERS = {
     "sample": ("Random sample", "Empty takes every prompt"),
@@ -77,9 +77,7 @@ class TuneForm:
         with gr.Row(elem_classes="ds-settings"):
             for name, (label, info) in _NUMBERS.items():
                 self._boxes[name] = gr.Textbox(label=label, info=info, max_lines=1, min_width=150)
-            self._boxes["template_options"] = gr.Textbox(
-                label="Template options", info="enable_thinking=false; one a line", min_width=150
-            )
+            self._boxes["template_options"] = template_options_box()
             self._logged = gr.Checkbox(
                 True, label="Replay logged responses", info="Where the file has them", min_width=150
             )
@@ -113,7 +111,7 @@ class TuneForm:
         sweep = sweep_of(
             target,
             drafts,
-            prompts._replace(items=[self._limited(prompt, around) for prompt in prompts.items]),
+            self._all_limited(prompts, around),
             settings,
             logged=values[self._logged],
             template_options=template_options_in(typed.pop("template_options").splitlines()),
@@ -142,7 +140,8 @@ class TuneForm:
         if texts and {*texts} <= {prompt.text for prompt in prompts_of(None).items}:
             return {self._lines: "", self._file: None}
         typed = all(
-            one.text and "\n" not in one.text and not (one.category or one.logged) for one in report.prompts
+            one.text and "\n" not in one.text and not (one.category or one.logged or one.settings)
+            for one in report.prompts
         )
         if typed and len(texts) == report.planned and not report.options.sample:
             return {self._lines: "\n".join(texts), self._file: None}
@@ -154,10 +153,25 @@ class TuneForm:
             raise DraftscopeError("There are both typed prompts and a file. Clear one of them.")
         return prompts_in(lines, "The prompts box") if lines.strip() else prompts_of(file and uploaded(file))
 
+    def _all_limited(self, prompts: Prompts, around: str) -> Prompts:
+        """Logs often carry a generous limit, so one over the host's is lowered, and the prompt still runs."""
+        items, most, lowered = [], self._policy.new_tokens, 0
+        for prompt in (self._limited(one, around) for one in prompts.items):
+            over = prompt.settings.get("max_new_tokens", 0) > most
+            items.append(
+                prompt._replace(settings={**prompt.settings, "max_new_tokens": most}) if over else prompt
+            )
+            lowered += over
+        note = (
+            f"This server allows {most:,} new tokens, which lowers the limit of {count(lowered, 'prompt')}."
+        )
+        return Prompts(items, prompts.notes + [note] * bool(lowered))
+
     def _limited(self, prompt: Prompt, around: str) -> Prompt:
         """One prompt over the host's limit is skipped, like one that is too long for the model."""
         try:
             parts = [value for message in prompt.messages for value in message.values()]
+            parts += [*prompt.tool_calls, *prompt.settings.get("stop", ())]
             self._policy.check_prompt("".join(map(str, [around, *parts, *prompt.template_options.values()])))
         except DraftscopeError as error:
             return Prompt([{"role": "user", "content": ""}], refused=str(error))
@@ -178,7 +192,5 @@ def query_of(report: Report) -> dict[str, str]:
     query |= settings_query(report.settings)
     query |= {name: str(value) for name, value in report.options.model_dump(exclude_defaults=True).items()}
     if options := report.template_options:
-        query["template_options"] = "\n".join(
-            f"{name}={json.dumps(value)}" for name, value in options.items()
-        )
+        query["template_options"] = option_lines(options)
     return query

@@ -33,6 +33,7 @@ _Findings = Generator[object, None, dict[str, list[Any]]]  # what one prompt add
 
 _TIMINGS_A_BAND = 3
 _RETIME_EVERY = 8  # prompts, so that a long sweep's costs keep getting surer
+_UNWRITTEN = "A logged tool call was not replayed, because no template in use can write it."
 _WIDEST_PASS = 2048  # positions; bounds the logits held in memory
 
 
@@ -133,6 +134,7 @@ class _Sweeper:
         chat = Chat(prompt.messages, options).with_system(settings.system)
         # By the prompt's place, so that neither resuming nor sharing changes its sample.
         settings = settings.but(seed=random.Random(f"{settings.seed or 0} {index}").getrandbits(31))
+        settings = settings.but(**prompt.settings)
         return {
             name: pair_models(self._target, draft, settings, chat) for name, draft in self._drafts.items()
         }
@@ -175,7 +177,10 @@ class _Sweeper:
             replayed = PromptReplay(self._pairings(index))
         except DraftscopeError as error:
             return {"skipped": [Skipped(index=index, reason=str(error))]}
-        if prompt.response:
+        unwritten = bool(prompt.tool_calls) and not replayed.take_tool_calls(
+            prompt.response or "", prompt.tool_calls
+        )
+        if prompt.response and not replayed.output:
             replayed.take_logged(prompt.response)
         if not (logged := bool(replayed.output)):
             yield from replayed.generate()
@@ -187,6 +192,7 @@ class _Sweeper:
             text=prompt.text,
             category=prompt.category,
             logged=logged,
+            settings=dict(prompt.settings),
             prompt_tokens=len(replayed.alone.prompt_ids),
             output_tokens=len(replayed.output),
             tallies=tallies,
@@ -203,6 +209,7 @@ class _Sweeper:
             timings = yield from time_rounds(replayed, max(1, repeats))
             self._timing_seconds += monotonic() - began
         notes = dict.fromkeys(note for pairing in replayed.pairings.values() for note in pairing.warnings())
+        notes |= {_UNWRITTEN: None} if unwritten else {}
         warnings = [note for note in notes if note not in self._report.warnings]
         return {"prompts": [result], "timings": timings, "warnings": warnings}
 

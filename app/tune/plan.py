@@ -15,7 +15,10 @@ def resumed(earlier: Report | None, fresh: Report, sweep: Sweep) -> Report:
     if (earlier.planned, [draft.name for draft in earlier.drafts]) != (fresh.planned, sweep.drafts):
         raise DraftscopeError("The unfinished report is of another sweep. Start a new one.")
     # The text comes from the prompts again, as the report may have been saved without it.
-    prompts = [one.model_copy(update={"text": sweep.prompts[one.index].text}) for one in earlier.prompts]
+    asked = ((one, sweep.prompts[one.index]) for one in earlier.prompts)
+    prompts = [
+        one.model_copy(update={"text": own.text, "settings": dict(own.settings)}) for one, own in asked
+    ]
     kept = {name: getattr(earlier, name) for name in ("skipped", "timings", "checks")}
     warnings = [*earlier.warnings, *fresh.warnings]
     if earlier.environment.hardware != fresh.environment.hardware:

@@ -71,6 +71,7 @@ class PromptResult(Record):
     text: str | None
     category: str | None
     logged: bool
+    settings: dict[str, JsonValue] = Field(default_factory=dict)  # the row's own, which won over the sweep's
     prompt_tokens: Positive
     output_tokens: Positive
     tallies: dict[str, dict[str, Tally]]  # by draft, then by length
@@ -239,6 +240,12 @@ class Report(Document):
     def finished(self) -> bool:
         return self.resume_key is None
 
+    @property
+    def greedy(self) -> bool:
+        """Whether every prompt was decoded greedily, by the sweep's temperature or by its own."""
+        own = [prompt.settings.get("temperature", self.settings.temperature) for prompt in self.prompts]
+        return not any(own or [self.settings.temperature])
+
     def save(self, path: str | PathLike[str], *, prompt_text: bool = True) -> None:
         """Write JSON, or the results alone if `path` ends in .csv."""
         if Path(path).suffix.lower() == ".csv":
@@ -274,7 +281,15 @@ class Report(Document):
         }
 
     def _without_text(self) -> Self:
-        prompts = [prompt.model_copy(update={"text": None}) for prompt in self.prompts]
+        prompts = [
+            prompt.model_copy(
+                update={
+                    "text": None,
+                    "settings": prompt.settings | ({"stop": None} if "stop" in prompt.settings else {}),
+                }
+            )
+            for prompt in self.prompts
+        ]
         return self.model_copy(
             update={"prompts": prompts, "settings": self.settings.but(system=None, stop=())}
         )

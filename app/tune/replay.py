@@ -4,7 +4,7 @@ import random
 from collections import Counter
 from collections.abc import Generator, Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING, Any, cast
 
 from ..engine.replay import Replayed, TeacherForced, replay
 from ..trace.settings import Settings
@@ -58,7 +58,17 @@ class PromptReplay:
         target = self.alone.target
         before = target.tokenizer.to_bytes(self.alone.start_ids[-_LEAD_IN:]).decode(errors="ignore")
         ids = target.tokenizer.encode_after(before, f" {response}" if target.encoder_decoder else response)
-        ids = [token for token in ids if token < target.vocabulary_size][: self._budget]
+        self._take(ids)
+
+    def take_tool_calls(self, text: str, calls: Sequence[Any]) -> bool:
+        """Use a logged answer that calls tools, as the target's template writes it. False if it cannot."""
+        alone = self.alone
+        ids = [] if alone.settings.raw else alone.target.tokenizer.encode_tool_calls(alone.chat, text, calls)
+        self._take(ids[: next((n for n, token in enumerate(ids, start=1) if token in alone.end_ids), None)])
+        return bool(self.output)
+
+    def _take(self, ids: list[int]) -> None:
+        ids = [token for token in ids if token < self.alone.target.vocabulary_size][: self._budget]
         self.output = self.alone.stop_strings.cut(ids)
         self._budget = len(self.output) or self._budget
 

@@ -4,7 +4,6 @@ import hashlib
 import json
 import random
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 from os import PathLike
 from typing import Any
@@ -18,7 +17,8 @@ from ..loading.hub import clean_name
 from ..loading.requests import ModelName, Request, named_pairs
 from ..paths import ASSETS
 from ..prompts.files import read_prompts
-from ..prompts.rows import Prompt, Prompts, check_template_options, prompts_from
+from ..prompts.options import check_template_options
+from ..prompts.rows import Prompt, Prompts, prompts_from
 from ..trace.records import NO_DRAFT
 from ..trace.settings import Settings, checked
 from .records import MOST_DRAFTS, Report, SweepOptions
@@ -31,6 +31,7 @@ _ALWAYS_IN_KEY = {
     *("max_new_tokens", "raw", "system", "temperature", "top_k", "top_p", "repetition_penalty", "seed"),
     *("draft_length", "min_confidence", "draft_argmax", "device", "dtype", "kernel"),
 }
+_ALWAYS_OF_A_PROMPT = Prompt._fields.index("settings")
 
 PromptSource = str | PathLike[str] | Iterable[Any] | None
 
@@ -52,7 +53,10 @@ class Sweep:
         """Equal for two sweeps only if one's finished prompts hold for the other."""
         settings = self.settings.model_dump(include=_ALWAYS_IN_KEY)
         settings |= self.settings.model_dump(exclude_defaults=True)
-        asked = [self.target, self.drafts, self.prompts, settings, self.template_options]
+        prompts = [
+            one if one.settings or one.tool_calls else one[:_ALWAYS_OF_A_PROMPT] for one in self.prompts
+        ]
+        asked = [self.target, self.drafts, prompts, settings, self.template_options]
         return hashlib.sha256(json.dumps(asked, sort_keys=True).encode()).hexdigest()
 
     def difference(self, earlier: Report) -> str | None:
@@ -94,19 +98,6 @@ def prompts_of(source: PromptSource) -> Prompts:
     return prompts_from(((f"item {n}", row) for n, row in enumerate(source, start=1)), "The list of prompts")
 
 
-def template_options_in(assignments: Iterable[str]) -> dict[str, Any]:
-    """From NAME=VALUE, where a value that is not JSON is text."""
-    options: dict[str, Any] = {}
-    for assignment in filter(str.strip, assignments):
-        name, sign, value = (part.strip() for part in assignment.partition("="))
-        if not sign:
-            raise DraftscopeError(f"The template option {name[:40]!r} has no value. Write it as NAME=VALUE.")
-        options[name] = value
-        with suppress(ValueError, RecursionError):
-            options[name] = json.loads(value.lower() if value in ("True", "False") else value)
-    return options
-
-
 def swept_models(
     target: ModelName | None, drafts: Sequence[ModelName], pairs: Sequence[str]
 ) -> tuple[str, list[str]]:
@@ -142,7 +133,7 @@ def sweep_of(
         places = random.Random(chosen.seed or 0).sample(range(len(items)), asked.sample)
         items = [items[place] for place in sorted(places)]
     if not asked.logged:
-        items = [prompt._replace(response=None) for prompt in items]
+        items = [prompt._replace(response=None, tool_calls=()) for prompt in items]
     template_options = check_template_options(asked.template_options)
     kept = SweepOptions(**asked.model_dump(exclude={"template_options"}))
     return Sweep(target, drafts, items, chosen, template_options, kept, notes)

@@ -2,8 +2,9 @@
 
 from statistics import fmean
 
+from ..trace.settings import Settings
 from ..trace.words import count, short_name
-from ..viewer.facts import View, environment_facts, model_facts
+from ..viewer.facts import View, environment_facts, model_facts, settings_facts
 from .advice import HEADS, concluded
 from .analysis import Pricer
 from .plots import report_plots
@@ -41,6 +42,7 @@ def _facts(report: Report) -> list[list[str]]:
     rule = "Greedy"
     if not settings.greedy:
         rule = f"Temperature {settings.temperature:g}, top-k {settings.top_k}, top-p {settings.top_p:g}"
+        rule += f", min-p {settings.min_p:g}" * bool(settings.min_p)
         rule += "; drafts by argmax" if settings.draft_argmax else "; drafts are sampled"
     return [
         [
@@ -49,6 +51,9 @@ def _facts(report: Report) -> list[list[str]]:
             f"tokens in and {fmean(one.output_tokens for one in prompts):,.0f} out",
         ],
         ["Decoding", f"{rule}; up to {count(settings.max_new_tokens, 'new token')}"],
+        *settings_facts(
+            Settings(**settings.model_dump(include={"repetition_penalty", "presence_penalty", "stop"}))
+        ),
         [
             "auto",
             f"Up to {count(report.auto_length, 'guess')}, stopping once their joint confidence is below "

@@ -1,8 +1,11 @@
 """The rows that say what ran, and where."""
 
+import json
 from typing import Any
 
-from ..trace.records import Environment, ModelInfo
+from ..prompts.chat import chat_summary
+from ..prompts.options import option_lines
+from ..trace.records import Environment, ModelInfo, SavedChat, Trace
 from ..trace.settings import Settings
 from ..trace.words import setting_text
 
@@ -27,3 +30,25 @@ def settings_facts(settings: Settings) -> list[list[str]]:
         [str(Settings.model_fields[name].title), "on" if value is True else setting_text(value)]
         for name, value in changed.items()
     ]
+
+
+def request_facts(trace: Trace) -> list[list[str]]:
+    """A run's settings and template options."""
+    options = trace.chat.template_options if trace.chat else {}
+    lines = option_lines({name: value for name, value in options.items() if name != "tools"})
+    return settings_facts(trace.settings) + [["Template options", lines.replace("\n", ", ")]] * bool(lines)
+
+
+def chat_view(chat: SavedChat | None) -> View | None:
+    """A line on how it was read, and a row for its tools and for each message."""
+    if chat is None or (summary := chat_summary(chat)) is None:
+        return None
+    rows = [["tools", _as_text(tools)]] if (tools := chat.template_options.get("tools")) else []
+    for message in chat.messages:
+        parts = filter(None, (message.get("content"), message.get("tool_calls")))
+        rows.append([_as_text(message.get("role")), "\n".join(map(_as_text, parts))])
+    return {"summary": summary, "rows": rows}
+
+
+def _as_text(value: object) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)

@@ -51,6 +51,17 @@ def _control(name: str, value: Any) -> Component:
     return gr.Number(step=1 if isinstance(field.default, int) else 0.05, **words)
 
 
+def prompt_box(scale: int | None = None) -> gr.Textbox:
+    hint = "Text, or a chat as JSON"
+    return gr.Textbox(label="Prompt", placeholder=hint, max_lines=8, scale=scale, min_width=260)
+
+
+def template_options_box() -> gr.Textbox:
+    return gr.Textbox(
+        "", label="Template options", info="One a line, such as enable_thinking=false", min_width=150
+    )
+
+
 class SettingsControls:
     """Inputs named after fields of `Settings`, added wherever the layout wants them."""
 

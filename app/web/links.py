@@ -2,8 +2,11 @@
 
 import re
 from collections.abc import Iterable, Mapping
+from typing import Any
 
-from ..loading.requests import Request
+from ..loading.requests import Request, request_for
+from ..prompts.options import option_lines, template_options_in
+from ..prompts.single import as_typed, prompt_in
 from ..trace.records import Trace
 from ..trace.settings import Settings, checked
 
@@ -31,10 +34,20 @@ def settings_in(query: Mapping[str, str], names: Iterable[str], suffix: str = ""
     return checked(Settings, **given | {"stop": stops_in(given.get("stop"))})
 
 
+def typed_request(
+    prompt: str | None, options: str | None, settings: Mapping[str, Any], **fields: Any
+) -> Request:
+    """From the text of the prompt box, which may be a chat, and of the box for template options."""
+    asked = prompt_in(prompt or "", raw=bool(settings.get("raw")))
+    template_options = template_options_in((options or "").splitlines())
+    return request_for(asked, {**settings, "template_options": template_options}, **fields)
+
+
 def request_of(trace: Trace) -> Request:
     """What a trace was asked with. A stopped run may have ended before its baseline."""
     return Request.model_construct(
         prompt=trace.prompt,
+        chat=trace.chat,
         target=trace.target.name,
         draft=trace.draft.name if trace.draft else trace.drafter,
         settings=trace.settings,
@@ -44,13 +57,15 @@ def request_of(trace: Trace) -> Request:
 
 def query_of(request: Request, suffix: str = "") -> dict[str, str]:
     """The models and all that is not a default. A comparison gives each column a suffix."""
-    fields = request.model_dump(exclude_defaults=True, exclude={"prompt", "settings"})
+    fields = request.model_dump(exclude_defaults=True, exclude={"prompt", "chat", "notes", "settings"})
     fields |= settings_query(request.settings)
-    return {"prompt": request.prompt} | {name + suffix: str(value) for name, value in fields.items()}
+    prompt, options = as_typed(request.prompt, request.chat)
+    fields |= {"template_options": option_lines(options)} if options else {}
+    return {"prompt": prompt} | {name + suffix: str(value) for name, value in fields.items()}
 
 
 def request_in(query: Mapping[str, str], suffix: str = "") -> Request | None:
-    """The request that a link describes, if it describes one."""
+    """The request that a link describes, if it describes one. Its prompt stays as it was typed."""
     if f"target{suffix}" not in query:
         return None
     settings = settings_in(query, Settings.model_fields, suffix)

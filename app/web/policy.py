@@ -39,7 +39,8 @@ class Policy:
     def check(self, request: Request) -> Request:
         self.check_models(request.target, request.draft)
         self.check_settings(request.settings)
-        self.check_prompt(request.prompt + (request.settings.system or ""))
+        whole = request.chat.model_dump_json() if request.chat else request.prompt
+        self.check_prompt(whole + (request.settings.system or ""))
         return request
 
     def pair(self, name: str) -> catalogue.Pair:

@@ -8,10 +8,9 @@ import gradio as gr
 
 from ..errors import DraftscopeError
 from ..loading.jobs import Job
-from ..loading.requests import Request
+from ..loading.requests import Request, request_for
 from ..trace.events import Status
 from ..trace.records import Document
-from ..trace.settings import Settings, checked
 from .listeners import caller_listens
 from .queue import API
 from .site import Site
@@ -23,16 +22,14 @@ def options_of(options: object) -> dict[str, Any]:
     return options or {}
 
 
-def route_request(site: Site, prompt: str, options: dict[str, Any]) -> Request:
+def route_request(site: Site, prompt: Any, options: dict[str, Any]) -> Request:
     settings = dict(options)
     fields = {name: settings.pop(name, None) for name in ("target", "draft", "baseline")}
     name = settings.pop("pair", None)
     if fields["target"] is None:  # a column's own target overrides a pair that all share
         pair = site.policy.pair(str(name)) if name else site.policy.default_pair
         fields |= {"target": pair.target, "draft": fields["draft"] or pair.draft}
-    return site.policy.check(
-        checked(Request, prompt=prompt, settings=checked(Settings, **settings), **fields)
-    )
+    return site.policy.check(request_for(prompt, settings, **fields))
 
 
 def answer(site: Site, job: Job[Any, Any], asked: Any) -> Iterator[dict[str, Any]]:

@@ -4,7 +4,7 @@ import { card, count, h } from "../viewer/dom.js";
 import { plotCard } from "../viewer/plots.js";
 import { race } from "./race.js";
 import { legend } from "../viewer/tokens.js";
-import { headline, provenance, warnings } from "../viewer/verdict.js";
+import { headline, promptLine, provenance, warnings } from "../viewer/verdict.js";
 
 function table({ headings, columns, outcome }, running) {
   const row = ({ label, cells }, index) => {
@@ -52,7 +52,7 @@ export function comparisonViewer(view, { origin, running = false, actions = null
     ),
     card(
       "The texts: point at a token to see what each draft guessed",
-      traces.length > 0 && h("p.ds-prompt", h("span", "Prompt "), traces[0].prompt.slice(0, 400)),
+      traces.length > 0 && promptLine(columns.find(({ run }) => run).run),
       textColumns(columns, open),
       legend(["accepted", "correction", "bonus"]),
     ),

@@ -1,5 +1,6 @@
 // Replays every run and every baseline on one clock, at the speed that they were measured.
 import { button, card, count, fixed, h } from "../viewer/dom.js";
+import { markedPieces } from "../viewer/tokens.js";
 
 function lane(label, kind, steps) {
   let seconds = 0;
@@ -36,7 +37,7 @@ function baselineLane(trace, named) {
   const { step_seconds: times, output_ids: ids } = trace.baseline;
   // A baseline's text is kept whole, so it can be replayed word for word only where it equals the run's.
   const same = ids.every((id, n) => id === trace.output_ids[n]);
-  const pieces = same ? trace.rounds.flatMap((round) => round.pieces) : [];
+  const pieces = same ? trace.rounds.flatMap((round) => markedPieces(trace, round)) : [];
   const steps = times.map((seconds, n) => ({ seconds, tokens: 1, text: pieces[n] ?? "" }));
   return lane(named ? `${named} alone` : "target alone", "baseline", steps);
 }
@@ -47,13 +48,13 @@ export function race(columns) {
   const baselines = [
     ...new Map(timed.map((column) => [column.run.trace.baseline.decode_seconds, column])).values(),
   ];
-  const step = (round) => ({
+  const step = (trace) => (round) => ({
     seconds: round.seconds,
     tokens: round.emitted_ids.length,
-    text: round.pieces.join(""),
+    text: markedPieces(trace, round).join(""),
   });
   const lanes = [
-    ...ran.map(({ label, run }) => lane(label, "run", run.trace.rounds.map(step))),
+    ...ran.map(({ label, run }) => lane(label, "run", run.trace.rounds.map(step(run.trace)))),
     ...baselines.map(({ label, run }) =>
       baselineLane(run.trace, baselines.length > 1 && `the target of ${label}`),
     ),

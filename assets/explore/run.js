@@ -4,7 +4,7 @@ import { inspector } from "./inspector.js";
 import { plotCard } from "../viewer/plots.js";
 import { roundList } from "./rounds.js";
 import { hasCut, labelOf, legend, roundText } from "../viewer/tokens.js";
-import { closingSum, factSheet, headline, provenance, warnings } from "../viewer/verdict.js";
+import { closingSum, factSheet, headline, promptLine, provenance, warnings } from "../viewer/verdict.js";
 import { whatIfCard } from "./what-if.js";
 
 const PLOT_TITLES = {
@@ -49,12 +49,7 @@ export function runViewer(view, { origin, running = false, actions = null }) {
       "section.ds-card",
       h(".ds-origin", provenance(origin, [trace]), h("span", view.pair), actions),
       verdict,
-      h(
-        "p.ds-prompt",
-        { title: trace.prompt.slice(0, 2000) },
-        h("span", "Prompt "),
-        trace.prompt.slice(0, 400),
-      ),
+      promptLine(view),
       text,
       unknown,
       legend(),

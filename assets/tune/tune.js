@@ -24,7 +24,11 @@ function grow(result, { type, added }) {
 }
 
 function withoutText(report) {
-  const prompts = report.prompts.map((prompt) => ({ ...prompt, text: null }));
+  const prompts = report.prompts.map((prompt) => ({
+    ...prompt,
+    text: null,
+    settings: { ...prompt.settings, ...(prompt.settings?.stop && { stop: null }) },
+  }));
   return { ...report, prompts, settings: { ...report.settings, system: null, stop: [] } };
 }
 

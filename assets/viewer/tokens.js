@@ -41,13 +41,21 @@ export function chip(label, state = "plain", options = {}) {
 
 export const hasCut = (round) => round.states.includes("correction");
 
+/** A special token adds no text, so its name stands in. A fragment's text comes with a later token. */
+function standIn(trace, round, i) {
+  const label = labelOf(trace, round.emitted_ids[i]);
+  return !round.pieces[i] && label.trim() && !UNFINISHED.test(label) ? label : "";
+}
+
+/** A round's pieces as plain text, in which two channels do not run together. */
+export const markedPieces = (trace, round) =>
+  round.pieces.map((piece, i) => piece || standIn(trace, round, i));
+
 /** A round's share of the output, one span a token. */
 export function roundText(trace, round) {
-  return round.emitted_ids.map((id, i) => {
-    const piece = round.pieces[i];
-    // A special token adds no text, so its name stands in. A fragment's text comes with a later token.
-    const label = labelOf(trace, id);
-    const silent = !piece && label.trim() && !UNFINISHED.test(label) && h("span.ds-special", label);
+  return round.pieces.map((piece, i) => {
+    const label = standIn(trace, round, i);
+    const silent = label && h("span.ds-special", label);
     const lineEnd = piece.startsWith("\n") ? ".is-line-end" : "";
     return h(`span.ds-token.is-${round.states[i]}${lineEnd}`, { "data-position": i }, silent || piece);
   });

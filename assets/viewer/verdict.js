@@ -1,5 +1,6 @@
 // The answer in a sentence, and the sum that gives it.
 import { button, fixed, h, percent } from "./dom.js";
+import { wholeCharacters } from "./tokens.js";
 
 const term = (value, words, kind = "") => h(`span.ds-term${kind}`, h("b", value), h("span", words));
 
@@ -30,6 +31,24 @@ export function closingSum({ trace: { summary }, cost }) {
   );
 }
 
+/** The prompt in a line. A chat unfolds to its tools and messages. */
+export function promptLine({ trace: { prompt }, chat }) {
+  const start = prompt.slice(0, 400);
+  if (!chat) return h("p.ds-prompt", { title: prompt.slice(0, 2000) }, h("span", "Prompt "), start);
+  const rows = chat.rows.map(([speaker, said]) => [h("dt", speaker), h("dd", said)]);
+  return h(
+    "details.ds-chat",
+    h("summary.ds-prompt", `${chat.summary}. The last: “${start}”`),
+    h("dl.ds-facts", { tabindex: 0, "aria-label": "The chat" }, rows),
+  );
+}
+
+/** With special tokens by name, where the trace has a label for every token. */
+function baselineText({ baseline, labels }) {
+  const named = baseline.output_ids.map((id) => labels[id]);
+  return named.includes(undefined) ? baseline.text : wholeCharacters(named).join("");
+}
+
 const rerun = ({ target }) => target.dispatchEvent(new Event("ds-rerun", { bubbles: true }));
 
 /** An exported page has no form to run, so it offers no second measurement. */
@@ -47,7 +66,7 @@ export function factSheet({ trace, facts, timing }) {
     ["Acceptance rate", `${percent(rate)} of all guesses were kept, counting those discarded after a cut`],
   ];
   const alone = trace.baseline &&
-    trace.baseline.text !== trace.text && [["The target alone wrote", trace.baseline.text]];
+    trace.baseline.text !== trace.text && [["The target alone wrote", baselineText(trace)]];
   const rows = [["Time", timing], ...(agreement || []), ...facts, ...(alone || [])];
   return h(
     "section.ds-card",

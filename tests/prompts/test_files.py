@@ -9,7 +9,8 @@ import pytest
 
 from app import DraftscopeError
 from app.prompts.files import prompts_in, read_prompts
-from app.tune.sweep import prompts_of, template_options_in
+from app.prompts.options import template_options_in
+from app.tune.sweep import prompts_of
 
 TEXTS = ["Café, or tea; which?", 'Say "hi" – twice']
 ROWS = [{"prompt": text, "category": "chat"} for text in TEXTS]
@@ -170,11 +171,9 @@ def test_fields_that_are_not_used_are_named():
         ("Say hello", None),
         ("Where?", None),
     ]
-    assert found.notes == [
-        "A logged tool call was not replayed: item 2.",
-        "The sweep's settings apply in place of the rows' own 'temperature', 'stop', 'max_tokens'.",
-        "These fields were not used: 'input', 'choices', 'images'.",
-    ]
+    assert found.notes == ["These fields were not used: 'input', 'choices', 'images'."]
+    assert found.items[0].settings == {"temperature": 0, "stop": ["}"], "max_new_tokens": 9}
+    assert found.items[1].tool_calls == call["tool_calls"]
 
 
 @pytest.mark.parametrize("pasted", [["Why?", "Question, please", "Yes, sir"], ["Question, please", "Why?"]])

@@ -6,13 +6,14 @@ import shutil
 from urllib.parse import parse_qs, urlsplit
 
 import pytest
+from gradio_client import Client
 from playwright.sync_api import expect
 
 import app
 from app.web.recordings import recording_path
 
 from ..browsing import downloaded, field, open_tab, press, serving, unfold, upload
-from ..samples import TRACE, fields, write
+from ..samples import CHAT, TRACE, fields, write
 
 pytestmark = pytest.mark.browser
 
@@ -156,3 +157,31 @@ def test_on_a_phone_progress_and_errors_come_into_view(page, slow, tiny):
     slow.hold_after(0)
     press(page, "Tune")
     expect(view.locator(".ds-working")).to_be_in_viewport(ratio=0.9)
+
+
+def test_a_pasted_chat_is_shown_and_kept_by_files_links_and_the_api(page, slow, tiny, tmp_path):
+    view = open_tab(page, slow, "explore", f"&target={tiny()}&draft=lookup&max_new_tokens=4&baseline=False")
+    unfold(page, "Settings")
+    typed = {"Prompt": json.dumps(CHAT), "Stop strings": "\\n\\n\nzq", "Template options": "mood=false"}
+    for label, text in typed.items():
+        field(page, label).fill(text)
+    press(page, "Run")
+    expect(view).to_contain_text("About this run", **WAIT)
+    view.get_by_text("Read as a chat of 3 messages and 1 tool").click()
+    expect(view.locator(".ds-chat dt")).to_have_text(["tools", "user", "assistant", "tool"])
+    expect(view).to_contain_text('Stop strings"\\n\\n", "zq"')
+    saved = downloaded(page, "Save JSON", tmp_path / "chat.json")
+    assert app.load(saved).chat.template_options == {"mood": False, "tools": CHAT["tools"]}
+    link = copied_link(page)
+    assert [link["prompt"], link["stop"], link["template_options"]] == [*typed.values()]
+
+    press(page, "An explanation")
+    expect(field(page, "Stop strings")).to_have_value("")
+    upload(page, "Open a saved run…", saved)
+    for label, text in typed.items():
+        expect(field(page, label)).to_have_value(text)
+    expect(view.locator(".ds-notice")).to_have_count(0)
+
+    options = {"max_new_tokens": 2, "stop": ["zq"], "template_options": {"mood": False}}
+    answer = Client(slow.url, verbose=False).predict(CHAT, "tiny", options, api_name="/run")
+    assert (answer["prompt_ids"], answer["settings"]["stop"]) == (app.load(saved).prompt_ids, ["zq"])
