@@ -6,18 +6,10 @@ from transformers.cache_utils import DummyLayer, DynamicLayer, DynamicSlidingWin
 
 _LLAMA_LIKE = {"LlamaForCausalLM", "MistralForCausalLM", "Qwen2ForCausalLM", "Qwen3ForCausalLM"}
 # `generate` does something for these that their `forward` does not, as benchmarks/conformance.py shows.
-_INEXACT = {
-    "paligemma": "counts positions from one and attends both ways over its prompt",
-    "kosmos-2.5": "numbers its positions in a way of its own",
-    "moshi": "keeps to its window only by dropping cached positions, which a cut cannot bring back",
-    "unlimited_ocr": "gives other probabilities here than under transformers' generate",
-}
+_INEXACT: dict[str, str] = {}
 
 
 def inexactness(config: PreTrainedConfig) -> str | None:
-    """Why no decoder here would give this model's own output, as a clause."""
-    if config.model_type == "moshi" and config.sliding_window >= config.max_position_embeddings:
-        return None  # no text outgrows its window
     return _INEXACT.get(config.model_type)
 
 

@@ -3,6 +3,7 @@
 from transformers import PreTrainedModel
 
 from .architecture import is_recurrent
+from .prompt_masks import OutputWindowDecoder, PrefixDecoder
 from .recurrent import RecurrentDecoder
 from .rope import ChangingRopeDecoder, Rotation
 from .stock import CausalDecoder, EncoderDecoder
@@ -11,6 +12,11 @@ from .stock import CausalDecoder, EncoderDecoder
 def stock_decoder(model: PreTrainedModel) -> CausalDecoder:
     if model.config.is_encoder_decoder:
         return EncoderDecoder(model)
+    kind = model.config.model_type
+    if kind == "paligemma":
+        return PrefixDecoder(model)
+    if kind in ("moshi", "unlimited_ocr"):
+        return OutputWindowDecoder(model, keeps_prompt=kind == "unlimited_ocr")
     if is_recurrent(model.config):
         return RecurrentDecoder(model)
     rotation = Rotation(model)

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -76,19 +77,39 @@ class CausalDecoder(BaseDecoder[StockCache]):
         }
 
     def _run_at(
-        self, start: int, cache: StockCache, ids: list[int], rows: int, hidden_layers: Sequence[int]
+        self,
+        start: int,
+        cache: StockCache,
+        ids: list[int],
+        rows: int,
+        hidden_layers: Sequence[int],
+        **masks: Tensor,
     ) -> Seen:
-        # Some models count positions wrongly unless they are given, as `generate` gives them.
-        positions = self._batch(range(start, start + len(ids)))
-        optional = {"logits_to_keep": max(1, rows), "position_ids": positions}
+        optional: dict[str, Any] = {"logits_to_keep": max(1, rows)}
+        if (first := self._first_position) is not None:
+            optional["position_ids"] = self._batch(range(first + start, first + start + len(ids)))
         output = self._model(
             input_ids=self._batch(ids),
             cache=cache.layers,
             use_cache=True,
             output_hidden_states=bool(hidden_layers),
             **{name: value for name, value in optional.items() if name in self._takes},
+            **masks,
         )
         return Seen(_last(output, rows), {layer: output.hidden_states[layer][0] for layer in hidden_layers})
+
+    @cached_property
+    def _first_position(self) -> int | None:
+        """The position that `generate` gives a text's first token, or None if it leaves that to the model."""
+        zero = self._batch([0])
+        try:
+            inputs = self._model.prepare_inputs_for_generation(
+                zero, position_ids=zero, attention_mask=zero + 1, use_cache=True, is_first_iteration=True
+            )
+        except Exception:  # it wants inputs of its own
+            return 0
+        positions = inputs.get("position_ids")
+        return None if positions is None else int(positions.max())
 
     def _batch(self, ids: Sequence[int]) -> Tensor:
         return torch.tensor([list(ids)], device=self._model.device)

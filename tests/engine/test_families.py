@@ -16,6 +16,7 @@ from benchmarks.conformance import check
 from .. import tiny as made
 from ..kernels.test_cpu import assert_follows
 from ..kernels.test_cpu import tiny as random_model
+from ..kernels.test_hidden import GEMMA4
 from .test_architectures import assert_equals_generate, run
 
 HYBRID = made.ARCHITECTURES["llama"] | {"layer_types": ["conv", "full_attention"]}
@@ -67,6 +68,14 @@ def test_a_hybrid_pair_makes_one_target_pass_a_round_and_its_draft_rereads_nothi
     assert any(round_.rejected for round_ in trace.rounds)
     assert passes.count(0) == 2  # the two prefills
     assert len(passes) == 2 + 2 + sum(1 + round_.drafted for round_ in trace.rounds)  # and two warm-ups
+
+
+def test_layers_that_share_keys_and_values_run(tiny):
+    shape = made.ARCHITECTURES["gemma3_text"] | GEMMA4 | {"vocab_size_per_layer_input": made.SIZE}
+    target, draft = (
+        tiny("gemma4_text", noise=noise, num_kv_shared_layers=2, **shape) for noise in (0.0, 0.1)
+    )
+    assert_equals_generate(run(target=target, draft=draft, draft_length=3, max_new_tokens=16))
 
 
 def test_a_sweep_of_a_hybrid_pair_has_the_rounds_of_its_real_runs(tiny):
@@ -159,11 +168,27 @@ def test_a_sweep_says_when_a_prompt_is_too_long_for_its_draft(tiny):
 
 @pytest.mark.parametrize(
     ("kind", "outcome", "details"),
-    [("mbart", "runs", "probabilities within"), ("moshi", "refused", "would not be exact")],
+    [
+        ("mbart", "runs", "probabilities within"),
+        ("kosmos-2.5", "runs", "probabilities within"),
+        ("prophetnet", "refused", "cannot check a draft"),
+    ],
 )
 def test_an_odd_architecture_follows_generate_or_is_refused(tmp_path, kind, outcome, details):
     found = conformance.check(kind, tmp_path)
     assert found[0] == outcome and details in found[1]
+
+
+@pytest.mark.parametrize("kind", ["paligemma", "moshi", "unlimited_ocr"])
+def test_attention_that_sets_the_prompt_apart_follows_generate_at_any_prompt_length(kind, tmp_path):
+    """A prompt of one token, one within the window, and one that is read in two blocks."""
+    reference = conformance.build(kind, tmp_path)
+    for length in (1, 4, 110):
+        models = {"target": tmp_path / "target", "draft": tmp_path / "draft", "kernel": "stock"}
+        trace = run(("zq9" * 40)[:length], draft_length=3, max_new_tokens=12, **models)
+        # PaliGemma's processor marks the prompt in this way.
+        marks = {"token_type_ids": torch.zeros(1, length, dtype=torch.long)} if kind == "paligemma" else {}
+        assert trace.output_ids == made.generated(reference, trace.prompt_ids, 12, **marks)
 
 
 def test_an_encoder_decoder_that_names_no_start_token_is_refused_by_name(tiny):
