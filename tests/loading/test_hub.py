@@ -1,6 +1,7 @@
 """Downloads through Xet, and loading that fetches no code."""
 
 import threading
+from pathlib import Path
 from types import SimpleNamespace
 
 import huggingface_hub
@@ -117,3 +118,8 @@ def test_a_format_that_only_hub_code_can_read_is_refused(hub, tiny, tmp_path, me
     folder = edited(tiny(), tmp_path, quantization_config={"quant_method": method})
     assert "needs code from the Hub" in refusal(folder)
     assert hub.asked == []
+
+
+def test_a_space_preloads_nothing_as_that_leaves_its_cache_unwritable():
+    header = (Path(__file__).parents[2] / "README.md").read_text().split("---")[1]
+    assert "sdk: gradio" in header and "preload_from_hub" not in header
