@@ -1,74 +1,82 @@
-"""What a pass costs on a GPU, as a CUDA graph and launch by launch. The weights are random, in real shapes.
+"""All that a GPU can show, in under eight minutes and with no network. Ends with a table to paste.
 
-python -m benchmarks.cuda [--smoke]
+python -m benchmarks.cuda [--smoke] [--folder DIR] [STAGE ...]
 """
 
 import argparse
+import json
+import os
+import subprocess
+import sys
+import tempfile
 from collections.abc import Sequence
-from functools import partial
+from pathlib import Path
+from time import monotonic
+from typing import NamedTuple
 
 import torch
-from rich.console import Console
-from transformers import AutoModelForCausalLM, PreTrainedModel, Qwen2Config
 
-from app.kernels.cuda.graphs import GraphDecoder
-from app.kernels.modules import stock_decoder
-from app.loading.devices import clock_for
-
-from .kernels import POSITIONS, cost_cells, cost_table, pass_costs, seconds
-
-FIELDS = (
-    "vocab_size",
-    "hidden_size",
-    "intermediate_size",
-    "num_hidden_layers",
-    "num_attention_heads",
-    "num_key_value_heads",
-)
-SHAPES = {"Qwen2.5-0.5B": (151936, 896, 4864, 24, 14, 2), "Qwen2.5-7B": (152064, 3584, 18944, 28, 28, 4)}
-SMOKE_SHAPES = {"tiny draft": (256, 32, 64, 1, 2, 1), "tiny target": (256, 64, 128, 2, 4, 2)}
-CACHED = 128
+ROOT = Path(__file__).parents[1]
+MARK = "ROW "
+# The most seconds that each may take. A stage is a process, as a fault on a GPU spoils the rest of one.
+STAGES = {"tests": 100, "exactness": 90, "target": 110, "pair": 150, "tune": 90}
+TOTAL_SECONDS = 460
 
 
-def _build(shape: Sequence[int], device: str) -> PreTrainedModel:
-    torch.manual_seed(0)
-    with torch.device(device):
-        config = Qwen2Config(**dict(zip(FIELDS, shape, strict=True)))
-        return AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16).eval()
+class Row(NamedTuple):
+    what: str
+    found: str
+    passed: bool | None = None  # None for a figure that is only reported
 
 
-def main(arguments: Sequence[str] | None = None) -> None:
+def rows_of(stage: str, command: Sequence[str], seconds: float) -> list[Row]:
+    """The rows that a command prints, and one more if it fails or is still running after `seconds`."""
+    offline = os.environ | {"HF_HUB_OFFLINE": "1", "PYTHONUNBUFFERED": "1"}
+    try:
+        done = subprocess.run(
+            command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, timeout=seconds, cwd=ROOT, env=offline
+        )
+        output, problem = done.stdout, f"exit status {done.returncode}" if done.returncode else None
+    except subprocess.TimeoutExpired as expired:
+        output, problem = expired.stdout or b"", f"stopped after {seconds:.0f} s"
+    text = output.decode(errors="replace")
+    print(text, flush=True)
+    rows = [Row(*json.loads(line[len(MARK) :])) for line in text.splitlines() if line.startswith(MARK)]
+    return rows + ([Row(f"stage {stage}", problem, False)] if problem else [])
+
+
+def table(rows: Sequence[Row]) -> str:
+    checks = {True: "ok", False: "FAILED", None: ""}
+    cells = [(row.what, " ".join(row.found.replace("|", "/").split()), checks[row.passed]) for row in rows]
+    return "\n".join(["| what | found | check |", "|---|---|---|", *(f"| {' | '.join(c)} |" for c in cells)])
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    began = monotonic()
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--smoke", action="store_true", help="tiny models on the CPU, to try the script only")
-    smoke = parser.parse_args(arguments).smoke
-    if not smoke and not torch.cuda.is_available():
-        parser.error("there is no CUDA device; --smoke tries the script on the CPU")
+    parser.add_argument("stages", nargs="*", metavar="STAGE", help=f"of {', '.join(STAGES)}; all by default")
+    parser.add_argument("--smoke", action="store_true", help="rehearse on the CPU, with tiny shapes")
+    parser.add_argument("--folder", type=Path, help="where to write 17 GB of temporary checkpoints")
+    options = parser.parse_args(arguments)
+    if unknown := set(options.stages) - STAGES.keys():
+        parser.error(f"there is no stage {min(unknown)}")
+    if not options.smoke and not torch.cuda.is_available():
+        print("PyTorch sees no CUDA GPU, so nothing was measured. --smoke rehearses the script on the CPU.")
+        return 2
 
-    table, graphed = cost_table(POSITIONS, "first start s"), []
-    for name, shape in (SMOKE_SHAPES if smoke else SHAPES).items():
-        model = _build(shape, "cpu" if smoke else "cuda")
-        fast = GraphDecoder(model, lambda _device: lambda step: step) if smoke else GraphDecoder(model)
-        for kernel, decoder in (
-            ("stock", stock_decoder(model)),
-            ("static" if smoke else "cuda-graphs", fast),
-        ):
-            first = seconds(
-                partial(decoder.new_cache().reset, [1], max_length=CACHED, max_draft=max(POSITIONS) - 1)
-            )
-            prefill, costs = pass_costs(
-                decoder, CACHED, 2 if smoke else 30, POSITIONS, clock_for({model.device})
-            )
-            table.add_row(name, kernel, *cost_cells(prefill, costs), f"{first:.2f}")
-        if fast.fallback:
-            raise SystemExit(f"{name}: {fast.fallback}")
-        graphed.append(dict(zip(POSITIONS, costs, strict=True)))
-
-    draft, target = graphed
-    print("CPU, no graphs: these figures say nothing about a GPU" if smoke else torch.cuda.get_device_name())
-    Console(width=140, markup=False).print(table)
-    print(f"draft step / target step: {draft[1] / target[1]:.2f}")
-    print(f"6 positions / 1, target: {target[6] / target[1]:.2f}")
+    machine = (
+        "none: a rehearsal, which says nothing of a GPU" if options.smoke else torch.cuda.get_device_name()
+    )
+    rows = [Row("GPU", machine), Row("torch", torch.__version__)]
+    with tempfile.TemporaryDirectory(dir=options.folder and options.folder.resolve()) as folder:
+        for stage in (stage for stage in STAGES if stage in (options.stages or STAGES)):
+            print(f"== {stage}, at {monotonic() - began:.0f} s", flush=True)
+            command = [sys.executable, "-m", "benchmarks.cuda_stages", stage, folder]
+            seconds = max(0, min(STAGES[stage], began + TOTAL_SECONDS - monotonic()))
+            rows += rows_of(stage, [*command, "cpu" if options.smoke else "cuda"], seconds)
+    print(table([*rows, Row("this command", f"{monotonic() - began:.0f} s")]))
+    return int(any(row.passed is False for row in rows))
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())

@@ -17,7 +17,7 @@ from rich.table import Table
 from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForSeq2SeqLM, PreTrainedModel
 
 from app.engine.protocols import Decoder
-from app.engine.timing import Clock, time_in_turns, trial_pass
+from app.engine.timing import time_in_turns, trial_pass
 from app.kernels.choice import choose_kernel
 from app.kernels.cpu.threads import thread_count
 
@@ -59,7 +59,7 @@ def measure_bandwidth(size: int = 1 << 30, repeats: int = 8) -> float:
 
 
 def pass_costs(
-    decoder: Decoder, cached: int, repeats: int, positions: Sequence[int], clock: Clock = time.perf_counter
+    decoder: Decoder, cached: int, repeats: int, positions: Sequence[int]
 ) -> tuple[float, list[float]]:
     """Seconds to read `cached` ids, and the median seconds of a pass of each length after them."""
     ids, cache = [10 + i % 200 for i in range(cached + max(positions) + 1)], decoder.new_cache()
@@ -67,12 +67,11 @@ def pass_costs(
     reset()
     decoder.forward(cache, ids[:8])  # pages the weights in
     reset()
-    began = clock()
-    decoder.prefill(cache, decoder.start_ids(ids[: cached + 1])[:-1])
-    prefill = clock() - began
+    prefill = seconds(partial(decoder.prefill, cache, decoder.start_ids(ids[: cached + 1])[:-1]))
     tasks = [(count, trial_pass(decoder, cache, ids[:count])) for count in positions]
     return prefill, [
-        statistics.median(times) for times in finished(time_in_turns(tasks, repeats, clock)).values()
+        statistics.median(times)
+        for times in finished(time_in_turns(tasks, repeats, time.perf_counter)).values()
     ]
 
 

@@ -112,7 +112,7 @@ def time_wide_passes(model: "Model", widest: float) -> Generator[object, None, l
         widths.append(2 * widths[-1])
     ids = [(7 * i + 3) % model.embedding_size for i in range(widths[-1])]
     cache = model.decoder.new_cache()  # its own, so that the wide graphs and buffers are not kept
-    cache.reset(ids[:1], max_length=widths[-1], max_draft=0)
+    cache.reset(ids[:1], max_length=1 + widths[-1], max_draft=0)
     model.decoder.prepare_passes(cache, widths)  # or the cost of launching kernels would pass for a batch's
     model.decoder.prefill(cache, [])  # an encoder reads the prompt
     tasks = [(width, trial_pass(model.decoder, cache, ids[:width])) for width in widths]

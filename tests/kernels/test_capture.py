@@ -73,13 +73,14 @@ def test_a_pass_of_several_positions_makes_no_copy_of_the_cache(kind):
     assert model.config._attn_implementation == usual
 
 
-def test_tune_times_wide_passes_as_graphs_too():
-    decoder, recorder = recorded(tiny("llama"))
+@pytest.mark.parametrize(("widest", "widths", "blocks"), [(256, 9, 9), (1024, 11, 12)])
+def test_tune_times_wide_passes_as_graphs_too(widest, widths, blocks):
+    decoder, recorder = recorded(tiny("llama", num_hidden_layers=1))
     model = SimpleNamespace(decoder=decoder, context=2048, embedding_size=VOCABULARY, clock=lambda: 0.0)
-    timing = time_wide_passes(model, 1024)
+    timing = time_wide_passes(model, widest)
     next(timing)
     captured, replayed = recorder.captured, recorder.replayed - 1
-    assert len(finished(timing)) == 11
-    # Three repeats of 1 to 512 positions, and of 1,024 as two blocks.
-    assert (recorder.captured, recorder.replayed - replayed) == (captured, 3 * 12)
+    assert len(finished(timing)) == widths
+    # Each is timed three times, and 1,024 positions are two blocks.
+    assert (recorder.captured, recorder.replayed - replayed) == (captured, 3 * blocks)
     assert decoder.fallback is None

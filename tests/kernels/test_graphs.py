@@ -8,7 +8,6 @@ from app.kernels.choice import choose_kernel
 from app.kernels.cuda import static
 from app.kernels.cuda.capture import CudaCapture
 from app.kernels.cuda.graphs import GraphDecoder
-from benchmarks import cuda as benchmark
 
 from ..tables import empty_cache
 from .test_cpu import DYNAMIC, MIXED, assert_follows, assert_refuses_bad_input, some_ids, tiny
@@ -191,11 +190,6 @@ def test_choosing_a_cuda_kernel_runs_nothing(monkeypatch, changes, name):
         kernel = choose_kernel(model)
         kernel.decoder.new_cache()
     assert (kernel.name, kernel.precision, bool(kernel.note)) == (name, "bfloat16", name == "stock")
-
-
-def test_the_benchmark_runs_without_a_gpu(capsys):
-    benchmark.main(["--smoke"])
-    assert "draft step / target step" in capsys.readouterr().out
 
 
 @pytest.mark.cuda
