@@ -3,9 +3,18 @@
 from functools import singledispatch
 from os import PathLike
 from statistics import fmean
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, JsonValue, computed_field, model_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    JsonValue,
+    SerializeAsAny,
+    computed_field,
+    model_validator,
+)
 
 from .settings import LONGEST_DRAFT, Settings
 from .steadiness import Interval, Steadiness, TimedRound, TimingState, assess
@@ -13,6 +22,7 @@ from .words import count
 from .writing import write_text
 
 FORMAT = 1
+MOST_SERVER_GUESSES = 4096
 _SLOWED = 1.3  # beyond a quiet machine's drift
 
 TokenId = Annotated[int, Field(ge=0, lt=2**31)]
@@ -23,9 +33,11 @@ Seconds = Annotated[float, Field(ge=0, le=1e9)]
 Elapsed = Annotated[float, Field(ge=1e-9, le=1e9)]
 
 NO_DRAFT = "none"
+SERVER_DRAFT = "server"
+UNSENT_ID = 2**31 - 1  # stands for a token that a server counted but did not send
 
 DrafterName = Annotated[str, Field(pattern=r"^[a-z][a-z0-9_-]{0,39}$")]  # an entry of the drafter registry
-TokenState = Literal["accepted", "correction", "bonus", "plain", "discarded"]
+TokenState = Literal["accepted", "correction", "bonus", "plain", "discarded", "unknown"]
 DraftStop = Literal["length", "confidence", "end", "budget", "context", "no_match"]
 StopReason = Literal["end_token", "stop_string", "max_new_tokens", "context", "stopped"]
 
@@ -86,6 +98,7 @@ def token_states(drafted: int, accepted: int, emitted: int) -> list[TokenState]:
 class Round(Record):
     draft_ids: list[TokenId]
     target_ids: list[TokenId]
+    drafted: Count = 0  # counted from `draft_ids`, where those are known
     accepted: Count
     emitted_ids: Annotated[list[TokenId], Field(min_length=1)]
     pieces: list[str]
@@ -100,6 +113,7 @@ class Round(Record):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
+        self.drafted = len(self.draft_ids)
         if not len(self.target_ids) == len(self.positions) == len(self.draft_ids) + 1:
             raise ValueError("the target must have one position more than the draft")
         if self.accepted > len(self.draft_ids):
@@ -115,11 +129,6 @@ class Round(Record):
 
     @computed_field  # type: ignore[prop-decorator]
     @property
-    def drafted(self) -> int:
-        return len(self.draft_ids)
-
-    @computed_field  # type: ignore[prop-decorator]
-    @property
     def states(self) -> list[TokenState]:
         return token_states(self.drafted, self.accepted, len(self.emitted_ids))
 
@@ -131,6 +140,71 @@ class Round(Record):
     @property
     def judged(self) -> int:
         return self.accepted + self.rejected
+
+
+class ServerRound(Round):
+    """A round as a server tells of it. What it does not tell is None or empty.
+
+    `passes` is 0 for the first token, which comes from the prefill. It is more than 1 where the server
+    gave only the sums of several rounds. `accepted` is the server's count, and a stop can emit fewer.
+    """
+
+    draft_ids: list[TokenId] = []  # filled only by running the draft model here
+    target_ids: list[TokenId] = []
+    positions: list[Position] = []
+    draft_stop: None = None  # type: ignore[assignment]
+    draft_seconds: None = None  # type: ignore[assignment]
+    draft_step_seconds: list[Seconds] = []
+    verify_seconds: None = None  # type: ignore[assignment]
+    seconds: Elapsed | None = None  # type: ignore[assignment]
+    drafted: Annotated[int, Field(ge=0, le=MOST_SERVER_GUESSES)]
+    passes: Count
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.accepted > self.drafted:
+            raise ValueError("more tokens are accepted than were drafted")
+        if len(self.emitted_ids) > self.accepted + max(1, self.passes):
+            raise ValueError("emitted_ids must be the accepted tokens and at most one more a pass")
+        if len(self.draft_ids) not in (0, self.drafted) or self.target_ids or self.positions:
+            raise ValueError("a server's round has all of its guesses or none, and no positions")
+        if len(self.pieces) != len(self.emitted_ids):
+            raise ValueError("each emitted token needs one piece of text")
+        return self
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def states(self) -> list[TokenState]:
+        emitted = len(self.emitted_ids)
+        if self.passes > 1:
+            return ["unknown" if self.accepted else "plain"] * emitted
+        return token_states(self.drafted, min(self.accepted, emitted), emitted)
+
+    @property
+    def judged(self) -> int:
+        """0 for the sums of several rounds, which do not say where the cuts were."""
+        return min(self.drafted, self.accepted + 1) if self.passes == 1 else 0
+
+
+def passes_in(round_: Round) -> int:
+    return round_.passes if isinstance(round_, ServerRound) else 1
+
+
+class Totals(Record):
+    """A run's decoding in sum. The counts are None where a server gave none."""
+
+    tokens: Count  # without one that came from the prefill
+    seconds: Seconds
+    passes: Count | None = None
+    drafted: Count | None = None
+    accepted: Count | None = None
+    histogram: list[Count] = []  # item n is how many drafts had exactly n tokens accepted
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if (self.accepted or 0) > (self.drafted or 0):
+            raise ValueError("more tokens are accepted than were drafted")
+        return self
 
 
 class Divergence(Record):
@@ -151,16 +225,23 @@ class Baseline(Record):
     decode_seconds: Elapsed
     step_seconds: list[Elapsed]
     divergence: Divergence | None = None
+    server: str | None = None  # its URL. A server's first token comes from the prefill, so it has no step
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        if len(self.step_seconds) != len(self.output_ids):
+        if not self._steps:
+            raise ValueError("a server's baseline needs two tokens")
+        if len(self.step_seconds) != self._steps and (self.step_seconds or self.server is None):
             raise ValueError("each token needs one step time")
         return self
 
     @property
     def token_seconds(self) -> float:
-        return self.decode_seconds / len(self.output_ids)
+        return self.decode_seconds / self._steps
+
+    @property
+    def _steps(self) -> int:
+        return len(self.output_ids) - (self.server is not None)
 
 
 class ModelInfo(Record):
@@ -176,6 +257,25 @@ class ModelInfo(Record):
 class ModelDetails(ModelInfo):
     vocabulary: Count  # rows of its head, padding included
     encoder_decoder: bool
+
+
+class ServerModel(ModelInfo):
+    """A model on a server, which may tell no more than its name."""
+
+    revision: str | None = None
+    parameters: Count | None = None  # type: ignore[assignment]
+    weight_bytes: Count | None = None  # type: ignore[assignment]
+    device: str = ""
+    kernel: str = ""
+    precision: str = ""
+
+
+class ServerInfo(Record):
+    url: str  # never with a key
+    engine: Literal["llama.cpp", "vLLM", "SGLang"]
+    version: str | None = None
+    speculating: bool | None = None  # None if it does not say
+    method: str | None = None  # how it drafts, in its own words
 
 
 class HeadInfo(Record):
@@ -217,8 +317,17 @@ def notebook_html(document: Document) -> str | None:
     return None
 
 
+def _server_round(fields: Any) -> Any:
+    return ServerRound.model_validate(fields) if isinstance(fields, dict) and "passes" in fields else fields
+
+
+def _server_model(fields: Any) -> Any:
+    remote = isinstance(fields, dict) and fields.get("device") == ""
+    return ServerModel.model_validate(fields) if remote else fields
+
+
 class Trace(Document):
-    """One run, round by round."""
+    """One run, round by round. From a server that tells of no rounds, it has `totals` alone."""
 
     kind: Literal["trace"] = "trace"
     prompt: str
@@ -229,7 +338,7 @@ class Trace(Document):
     stop_reason: StopReason = "stopped"
     settings: Settings
     drafter: DrafterName
-    target: ModelInfo
+    target: Annotated[SerializeAsAny[ModelInfo], BeforeValidator(_server_model)]
     draft: ModelInfo | None
     head: HeadInfo | None = None
     environment: Environment
@@ -238,7 +347,9 @@ class Trace(Document):
     end_ids: list[TokenId]
     labels: dict[int, str] = {}
     prefill_seconds: Seconds
-    rounds: list[Round] = []
+    rounds: list[Annotated[SerializeAsAny[Round], BeforeValidator(_server_round)]] = []
+    server: ServerInfo | None = None
+    totals: Totals | None = None  # from a server that does not time its rounds
     baseline: Baseline | None = None
     contention: Probability | None = None  # None unless the run and its baseline alternated
     pass_seconds: Annotated[list[Elapsed], Field(max_length=LONGEST_DRAFT + 1)] = []
@@ -246,6 +357,12 @@ class Trace(Document):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
+        remote = self.server is not None
+        parts = [*(isinstance(one, ServerRound) for one in self.rounds), isinstance(self.target, ServerModel)]
+        if any(part != remote for part in parts) or (self.totals and not remote):
+            raise ValueError("it mixes a server's records with those of a local run")
+        if self.totals and not self.rounds:
+            return self
         if [token for round_ in self.rounds for token in round_.emitted_ids] != self.output_ids:
             raise ValueError("output_ids differs from what the rounds emitted")
         if "".join(piece for round_ in self.rounds for piece in round_.pieces) != self.text:
@@ -258,29 +375,36 @@ class Trace(Document):
     def speculative(self) -> bool:
         return self.drafter != NO_DRAFT
 
+    @property
+    def decoding(self) -> Totals:
+        """The sums of the rounds, or the server's own."""
+        rounds = [one for one in self.rounds if passes_in(one)]
+        return self.totals or Totals.model_construct(
+            tokens=sum(len(one.emitted_ids) for one in rounds),
+            seconds=sum(one.seconds or 0.0 for one in rounds),
+            passes=sum(map(passes_in, rounds)),
+            drafted=sum(one.drafted for one in rounds),
+            accepted=sum(one.accepted for one in rounds),
+        )
+
     @computed_field  # type: ignore[prop-decorator]
     @property
     def summary(self) -> Summary:
-        """Always derived from the rounds, so it cannot disagree with them."""
-        tokens = len(self.output_ids)
-        drafted = sum(round_.drafted for round_ in self.rounds)
-        decode = sum(round_.seconds for round_ in self.rounds)
+        """Always derived, so it cannot disagree with the rounds or the totals."""
+        sums = self.decoding
+        tokens, decode = sums.tokens, sums.seconds
         total = self.prefill_seconds + decode
-        overlaps = [
-            float(i < round_.accepted) if position.overlap is None else position.overlap
-            for round_ in self.rounds
-            for i, position in enumerate(round_.positions[: round_.judged])
-        ]
+        overlaps = [_overlap(round_, i) for round_ in self.rounds for i in range(round_.judged)]
         speedup = end_to_end = None
         interval, problem = self._steadiness()
-        if self.baseline and tokens:
+        if self.baseline and tokens and decode:
             # Sampled runs differ in length, so the baseline is scaled to this run's tokens.
             alone = self.baseline.token_seconds * tokens
             speedup, end_to_end = alone / decode, (self.baseline.prefill_seconds + alone) / total
         return Summary(
             alpha=fmean(overlaps) if overlaps else None,
-            acceptance_rate=sum(round_.accepted for round_ in self.rounds) / drafted if drafted else None,
-            tokens_per_pass=tokens / len(self.rounds) if self.rounds else None,
+            acceptance_rate=(sums.accepted or 0) / sums.drafted if sums.drafted else None,
+            tokens_per_pass=tokens / sums.passes if sums.passes else None,
             speedup=speedup,
             speedup_interval=interval,
             timing="disturbed" if problem else None if self.contention is None else "steady",
@@ -291,12 +415,14 @@ class Trace(Document):
         )
 
     def _steadiness(self) -> Steadiness:
-        if not (self.baseline and self.rounds):
+        rounds = [
+            TimedRound(one.drafted, len(one.emitted_ids), one.seconds) for one in self.rounds if one.seconds
+        ]
+        if not (self.baseline and self.baseline.step_seconds and rounds):
             return Steadiness(None, None)
-        rounds = [TimedRound(one.drafted, len(one.emitted_ids), one.seconds) for one in self.rounds]
         found = assess(rounds, self.baseline.step_seconds, self.contention)
         timed = [one for one in self.rounds if one.drafted < len(self.pass_seconds)]
-        if self.contention is not None or found.problem or not timed:
+        if self.contention is not None or found.problem or not timed or self.server:
             return found
         # Where the two ran one after the other, a load on the run alone shows only against later passes.
         excess = sum(one.verify_seconds for one in timed) / sum(
@@ -308,7 +434,15 @@ class Trace(Document):
 
     def __repr__(self) -> str:
         tokens, rounds = count(len(self.output_ids), "token"), count(len(self.rounds), "round")
+        if self.totals and not self.rounds:
+            return f"<Trace of {self.target.name}: {tokens}, with totals only>"
         return f"<Trace of {self.target.name}: {tokens} in {rounds}>"
+
+
+def _overlap(round_: Round, i: int) -> float:
+    """The chance that guess `i` had, or else whether it was accepted."""
+    overlap = round_.positions[i].overlap if round_.positions else None
+    return float(i < round_.accepted) if overlap is None else overlap
 
 
 def timing_problem(trace: Trace) -> str | None:

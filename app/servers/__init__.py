@@ -1,0 +1,1 @@
+"""Clients for llama.cpp, vLLM and SGLang. `connect` is the way in."""

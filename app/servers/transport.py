@@ -1,0 +1,222 @@
+"""HTTP to a server that may be slow, broken or not what the user thinks it is."""
+
+import json
+import queue
+import threading
+from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import closing, suppress
+from time import perf_counter
+from typing import Any, NamedTuple, TypeVar
+
+import httpx2
+from pydantic import BaseModel, ValidationError
+
+from ..errors import DraftscopeError, first_problem
+from .address import KEY_VARIABLE, Address
+
+_Reply = TypeVar("_Reply", bound=BaseModel)
+
+_TICK = 0.25  # how often a caller that waits gets the chance to stop
+_LONGEST_QUOTE = 300
+
+
+class Limits(NamedTuple):
+    connect_seconds: float = 10
+    reply_seconds: float = 30  # for a whole reply that is not streamed
+    silence_seconds: float = 300  # between a stream's events. A long prompt on a CPU takes minutes
+    reply_bytes: int = 16 * 2**20  # for a whole reply, or one event of a stream
+
+
+class Refusal(DraftscopeError):
+    """The server answered with an HTTP error."""
+
+    status = 0
+
+
+class _Arrival(NamedTuple):
+    time: float
+    data: bytes
+
+
+class Transport:
+    """Follows no redirect, and ignores the environment's proxies, so the key goes to one place only."""
+
+    def __init__(self, address: Address, limits: Limits) -> None:
+        self.address, self._limits = address, limits
+        self._client = httpx2.Client(
+            # A compressed reply could grow past any limit before it was measured.
+            headers=address.headers() | {"Accept-Encoding": "identity"},
+            limits=httpx2.Limits(max_connections=None, keepalive_expiry=2),
+            follow_redirects=False,
+            trust_env=False,
+        )
+
+    def close(self) -> None:
+        self._client.close()
+
+    def error(self, problem: str) -> DraftscopeError:
+        return DraftscopeError(f"The server at {self.address.url} {problem}")
+
+    def quote(self, text: str) -> str:
+        """A server's own words as one short line, without the key or control characters."""
+        line = " ".join(self.address.redact(text)[: 10 * _LONGEST_QUOTE].split())
+        return "".join(filter(str.isprintable, line))[:_LONGEST_QUOTE]
+
+    def read(self, path: str, body: object = None) -> bytes:
+        """GET, or POST if there is a `body`."""
+        with closing(self._exchange(path, body, self._whole, self._limits.reply_seconds)) as arrivals:
+            return b"".join(arrival.data for arrival in arrivals if arrival)
+
+    def ask(self, kind: type[_Reply], path: str, body: object = None) -> _Reply:
+        return self._parse(kind, path, self.read(path, body))
+
+    def stream(
+        self, kind: type[_Reply], path: str, body: object, most: int
+    ) -> Generator[tuple[float, _Reply] | None, None, None]:
+        """Each server-sent event with the time that it arrived, and None now and then while waiting."""
+        with closing(self._exchange(path, body, self._events, self._limits.silence_seconds)) as arrivals:
+            for arrival in arrivals:
+                if arrival is None:
+                    yield None
+                elif arrival.data == b"[DONE]":
+                    return
+                elif (most := most - 1) < 0:
+                    raise self.error("sent far more than was asked for, so its reply was cut off.")
+                else:
+                    yield arrival.time, self._parse(kind, path, arrival.data)
+
+    def _exchange(
+        self, path: str, body: object, split: Callable[[Iterable[bytes]], Iterator[bytes]], patience: float
+    ) -> Generator[_Arrival | None, None, None]:
+        """A thread reads, so that times are those of arrival and a blocked read cannot hold up a Stop."""
+        arrivals: queue.Queue[_Arrival | Exception | None] = queue.Queue(maxsize=32)
+        abandoned = threading.Event()
+
+        def hand_over(item: _Arrival | Exception | None) -> None:
+            while not abandoned.is_set():
+                with suppress(queue.Full):
+                    arrivals.put(item, timeout=_TICK)
+                    return
+
+        def wanted(chunks: Iterable[bytes]) -> Iterator[bytes]:
+            for chunk in chunks:
+                if abandoned.is_set():
+                    return
+                yield chunk
+
+        def receive() -> None:
+            try:
+                with self._client.stream(
+                    "GET" if body is None else "POST",
+                    self.address.url + path,
+                    json=body,
+                    timeout=httpx2.Timeout(patience + 1, connect=self._limits.connect_seconds),
+                ) as response:
+                    chunks = wanted(response.iter_raw())
+                    if response.status_code != 200:
+                        raise self._refusal(response.status_code, path, next(self._whole(chunks)))
+                    for data in split(chunks):
+                        hand_over(_Arrival(perf_counter(), data))
+                hand_over(None)
+            except Exception as error:
+                hand_over(self._explain(error, patience))
+
+        threading.Thread(target=receive, daemon=True).start()
+        try:
+            deadline = perf_counter() + patience
+            while True:
+                try:
+                    item = arrivals.get(timeout=_TICK)
+                except queue.Empty:
+                    if perf_counter() > deadline:
+                        raise self._silent(patience) from None
+                    yield None
+                    continue
+                if isinstance(item, Exception):
+                    raise item
+                if item is None:
+                    return
+                yield item
+                deadline = perf_counter() + patience
+        finally:
+            abandoned.set()
+
+    def _whole(self, chunks: Iterable[bytes]) -> Iterator[bytes]:
+        data = bytearray()
+        for chunk in chunks:
+            data += chunk
+            self._check_size(data)
+        yield bytes(data)
+
+    def _events(self, chunks: Iterable[bytes]) -> Iterator[bytes]:
+        """All three engines put an event on one line. A last line with no end was cut off."""
+        line = bytearray()
+        for chunk in chunks:
+            for part in chunk.splitlines(keepends=True):
+                line += part
+                self._check_size(line)
+                if part.endswith((b"\n", b"\r")):
+                    if line.startswith(b"data:"):
+                        yield bytes(line[5:].strip())
+                    line.clear()
+
+    def _check_size(self, data: bytearray) -> None:
+        if len(data) > self._limits.reply_bytes:
+            size = f"{self._limits.reply_bytes / 2**20:.3g} MB"
+            raise self.error(f"sent an oversized reply, of more than {size}. Check that the URL is right.")
+
+    def _parse(self, kind: type[_Reply], path: str, data: bytes) -> _Reply:
+        try:
+            fields = json.loads(data.decode(errors="replace"))
+            if isinstance(fields, dict) and fields.get("error"):
+                problem = f"reported an error: {self.quote(_message(fields))}"
+            else:
+                return kind.model_validate(fields)
+        except ValidationError as error:
+            problem = f"sent a reply to {path} that cannot be read ({self.quote(first_problem(error))})."
+        except (ValueError, RecursionError):
+            problem = f"did not answer {path} with JSON. Check that it is llama.cpp, vLLM or SGLang."
+        raise self.error(problem)  # out here, so that no error that holds the reply is chained to it
+
+    def _refusal(self, status: int, path: str, data: bytes) -> Refusal:
+        said = ""
+        with suppress(ValueError, RecursionError):  # a proxy's page of HTML says nothing of use
+            said = self.quote(_message(json.loads(data)))
+        if 300 <= status < 400:
+            problem = "answered with a redirect, which is not followed. Give the URL that it leads to."
+        elif status in (401, 403):
+            problem = "refused the key." if self.address.key else "wants a key."
+            problem += f" Give it in {KEY_VARIABLE}, or in the page's key field."
+        elif status in (429, 503):
+            problem = f"is busy or still loading (HTTP {status}). Try again in a moment. {said}".strip()
+        else:
+            problem = f"refused {path} with HTTP {status}" + (f": {said}" if said else ".")
+        refusal = Refusal(str(self.error(problem)))
+        refusal.status = status
+        return refusal
+
+    def _explain(self, error: Exception, patience: float) -> Exception:
+        if isinstance(error, httpx2.ConnectError | httpx2.ConnectTimeout):
+            why = self.quote(str(error)) or "timed out"
+            return self.error(f"cannot be reached ({why}). Check that it is running, and the URL's port.")
+        if isinstance(error, httpx2.TimeoutException):
+            return self._silent(patience)
+        if isinstance(error, httpx2.HTTPError):
+            return self.broke_off()
+        if isinstance(error, UnicodeError):
+            return DraftscopeError("The prompt or the URL has a character that cannot be sent. Retype it.")
+        return error
+
+    def broke_off(self) -> DraftscopeError:
+        return self.error("broke off its reply. Its own log may say why.")
+
+    def _silent(self, patience: float) -> DraftscopeError:
+        return self.error(f"timed out: it gave no answer for {patience:g} s. It may be overloaded.")
+
+
+def _message(fields: Any) -> str:
+    """The three engines and their proxies nest an error's text in different ways."""
+    for name in ("error", "message", "detail"):
+        if isinstance(fields, dict) and name in fields:
+            fields = fields[name]
+    return fields if isinstance(fields, str) else ""
