@@ -5,6 +5,7 @@ token that ends inside a character is counted and never sent. That can hide a ro
 """
 
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import NamedTuple
 
 
@@ -27,58 +28,70 @@ class Span(NamedTuple):
     seconds: float
 
 
+class _Group(NamedTuple):
+    """Tokens that came with the same totals, and the counts at which their round may have ended."""
+
+    counters: Counters
+    ends: range
+
+
 class RoundFinder:
     """Every pass gives its accepted tokens and one more, so `end = start + accepted + passes`.
 
-    Counts are of output tokens from 1. The first comes from the prefill and belongs to no round.
+    Tokens are counted from 1. The first comes from the prefill and belongs to no round.
+    Each method raises ValueError if the totals do not add up.
     """
 
     def __init__(self) -> None:
-        self._start, self._before = 1, Counters()  # the end of the last span
-        self._ends, self._settled = {1}, Counters()  # where the last group may have ended
-        self._group: Counters | None = None
-        self._first = self._last = 0
+        self._groups = [_Group(Counters(), range(1, 2))]  # the last whose end is certain, and those since
+        self._open: Counters | None = None
+        self._first = self._last = 0  # of the open group's tokens that were sent
 
     def see(self, count: int, counters: Counters) -> Iterator[Span]:
-        """Token number `count` has arrived. Raises ValueError if the totals do not add up."""
+        """Token number `count` has arrived."""
         if count == 1:
             return
-        if counters != self._group:
-            if self._group:
-                yield from self._close(self._group, range(self._last, count))
-            self._group, self._first = counters, count
+        if counters != self._open:
+            yield from self._close(latest=count - 1)
+            self._open, self._first = counters, count
         self._last = count
 
     def finish(self, count: int, counters: Counters) -> Iterator[Span]:
         """The run ended after `count` tokens, perhaps in the middle of a round."""
         yield from self.see(count, counters)
-        if self._group:
-            ends = self._possible_ends(counters, range(count, count + counters.accepted + 1))
-            yield self._span(counters, min(ends), count)
+        accepted = counters.accepted - self._groups[-1].counters.accepted
+        for span in self._close(latest=max(count, self._groups[-1].ends[0] + accepted + 1)):
+            yield span._replace(end=min(span.end, count))
 
     def break_off(self) -> Iterator[Span]:
         """The stream has failed. Its last round counts only if all of its tokens came."""
-        if self._group:
-            yield from self._close(self._group, range(self._last, self._last + 1))
+        return self._close(latest=self._last)
 
-    def _close(self, counters: Counters, within: range) -> Iterator[Span]:
-        self._ends, self._settled = self._possible_ends(counters, within), counters
-        if len(self._ends) == 1:
-            [end] = self._ends
-            yield self._span(counters, end, end)
-
-    def _possible_ends(self, counters: Counters, within: range) -> set[int]:
-        """The round starts no later than its first token that was sent. Any before it were hidden whole."""
-        accepted = counters.accepted - self._settled.accepted
-        least, most = min(self._ends) + accepted + 1, self._first + accepted
-        ends = set(range(max(least, within.start), min(most + 1, within.stop)))
-        if not ends or not 0 <= accepted <= counters.drafted - self._settled.drafted:
+    def _close(self, latest: int) -> Iterator[Span]:
+        if self._open is None:
+            return
+        before = self._groups[-1]
+        accepted = self._open.accepted - before.counters.accepted
+        # A round starts no later than its first token that was sent. Any between were hidden whole.
+        ends = range(max(self._last, before.ends[0] + accepted + 1), min(latest, self._first + accepted) + 1)
+        if not ends or not 0 <= accepted <= self._open.drafted - before.counters.drafted:
             raise ValueError("the totals do not add up")
-        return ends
+        self._groups.append(_Group(self._open, ends))
+        self._open = None
+        if len(ends) == 1:
+            yield from self._settle()
 
-    def _span(self, counters: Counters, end: int, emitted_end: int) -> Span:
-        start, before = self._start, self._before
-        self._start, self._before = end, counters
-        accepted, seconds = counters.accepted - before.accepted, counters.milliseconds - before.milliseconds
-        drafted = counters.drafted - before.drafted
-        return Span(start, emitted_end, end - start - accepted, drafted, accepted, max(seconds / 1000, 1e-9))
+    def _settle(self) -> Iterator[Span]:
+        """One certain end bounds those before it. Rounds whose boundary is still in doubt stay joined."""
+        certain, latest = [self._groups[-1]], self._groups[-1].ends[0]
+        for later, group in pairwise(reversed(self._groups)):
+            latest = min(group.ends[-1], latest - (later.counters.accepted - group.counters.accepted) - 1)
+            if latest == group.ends[0]:
+                certain.append(group)
+        self._groups = certain[:1]
+        for first, last in pairwise(reversed(certain)):
+            start, end = first.ends[0], last.ends[0]
+            drafted = last.counters.drafted - first.counters.drafted
+            accepted = last.counters.accepted - first.counters.accepted
+            seconds = (last.counters.milliseconds - first.counters.milliseconds) / 1000
+            yield Span(start, end, end - start - accepted, drafted, accepted, max(seconds, 1e-9))

@@ -113,19 +113,22 @@ class Round(Record):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
+        self._check()
+        if self.accepted > self.drafted:
+            raise ValueError("more tokens are accepted than were drafted")
+        if len(self.pieces) != len(self.emitted_ids):
+            raise ValueError("each emitted token needs one piece of text")
+        return self
+
+    def _check(self) -> None:
         self.drafted = len(self.draft_ids)
         if not len(self.target_ids) == len(self.positions) == len(self.draft_ids) + 1:
             raise ValueError("the target must have one position more than the draft")
-        if self.accepted > len(self.draft_ids):
-            raise ValueError("more tokens are accepted than were drafted")
         kept = self.draft_ids[: self.accepted]
-        if kept not in (self.emitted_ids, self.emitted_ids[:-1]):
+        if self.accepted <= self.drafted and kept not in (self.emitted_ids, self.emitted_ids[:-1]):
             raise ValueError("emitted_ids must be the accepted tokens and at most one more")
-        if len(self.pieces) != len(self.emitted_ids):
-            raise ValueError("each emitted token needs one piece of text")
         if self.draft_seconds + self.verify_seconds > self.seconds * 1.001 + 1e-6:
             raise ValueError("drafting and checking take longer than the whole round")
-        return self
 
     @computed_field  # type: ignore[prop-decorator]
     @property
@@ -160,17 +163,11 @@ class ServerRound(Round):
     drafted: Annotated[int, Field(ge=0, le=MOST_SERVER_GUESSES)]
     passes: Count
 
-    @model_validator(mode="after")
-    def _consistent(self) -> Self:
-        if self.accepted > self.drafted:
-            raise ValueError("more tokens are accepted than were drafted")
+    def _check(self) -> None:
         if len(self.emitted_ids) > self.accepted + max(1, self.passes):
             raise ValueError("emitted_ids must be the accepted tokens and at most one more a pass")
         if len(self.draft_ids) not in (0, self.drafted) or self.target_ids or self.positions:
             raise ValueError("a server's round has all of its guesses or none, and no positions")
-        if len(self.pieces) != len(self.emitted_ids):
-            raise ValueError("each emitted token needs one piece of text")
-        return self
 
     @computed_field  # type: ignore[prop-decorator]
     @property
