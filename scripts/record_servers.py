@@ -54,7 +54,9 @@ def vllm() -> dict[str, Any]:
             counted.observe(drafted, accepted, drafted, detailed=level == "detailed")
         metrics = PerRequestMetrics(speculative_decoding=SpeculativeDecodingMetrics(**counted.to_dict()))
         usage = UsageInfo(completion_tokens=len(OUTPUT))
-        return dumped(event(choices=[], usage=usage, metrics=None if level == "none" else metrics), exclude_none=True)
+        return dumped(
+            event(choices=[], usage=usage, metrics=None if level == "none" else metrics), exclude_none=True
+        )
 
     choices = [
         completion.CompletionResponseStreamChoice(
@@ -65,7 +67,9 @@ def vllm() -> dict[str, Any]:
     return {
         "fields": {
             "/v1/completions": sorted(completion.CompletionRequest.model_fields),
-            "/tokenize": sorted({*tokenize.TokenizeChatRequest.model_fields, *tokenize.TokenizeCompletionRequest.model_fields}),
+            "/tokenize": sorted(
+                {*tokenize.TokenizeChatRequest.model_fields, *tokenize.TokenizeCompletionRequest.model_fields}
+            ),
             "/detokenize": sorted(tokenize.DetokenizeRequest.model_fields),
         },
         "/v1/models": dumped(ModelList(data=[ModelCard(id="org/bytes", created=0)])),

@@ -107,7 +107,7 @@ class Server(ABC):
                         yield Status(f"The server is reading {count(len(reply.prompt_ids), 'token')}")
         except DraftscopeError as error:
             failure = error
-            reply.notes.append(str(error))
+            reply.notes.insert(0, str(error))
         yield from self._played(reply, shown)
         yield self._trace(chat, settings, reply)
         if failure:
@@ -187,7 +187,7 @@ class Server(ABC):
                 versions={"draftscope": VERSION} | ({info.engine: info.version} if info.version else {}),
                 date=datetime.now(UTC).date().isoformat(),
             ),
-            warnings=[*reply.notes, *self._advice(info, settings), *self._notes],
+            warnings=self._warnings(info, settings, reply),
             start_ids=reply.prompt_ids,
             end_ids=ids[-1:] if reply.stop_reason == "end_token" else [],
             labels=self._labels(reply, ids),
@@ -197,10 +197,9 @@ class Server(ABC):
             totals=reply.totals,
         )
 
-    def _advice(self, info: ServerInfo, settings: Settings) -> list[str]:
-        notes = [f"To turn speculation on, start it with {self.how_to_speculate}."] * (
-            info.speculating is False
-        )
+    def _warnings(self, info: ServerInfo, settings: Settings, reply: Reply) -> list[str]:
+        off = [f"To turn speculation on, start the server with {self.how_to_speculate}."]
+        notes = [*(off if info.speculating is False else []), *reply.notes, *self._notes]
         fields = Settings.model_fields
         if unsent := [name for name in _NOT_SENT if getattr(settings, name) != fields[name].default]:
             names = ", ".join(str(fields[name].title).lower() for name in unsent)
@@ -212,14 +211,13 @@ class Server(ABC):
 
 def sampling(settings: Settings) -> dict[str, Any]:
     """Every value is sent, the neutral ones too, because each engine has defaults of its own."""
-    given = settings.model_dump()
     return {
         "temperature": settings.temperature,
         "top_k": min(settings.top_k, 2**31 - 1) or -1,
         "top_p": settings.top_p,
-        "min_p": given.get("min_p", 0.0),
-        "presence_penalty": given.get("presence_penalty", 0.0),
-        "stop": list(given.get("stop", ())),
+        "min_p": settings.min_p,
+        "presence_penalty": settings.presence_penalty,
+        "stop": list(settings.stop),
     }
 
 

@@ -1,0 +1,119 @@
+"""Against a real llama-server, whose own log is the reference."""
+
+import pytest
+from transformers import AutoTokenizer
+
+from app import DraftscopeError
+from app.prompts.chat import Chat, user_says
+from app.servers.address import Address
+from app.servers.baseline import with_baseline
+from app.servers.connect import connect
+from app.trace.records import UNSENT_ID
+from app.trace.settings import Settings
+from scripts.make_gguf import make_gguf
+
+from .real import LARGE, SMALL, llama_server, needs_llama_server
+
+pytestmark = [pytest.mark.real, pytest.mark.process, needs_llama_server]
+
+KEY = "a-key-for-the-tests"
+FLAGS = {
+    "model": lambda: [
+        LARGE,
+        "--spec-type",
+        "draft-simple",
+        "-md",
+        make_gguf(SMALL),
+        "--spec-draft-n-max",
+        3,
+        "--spec-draft-p-min",
+        0,
+    ],
+    "n-grams": lambda: [
+        SMALL,
+        "--spec-type",
+        "ngram-simple",
+        "--spec-ngram-simple-size-n",
+        2,
+        "--spec-ngram-simple-size-m",
+        4,
+    ],
+}
+COUNTING = "one two three four one two three four one two"
+
+
+@pytest.fixture(scope="module", params=FLAGS)
+def llama(request):
+    with llama_server(*FLAGS[request.param](), "--api-key", KEY) as server:
+        yield server
+
+
+def run(llama, prompt, raw=True, **settings):
+    """A trace whose rounds have been held to the log."""
+    with connect(Address.parse(llama.url, KEY)) as server:
+        chat = user_says(prompt) if isinstance(prompt, str) else prompt
+        trace = server.trace(chat, Settings(**{"max_new_tokens": 20, "raw": raw} | settings))
+    logged = llama.logged_rounds()
+    assert [(one.drafted, one.accepted) for one in trace.rounds if one.drafted] == logged
+    assert [one.passes for one in trace.rounds if one.drafted] == [1] * len(logged)
+    assert (trace.rounds[0].passes, len(trace.rounds[0].emitted_ids)) == (0, 1)
+    assert all(one.seconds > 0 and not one.draft_ids for one in trace.rounds[1:])
+    assert KEY not in trace.model_dump_json()
+    return trace
+
+
+def test_emoji_and_chinese_keep_their_rounds_and_ids(llama):
+    phrase = " 你好🦒世界"
+    tokenizer = AutoTokenizer.from_pretrained(SMALL)
+    expected = tokenizer.encode(phrase * 5)[len(tokenizer.encode(phrase * 3)) :]
+    trace = run(llama, phrase * 3, max_new_tokens=len(expected))
+    assert (trace.text, trace.output_ids, trace.stop_reason) == (phrase * 2, expected, "max_new_tokens")
+    assert trace.summary.tokens_per_pass > 2
+
+
+def test_a_limit_inside_a_character_leaves_a_token_unknown(llama):
+    trace = run(llama, "🦒 🦒 🦒 🦒", max_new_tokens=2)
+    assert (trace.output_ids, trace.text) == ([UNSENT_ID] * 2, "")
+
+
+def test_a_stop_string_cuts_a_round_short(llama):
+    trace = run(llama, COUNTING, stop=["ur on"])
+    assert (trace.text, trace.stop_reason) == (" three four one", "stop_string")
+    assert trace.rounds[-1].accepted > len(trace.rounds[-1].emitted_ids)
+
+
+def test_a_chat_ends_at_the_end_token(llama):
+    said = [("user", "Say: red fox"), ("assistant", "red fox"), ("user", "Say: red fox")]
+    messages = [{"role": role, "content": text} for role, text in said]
+    trace = run(llama, Chat(messages), raw=False, system="Obey.")
+    tokenizer = AutoTokenizer.from_pretrained(SMALL)
+    whole = [{"role": "system", "content": "Obey."}, *messages]
+    assert trace.prompt_ids == tokenizer.apply_chat_template(whole, add_generation_prompt=True)["input_ids"]
+    assert (trace.stop_reason, trace.output_ids[-1]) == ("end_token", tokenizer.eos_token_id)
+    assert trace.text == tokenizer.decode(trace.output_ids[:-1]) and trace.decoding.drafted
+
+
+def test_sampling_repeats_with_its_seed(llama):
+    options = {"temperature": 1.5, "min_p": 0.01, "presence_penalty": 0.5, "repetition_penalty": 1.1}
+    texts = [run(llama, "Once", seed=seed, max_new_tokens=5, **options).text for seed in (1, 1, 2)]
+    assert texts[0] == texts[1] != texts[2]
+
+
+def test_its_refusals_are_explained(llama):
+    with pytest.raises(DraftscopeError, match="refused the key"):
+        connect(Address.parse(llama.url, "another"))
+    with (
+        connect(Address.parse(llama.url, KEY)) as server,
+        pytest.raises(DraftscopeError, match="exceeds the available context"),
+    ):
+        server.trace(user_says("one " * 600), Settings(raw=True))
+
+
+def test_a_server_with_speculation_off_is_a_baseline():
+    with llama_server(SMALL) as plain, llama_server(*FLAGS["n-grams"]()) as drafting:
+        alone, trace = (run(one, COUNTING, max_new_tokens=12) for one in (plain, drafting))
+    assert (alone.speculative, alone.summary.tokens_per_pass) == (False, 1)
+    assert "--spec-type" in alone.warnings[0]
+    both = with_baseline(trace, alone)
+    assert (both.baseline.text, both.baseline.divergence) == (trace.text, None)
+    assert both.summary.speedup == pytest.approx(alone.summary.decode_seconds / trace.summary.decode_seconds)
