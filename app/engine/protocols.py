@@ -1,6 +1,6 @@
 """How the engine sees a model, its KV cache and a draft. torch appears here as types only."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol
 
@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 Capability = Literal["hidden states", "shared KV"]
+SharedKV = Mapping[str, tuple["Tensor", "Tensor"]]  # keys and values by layer type
 AcceptedPath = Sequence[int]  # the accepted guesses, as indices into a proposal
 
 
@@ -83,8 +84,35 @@ class Decoder(Protocol):
         There is a row of logits for the last of `ids`, if there are any, and one for each guess.
         """
 
-    def shared_kv(self, cache: Any) -> Mapping[str, tuple["Tensor", "Tensor"]]:
+    def shared_kv(self, cache: Any) -> SharedKV:
         """The committed text's keys and values in the last layer of each type that has its own."""
+
+
+class HeadRun(Protocol):
+    """A trained head at work on one text.
+
+    `states` are the target's hidden states from position `start` on, side by side in a row for each position,
+    and `next_ids` has the token that follows each. They replace all that the head held from `start` on.
+    Logits are float32, over the target's vocabulary.
+    """
+
+    def prefill(self, start: int, states: "Tensor", next_ids: Sequence[int]) -> None: ...
+
+    def first(self, start: int, states: "Tensor", next_ids: Sequence[int], limit: int) -> "Tensor":
+        """A row of logits for the first guess. A block drafter gives all `limit` rows."""
+
+    def further(self, guess: int) -> "Tensor":
+        """A row for the guess after `guess`. The head's own last output stands in for the target's state."""
+
+
+class Head(Protocol):
+    """A draft that reads the target's hidden states, and so belongs to one target."""
+
+    reads: Sequence[int]  # which of them, where 0 is the embedding
+    block: int | None  # the most guesses that it makes together, if it makes them in one step
+    vocabulary: frozenset[int] | None  # the only tokens that it can guess, if it lacks some
+
+    def begin(self, target_kv: Callable[[], SharedKV]) -> HeadRun: ...
 
 
 class Codec(Protocol):

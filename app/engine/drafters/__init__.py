@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from ...trace.settings import Settings
 from ...trace.words import short_name
-from . import lookup, model, none, translated
+from . import heads, lookup, model, none, translated
 from .base import DrafterKind
 
 _ENTRIES = [
@@ -16,6 +16,7 @@ _ENTRIES = [
     model.ARGMAX,
     translated.KIND,
     lookup.KIND,
+    *heads.KINDS,
     none.KIND,
 ]
 KINDS = {kind.name: kind for kind in _ENTRIES}
@@ -23,7 +24,7 @@ KINDS = {kind.name: kind for kind in _ENTRIES}
 
 def keywords() -> list[str]:
     """What `--draft` takes in place of a model."""
-    return [name for name, kind in KINDS.items() if kind.claims is None]
+    return [name for name, kind in KINDS.items() if kind.keyword]
 
 
 def model_names(names: Iterable[str]) -> list[str]:

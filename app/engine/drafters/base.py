@@ -3,15 +3,17 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from math import prod
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from ...trace.records import ModelDetails, Trace
 from ...trace.settings import Settings
-from ..protocols import AcceptedPath, Cache, Capability, Codec, Decoder, Proposal, Seen
+from ..protocols import AcceptedPath, Cache, Capability, Codec, Decoder, Head, HeadRun, Proposal, Seen
 from ..replay import Score, confident_length
 
 if TYPE_CHECKING:
     from ..sampling import Sampler
+    from ..states import StateReader, TargetStates
 
 
 EngineName = Literal["transformers", "vLLM", "llama.cpp"]
@@ -29,6 +31,13 @@ class DraftModel:
     encode_prompt: Callable[[], list[int]] = list  # the prompt in its own tokens
 
 
+class DraftHead(NamedTuple):
+    head: Head
+    run: HeadRun
+    states: "TargetStates"  # empty, for the drafter to fill
+    reader: Callable[[], "StateReader"]
+
+
 @dataclass(frozen=True)
 class Setup:
     """One run, as its drafter sees it. Ids, sizes and the tokenizer are the target's."""
@@ -42,9 +51,14 @@ class Setup:
     tokenizer: Codec
     sampler: "Sampler"
     draft: DraftModel | None = None
+    head: DraftHead | None = None
     min_confidence: float = 0.0
     min_joint_confidence: float = 0.0
     argmax: bool = False
+
+    def is_unsure(self, confidences: Sequence[float]) -> bool:
+        """Whether to stop after guesses with these confidences."""
+        return confidences[-1] < self.min_confidence or prod(confidences) < self.min_joint_confidence
 
 
 class Drafter(ABC):
@@ -65,6 +79,14 @@ class Drafter(ABC):
 
     def observe(self, path: AcceptedPath, seen: Seen) -> None:  # noqa: B027
         """Called after every pass of the target, those of the prefill included."""
+
+    def can_guess(self, token: int) -> bool:
+        """False for a token that its vocabulary lacks."""
+        return True
+
+    def read(self, output: list[int]) -> Iterator[float]:
+        """Any slow work that `score` needs for a known output, yielding the share done."""
+        return iter(())
 
     def score(self, output: list[int]) -> Score:
         """Its guesses along a known output, for replay. Override this if there is a quicker way."""
@@ -120,9 +142,20 @@ class DrafterKind:
     # For a kind that runs a draft model: whether it is the one for these settings, given whether the
     # tokenizers match. A kind without this is chosen by its name, as in `--draft lookup`.
     claims: Callable[[Settings, bool], bool] | None = None
+    head: bool = False  # whether it runs a trained head, whose config says which kind it is
+    in_target: bool = False  # whether that head lies in the target's checkpoint, and so is chosen by name too
     needs: frozenset[Capability] = frozenset()  # of the target's decoder
     wording: Wording = Wording()  # noqa: RUF009
     # Its `Score` from a saved greedy trace alone, with no model, for Explore's what-if.
     rescore: Callable[[Trace], Score | None] = lambda _: None
     # The settings for another engine, or why that engine cannot run it.
     deploy: Callable[[Deployment], EngineOptions | str] = lambda _: "this engine has no drafter of that kind"
+
+    @property
+    def has_weights(self) -> bool:
+        return self.head or self.claims is not None
+
+    @property
+    def keyword(self) -> bool:
+        """Whether `--draft` takes its name."""
+        return self.in_target or not self.has_weights

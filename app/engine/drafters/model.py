@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from math import prod
 from typing import TYPE_CHECKING, Any
 
 from ...trace.records import DraftStop, ModelDetails, Trace
@@ -60,7 +59,7 @@ class ModelDrafter(Drafter):
             confidences.append(confidence)
             if token in self.setup.end_ids:
                 stop = "end"
-            elif len(ids) < limit and self._unsure(confidences):
+            elif len(ids) < limit and self.setup.is_unsure(confidences):
                 stop = "confidence"  # the unsure token stays: dropping it would bias the samples
         return Proposal(ids, stop, probabilities, self._sampled, confidences, steps=len(ids))
 
@@ -81,9 +80,6 @@ class ModelDrafter(Drafter):
             probabilities += true
         return TeacherForced(output, self.setup.end_ids, choices, confidences, probabilities, self._sampled)
 
-    def _unsure(self, confidences: list[float]) -> bool:
-        setup = self.setup
-        return confidences[-1] < setup.min_confidence or prod(confidences) < setup.min_joint_confidence
 
     def _readable(self, ids: Sequence[int]) -> list[int]:
         """An id beyond the draft's embedding is read as 0. That can only cost acceptance."""

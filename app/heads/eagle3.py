@@ -1,0 +1,83 @@
+"""EAGLE-3 (Li, Wei, Zhang and Zhang, 2025): a decoder layer over three of the target's hidden states."""
+
+from collections.abc import Callable, Sequence
+
+import torch
+from torch import Tensor, nn
+from transformers import DynamicCache, PreTrainedModel
+from transformers.models.llama.modeling_llama import LlamaRMSNorm
+
+from ..engine.protocols import SharedKV
+from .layers import Layer, LayeredHead, Weights, distances, forget_from
+from .layouts import Layout
+
+
+class Eagle3(LayeredHead):
+    def __init__(self, layout: Layout, weights: Weights, target: PreTrainedModel) -> None:
+        super().__init__(layout, weights, target)
+        config, width = self.config, self.config.hidden_size
+        # The first layer attends over a token's embedding and a hidden state, side by side.
+        self.layers = nn.ModuleList(
+            Layer(config, index, width if index else 2 * width, weights)
+            for index in range(config.num_hidden_layers)
+        )
+        self.layers[0].hidden_norm = LlamaRMSNorm(width, config.rms_norm_eps)
+        whole = LlamaRMSNorm(self.fc.in_features, config.rms_norm_eps)
+        self.input_norm = whole if layout.norm_before_fc else nn.Identity()
+        self.fc_norm = nn.ModuleList(
+            LlamaRMSNorm(layout.target_width, config.rms_norm_eps) for _ in self.reads if layout.fc_norm
+        )
+
+    def begin(self, target_kv: Callable[[], SharedKV]) -> "_Run":
+        return _Run(self)
+
+    def fuse(self, states: Tensor) -> Tensor:
+        states = self.input_norm(states.to(self.norm.weight))
+        if self.fc_norm:
+            parts = zip(self.fc_norm, states.chunk(len(self.reads), 1), strict=True)
+            states = torch.cat([norm(part) for norm, part in parts], 1)
+        return self.fc(states)
+
+    def forward(self, state: Tensor, next_ids: Sequence[int], cache: DynamicCache) -> Tensor:
+        """Read some positions into the cache, and return the last one's output."""
+        rotation = self.rotation(cache.get_seq_length(), len(state))
+        for index, layer in enumerate(self.layers):
+            if index:
+                x = layer.input_layernorm(state)
+            else:
+                normed = layer.hidden_norm(state)
+                x = torch.cat([layer.input_layernorm(self.embed(next_ids)), normed], 1)
+                state = normed if self.layout.norm_before_residual else state
+            remembered = layer.self_attn.remember(x, rotation, cache)
+            if index == len(self.layers) - 1:  # no later layer needs the other positions' outputs
+                x, state = x[-1:], state[-1:]
+            visible = None
+            if len(x) > 1 or layer.window:
+                behind = distances(len(x), remembered[0].shape[2], x.device)
+                visible = (behind >= 0) & (behind < (layer.window or behind.shape[1]))
+            state = layer.feed_forward(state + layer.self_attn(x, rotation, remembered, visible))
+        return state
+
+
+class _Run:
+    def __init__(self, head: Eagle3) -> None:
+        self._head, self._cache, self._state = head, DynamicCache(), torch.empty(0)
+
+    def prefill(self, start: int, states: Tensor, next_ids: Sequence[int]) -> None:
+        forget_from(self._cache, start)
+        self._state = self._head(self._head.fuse(states), next_ids, self._cache)
+
+    def first(self, start: int, states: Tensor, next_ids: Sequence[int], limit: int) -> Tensor:
+        self.prefill(start, states, next_ids)
+        return self._logits()
+
+    def further(self, guess: int) -> Tensor:
+        self._state = self._head(self._state, [guess], self._cache)
+        return self._logits()
+
+    def _logits(self) -> Tensor:
+        head = self._head
+        normed = head.norm(self._state)
+        if head.layout.norm_output:
+            self._state = normed
+        return head.spread(head.lm_head(normed))

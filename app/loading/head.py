@@ -1,0 +1,151 @@
+"""A trained head with its weights in memory, on its target's device and kernel."""
+
+import json
+import pickle
+import re
+from pathlib import Path
+
+import torch
+from safetensors import SafetensorError
+from safetensors.torch import load_file
+from torch import Tensor, nn
+from transformers import AutoModelForCausalLM, PreTrainedModel
+from transformers.initialization import no_init_weights
+
+from ..engine.protocols import Head
+from ..errors import DraftscopeError
+from ..heads.assistant import Assistant
+from ..heads.dflash import DFlash
+from ..heads.eagle3 import Eagle3
+from ..heads.mtp import Mtp
+from ..trace.records import HeadInfo, ModelDetails, ModelInfo
+from .head_checkpoint import HeadCheckpoint
+from .hub import PICKLED_WEIGHTS, weight_files
+
+# Tables that are no parameters of a head, and copies of the target's parts that a trainer saved with it.
+_NOT_PARAMETERS = re.compile(r"d2t|t2d|embed_tokens\.weight|verifier_.*|.*rotary_emb\..*")
+
+
+class LoadedHead:
+    def __init__(self, checkpoint: HeadCheckpoint, target: PreTrainedModel, like: ModelInfo) -> None:
+        """`like` describes the target."""
+        self.checkpoint, self._like = checkpoint, like
+        if {"meta"} & {weight.device.type for weight in target.parameters()}:
+            raise DraftscopeError(f"Part of {like.name} is offloaded, so no head can share its weights.")
+        widened = "float32" in like.precision
+        module = _load(checkpoint, target).eval().requires_grad_(False)
+        borrowed = {weight.data_ptr() for weight in target.get_output_embeddings().parameters()}
+        own = [weight for weight in module.parameters() if weight.data_ptr() not in borrowed]
+        self._parameters, stored = sum(map(torch.numel, own)), str(own[0].dtype).removeprefix("torch.")
+        compiled = _compile(module) if like.kernel.startswith("compiled") else 0
+        for weight in module.parameters():  # not buffers: rotary frequencies must stay in float32
+            weight.data = weight.data.to(torch.float32 if widened else target.dtype)
+        self.weight_bytes = sum(weight.nbytes for weight in own)
+        self._kernel = "compiled-linear" if compiled else "stock"
+        self._precision = like.precision if not widened else "float32"
+        if compiled and stored != "float32":
+            self._precision = f"{stored} weights, float32 arithmetic"
+        self._vocabulary: int = target.config.get_text_config(decoder=True).vocab_size
+        self.head: Head = module
+
+    def info(self) -> ModelInfo:
+        files = self.checkpoint.files
+        return ModelInfo(
+            name=self.checkpoint.name,
+            revision=files.revision if files else self._like.revision,
+            parameters=self._parameters,
+            weight_bytes=self.weight_bytes,
+            device=self._like.device.partition(",")[0],
+            kernel=self._kernel,
+            precision=self._precision,
+        )
+
+    def details(self) -> ModelDetails:
+        return ModelDetails(**dict(self.info()), vocabulary=self._vocabulary, encoder_decoder=False)
+
+    def head_info(self) -> HeadInfo:
+        head, files = self.head, self.checkpoint.files
+        training = files.folder / "training.json" if files else None
+        return HeadInfo(
+            reads=list(head.reads),
+            vocabulary=head.vocabulary and len(head.vocabulary),
+            block=head.block,
+            training_tokens=_training_tokens(training) if training and training.exists() else None,
+        )
+
+    def warnings(self) -> list[str]:
+        notes = [self.checkpoint.note]
+        if self._like.kernel == "cuda-graphs":
+            notes.append("Its target runs in CUDA graphs and it does not, so a server drafts more cheaply.")
+        return [f"{self.checkpoint.name}: {note}" for note in notes if note]
+
+
+def _load(checkpoint: HeadCheckpoint, target: PreTrainedModel) -> nn.Module:
+    files, layout, name = checkpoint.files, checkpoint.layout, checkpoint.name
+    try:
+        if files is None or layout is None:
+            return Mtp(target)
+        if layout.kind == "assistant":
+            return _assistant(name, files.folder, target)
+        weights = _read_weights(files.folder, target.device)
+        with no_init_weights():  # untouched, its first weights take no memory
+            head = (Eagle3 if layout.kind == "eagle3" else DFlash)(layout, weights, target)
+        unmatched = head.take(weights)
+    except KeyError as missing:
+        raise DraftscopeError(f"{name} lacks the weights {missing}.") from None
+    except pickle.UnpicklingError:
+        raise DraftscopeError(f"{name} holds more than tensors in its pickle, so it is not loaded.") from None
+    except torch.OutOfMemoryError:
+        raise
+    except (OSError, ValueError, RuntimeError, SafetensorError) as error:
+        cause = " ".join(str(error).split())[:300]  # torch names the weight on its second line
+        raise DraftscopeError(f"{name} did not load: {cause}") from None
+    _check_matched(name, *unmatched)
+    return head
+
+
+def _assistant(name: str, folder: Path, target: PreTrainedModel) -> Assistant:
+    model, report = AutoModelForCausalLM.from_pretrained(
+        folder, dtype="auto", use_safetensors=True, use_kernels=False, output_loading_info=True
+    )
+    _check_matched(name, sorted(report["missing_keys"]), sorted(report["unexpected_keys"]))
+    return Assistant(model.to(target.device), target)
+
+
+def _check_matched(name: str, missing: list[str], unexpected: list[str]) -> None:
+    """A head that is run wrongly leaves the output exact and only seems poor, so nothing may be ignored."""
+    if missing:
+        raise DraftscopeError(f"{name} lacks the weights {missing[0]}.")
+    if unused := [key for key in unexpected if not _NOT_PARAMETERS.fullmatch(key)]:
+        raise DraftscopeError(f"{name} has weights that a head of its kind does not use, such as {unused[0]}.")
+
+
+def _read_weights(folder: Path, device: torch.device) -> dict[str, Tensor]:
+    """Many heads are published as pickles only. `weights_only` reads their tensors and runs no code."""
+    parts = [load_file(file) for file in weight_files(folder)]
+    parts = parts or [torch.load(folder / PICKLED_WEIGHTS, "cpu", weights_only=True)]
+    return {
+        re.sub(r"^(model\.)?midlayer\.", "layers.0.", name).removeprefix("model."): weight.to(device)
+        for part in parts
+        for name, weight in part.items()
+    }
+
+
+def _compile(head: nn.Module) -> int:
+    """Put its linear layers on the compiled kernel, which the target has shown to work here."""
+    from ..kernels.cpu.linear import compile_layers
+
+    layers = compile_layers(head)
+    if isinstance(head, Assistant) and head.model.masked_embedding:  # it picks single rows of this layer
+        layers.pop("model.lm_head", None)
+    for name, layer in layers.items():
+        head.set_submodule(name, layer)
+    return len(layers)
+
+
+def _training_tokens(file: Path) -> int | None:
+    """`scripts/train_head.sh` leaves this beside the weights. Another trainer's file may hold anything."""
+    try:
+        return max(0, int(json.loads(file.read_bytes())["training_tokens"]))
+    except (ValueError, KeyError, TypeError):
+        return None

@@ -1,0 +1,125 @@
+"""All that can be known of a trained head, and of how it fits its target, before any weights download."""
+
+import json
+import re
+from dataclasses import dataclass
+
+import torch
+from pydantic import ValidationError
+from safetensors import safe_open
+from transformers import AutoConfig, PreTrainedConfig
+
+from ..errors import DraftscopeError, first_line, first_problem
+from ..heads import mtp
+from ..heads.layers import layer_config
+from ..heads.layouts import Layout, UnknownKindError, read_layout
+from ..trace.settings import Settings
+from ..trace.words import short_name
+from .checkpoint import Checkpoint
+from .hub import ModelFiles, weight_files
+
+_HUB_ID = re.compile(r"\w[\w.-]*/[\w.-]+")
+_KNOWN = "Draftscope runs EAGLE-3, DFlash, Gemma 4's assistant and MTP"
+
+
+@dataclass(frozen=True)
+class HeadCheckpoint:
+    name: str
+    kind: str  # in the drafter registry
+    files: ModelFiles | None = None  # None for the head inside the target's checkpoint
+    layout: Layout | None = None
+    note: str = ""
+
+    @property
+    def sources(self) -> list[ModelFiles]:
+        return [self.files] if self.files else []
+
+    def bytes_needed(self, settings: Settings, device: torch.device) -> int:
+        """A head inside the target's checkpoint has been counted with it."""
+        widened = device.type == "cpu" and settings.kernel == "stock"
+        return self.files.weight_bytes * (2 if widened else 1) if self.files else 0
+
+
+def open_head(files: ModelFiles, target: Checkpoint) -> HeadCheckpoint:
+    name = files.name
+    try:
+        layout = read_layout(json.loads((files.folder / "config.json").read_bytes()))
+        if layout.kind == "assistant":
+            AutoConfig.from_pretrained(files.folder, trust_remote_code=False)
+        else:
+            layer_config(layout)
+    except UnknownKindError as kind:
+        raise DraftscopeError(f"{name} is a head of the kind {kind}. {_KNOWN}.") from None
+    except ValidationError as error:
+        raise DraftscopeError(f"{name} has an unreadable config.json. {first_problem(error)}.") from None
+    except KeyError as missing:
+        raise DraftscopeError(f"{name} has no {missing} in its config.json.") from None
+    except Exception as error:  # transformers validates configs with errors of many kinds
+        raise DraftscopeError(f"{name} has an unreadable config.json: {first_line(error)}") from None
+    if layout.kind == "dflash" and layout.mask_token_id is None:
+        raise DraftscopeError(f"{name} has no 'mask_token_id' in its config.json.")
+    made_for = f" for {layout.target_name}" if layout.target_name else " for another target"
+    if misfit := _misfit(layout, target.config):
+        raise DraftscopeError(f"{name} was made{made_for}, not for {target.name}: {misfit}.")
+    note = ""
+    if layout.target_name and not _named_alike(layout.target_name, target.name):
+        if _HUB_ID.fullmatch(layout.target_name) and target.files.revision:
+            raise DraftscopeError(
+                f"{name} was made{made_for}, not for {target.name}. Use that target. To measure the head on "
+                "a model tuned from it, give that model as a folder."
+            )
+        note = f"It was made{made_for}. If the target is another model, fewer guesses are accepted."
+    return HeadCheckpoint(name, layout.kind, files, layout, note)
+
+
+def open_inner_head(keyword: str, target: Checkpoint) -> HeadCheckpoint:
+    config, name = target.config.get_text_config(decoder=True), target.name
+    if config.model_type not in mtp.MODEL_TYPES:
+        raise DraftscopeError(
+            f"{name} ({config.model_type}) has no MTP head that Draftscope runs. Those of Qwen3.5, Qwen3-Next, "
+            "DeepSeek-V3 and GLM-4.5 and later do. Choose another draft."
+        )
+    if target.files.gguf or target.quantised:
+        raise DraftscopeError(
+            f"{name} is quantised, and transformers loads an MTP head from plain safetensors only. Use the "
+            "model that it was quantised from."
+        )
+    names = _weight_names(target.files)
+    stated = [getattr(config, field, None) for field in ("mtp_num_hidden_layers", "num_nextn_predict_layers")]
+    if not (any(map(mtp.weight_names(config).match, names)) if names else any(stated)):
+        raise DraftscopeError(
+            f"{name} was saved without its MTP head, as tuned copies often are. Choose another draft."
+        )
+    return HeadCheckpoint(keyword, keyword)
+
+
+def _weight_names(files: ModelFiles) -> list[str]:
+    """Empty if only the weights themselves could tell, and they have not been downloaded."""
+    if (index := files.folder / "model.safetensors.index.json").exists():
+        return list(json.loads(index.read_bytes())["weight_map"])
+    return [name for file in weight_files(files.folder) for name in safe_open(file, "pt").keys()]  # noqa: SIM118
+
+
+def _misfit(layout: Layout, target: PreTrainedConfig) -> str | None:
+    if target.is_encoder_decoder:
+        return "a head reads a decoder-only model"
+    config = target.get_text_config(decoder=True)
+    if layout.kind == "assistant" and not config.model_type.startswith("gemma4"):
+        return "it reads the KV cache of a Gemma 4 model"
+    layers = config.num_hidden_layers
+    sizes = {
+        "hidden states of width": (layout.target_width, config.hidden_size),
+        "a vocabulary of": (layout.target_vocabulary, config.vocab_size),
+        "a depth of": (layout.target_layers or layers, layers),
+    }
+    for what, (expected, found) in sizes.items():
+        if expected != found:
+            return f"it expects {what} {expected:,}, and this target has {found:,}"
+    beyond = [layer for layer in layout.reads(layers) if not 0 <= layer <= layers]
+    return f"it reads layer {beyond[0]}, and this target has {layers}" if beyond else None
+
+
+def _named_alike(stated: str, target: str) -> bool:
+    """A mirror, a quantised copy or a downloaded folder keeps the model's name within its own."""
+    own, other = (re.sub(r"[\W_]", "", name.lower()) for name in (short_name(stated), target))
+    return own in other or re.sub(r"[\W_]", "", short_name(target).lower()) in own
