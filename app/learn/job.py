@@ -117,7 +117,7 @@ def check_guesses(
 
 def _checkpoint(asked: InspectRequest, pool: "ModelPool") -> "Checkpoint":
     """The target without its weights, so that bad input is refused before any download."""
-    [checkpoint] = pool.checkpoints([asked.target])
+    checkpoint = pool.checkpoint(asked.target)
     if checkpoint.config.is_encoder_decoder:
         raise DraftscopeError(
             f"{checkpoint.name} reads its input with an encoder, so it predicts nothing at those positions. "
@@ -151,6 +151,8 @@ def _table(
     draft = None
     if pairing.draft and _can_read(pairing.draft, ids) and pairing.same_tokenizer:
         draft, _ = yield from _read(pairing, pairing.draft, "draft", ids)
+    elif pairing.head:
+        yield Status("A head reads the target's states and not the text, so it is left out.", notable=True)
     elif pairing.draft:
         yield Status("The draft cannot read the target's tokens, so it is left out.", notable=True)
     return Inspection(text=text, target=target, draft=draft, environment=pairing.target.environment()), logits

@@ -101,9 +101,14 @@ def widened_dtype(settings: Settings, device: torch.device) -> torch.dtype:
 
 def open_checkpoint(name: str) -> Checkpoint:
     """Read a model's config and tokenizer, and refuse it now if it could never run here."""
+    return checkpoint_in(locate(name))
+
+
+def checkpoint_in(files: ModelFiles) -> Checkpoint:
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
-    files = locate(name)
+    if files.is_head:
+        raise DraftscopeError(f"{files.name} is a trained head, which can only be the draft of its own target.")
     return _with_adapter(files) if files.is_adapter else _whole_model(files)
 
 

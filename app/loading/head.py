@@ -86,7 +86,7 @@ def _load(checkpoint: HeadCheckpoint, target: PreTrainedModel) -> nn.Module:
         if files is None or layout is None:
             return Mtp(target)
         if layout.kind == "assistant":
-            return _assistant(name, files.folder, target)
+            return _assistant(checkpoint, files.folder, target)
         weights = _read_weights(files.folder, target.device)
         with no_init_weights():  # untouched, its first weights take no memory
             head = (Eagle3 if layout.kind == "eagle3" else DFlash)(layout, weights, target)
@@ -104,11 +104,11 @@ def _load(checkpoint: HeadCheckpoint, target: PreTrainedModel) -> nn.Module:
     return head
 
 
-def _assistant(name: str, folder: Path, target: PreTrainedModel) -> Assistant:
+def _assistant(checkpoint: HeadCheckpoint, folder: Path, target: PreTrainedModel) -> Assistant:
     model, report = AutoModelForCausalLM.from_pretrained(
-        folder, dtype="auto", use_safetensors=True, use_kernels=False, output_loading_info=True
+        folder, dtype="auto", use_safetensors=True, output_loading_info=True, **checkpoint.options
     )
-    _check_matched(name, sorted(report["missing_keys"]), sorted(report["unexpected_keys"]))
+    _check_matched(checkpoint.name, sorted(report["missing_keys"]), sorted(report["unexpected_keys"]))
     return Assistant(model.to(target.device), target)
 
 

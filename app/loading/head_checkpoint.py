@@ -2,21 +2,24 @@
 
 import json
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 import torch
 from pydantic import ValidationError
 from safetensors import safe_open
 from transformers import AutoConfig, PreTrainedConfig
 
+from ..engine.drafters import keywords
 from ..errors import DraftscopeError, first_line, first_problem
 from ..heads import mtp
 from ..heads.layers import layer_config
 from ..heads.layouts import Layout, UnknownKindError, read_layout
 from ..trace.settings import Settings
 from ..trace.words import short_name
-from .checkpoint import Checkpoint
-from .hub import ModelFiles, weight_files
+from .checkpoint import Checkpoint, checkpoint_in
+from .hub import ModelFiles, locate, weight_files
+from .hub_code import offline_options
 
 _HUB_ID = re.compile(r"\w[\w.-]*/[\w.-]+")
 _KNOWN = "Draftscope runs EAGLE-3, DFlash, Gemma 4's assistant and MTP"
@@ -29,6 +32,7 @@ class HeadCheckpoint:
     files: ModelFiles | None = None  # None for the head inside the target's checkpoint
     layout: Layout | None = None
     note: str = ""
+    options: dict[str, Any] = field(default_factory=dict)  # for `from_pretrained`
 
     @property
     def sources(self) -> list[ModelFiles]:
@@ -40,12 +44,21 @@ class HeadCheckpoint:
         return self.files.weight_bytes * (2 if widened else 1) if self.files else 0
 
 
-def open_head(files: ModelFiles, target: Checkpoint) -> HeadCheckpoint:
-    name = files.name
+def open_draft(name: str, target: Checkpoint) -> Checkpoint | HeadCheckpoint:
+    """`name` is a model's, a head's, or the keyword for the head inside the target."""
+    if name in keywords():
+        return _inner_head(name, target)
+    files = locate(name)
+    return _head(files, target) if files.is_head else checkpoint_in(files)
+
+
+def _head(files: ModelFiles, target: Checkpoint) -> HeadCheckpoint:
+    name, options = files.name, {}
     try:
         layout = read_layout(json.loads((files.folder / "config.json").read_bytes()))
         if layout.kind == "assistant":
-            AutoConfig.from_pretrained(files.folder, trust_remote_code=False)
+            config = AutoConfig.from_pretrained(files.folder, trust_remote_code=False)
+            options = offline_options(name, config)
         else:
             layer_config(layout)
     except UnknownKindError as kind:
@@ -69,10 +82,10 @@ def open_head(files: ModelFiles, target: Checkpoint) -> HeadCheckpoint:
                 "a model tuned from it, give that model as a folder."
             )
         note = f"It was made{made_for}. If the target is another model, fewer guesses are accepted."
-    return HeadCheckpoint(name, layout.kind, files, layout, note)
+    return HeadCheckpoint(name, layout.kind, files, layout, note, options)
 
 
-def open_inner_head(keyword: str, target: Checkpoint) -> HeadCheckpoint:
+def _inner_head(keyword: str, target: Checkpoint) -> HeadCheckpoint:
     config, name = target.config.get_text_config(decoder=True), target.name
     if config.model_type not in mtp.MODEL_TYPES:
         raise DraftscopeError(
@@ -85,7 +98,7 @@ def open_inner_head(keyword: str, target: Checkpoint) -> HeadCheckpoint:
             "model that it was quantised from."
         )
     names = _weight_names(target.files)
-    stated = [getattr(config, field, None) for field in ("mtp_num_hidden_layers", "num_nextn_predict_layers")]
+    stated = [getattr(config, key, None) for key in ("mtp_num_hidden_layers", "num_nextn_predict_layers")]
     if not (any(map(mtp.weight_names(config).match, names)) if names else any(stated)):
         raise DraftscopeError(
             f"{name} was saved without its MTP head, as tuned copies often are. Choose another draft."

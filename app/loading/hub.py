@@ -20,8 +20,11 @@ from huggingface_hub.utils._xet import abort_xet_session
 from tqdm.auto import tqdm
 
 from ..errors import DraftscopeError, first_line
+from ..heads.layouts import head_kind
 from ..paths import user_path
 from .catalogue import local_checkpoints
+
+PICKLED_WEIGHTS = "pytorch_model.bin"  # read for a trained head only
 
 _WEIGHTS = re.compile(r"(adapter_)?model(\.safetensors)?(-\d+-of-\d+)?\.safetensors")
 _SMALL = re.compile(r"[^/]+\.(json|jinja|model|tiktoken)|(merges|vocab)\.txt")
@@ -50,6 +53,10 @@ class ModelFiles:
     @property
     def is_adapter(self) -> bool:
         return not self.gguf and not (self.folder / "config.json").exists()
+
+    @property
+    def is_head(self) -> bool:
+        return not self.gguf and _holds_head(self.folder)
 
 
 class _Silent(tqdm):
@@ -83,7 +90,7 @@ def locate(text: str) -> ModelFiles:
     except (OSError, ValueError):
         is_folder = is_file = False
     if is_folder:
-        _check_files(name, [file.name for file in folder.iterdir()])
+        _check_files(name, [file.name for file in folder.iterdir()], _holds_head(folder))
         return ModelFiles(name, folder, None, _weight_bytes(folder))
     if is_file and is_gguf(name):
         return ModelFiles(name, folder.parent, None, folder.stat().st_size, gguf=folder.name)
@@ -170,11 +177,10 @@ def _cached(name: str) -> ModelFiles | None:
     shards = set(json.loads(index.read_bytes())["weight_map"].values()) if index.exists() else None
     has_weights = all((folder / shard).exists() for shard in shards or ["model.safetensors"])
     has_tokenizer = any(any(folder.glob(files)) for files in ("tokenizer.*", "spiece.model", "vocab.json"))
-    return (
-        ModelFiles(name, folder, folder.name, _weight_bytes(folder))
-        if has_weights and has_tokenizer
-        else None
-    )
+    whole = has_weights and has_tokenizer
+    if _holds_head(folder):  # it uses its target's tokenizer
+        whole = has_weights or (folder / PICKLED_WEIGHTS).exists()
+    return ModelFiles(name, folder, folder.name, _weight_bytes(folder)) if whole else None
 
 
 def _remote(name: str) -> ModelFiles:
@@ -182,24 +188,37 @@ def _remote(name: str) -> ModelFiles:
     info = hub.model_info(repository, revision=branch, files_metadata=True, timeout=20)
     sizes = {file.rfilename: file.size for file in info.siblings or []}
     if gguf not in sizes:
-        _check_files(name, [file for file in sizes if is_gguf(file) or not gguf])
+        # Only its config can tell whether it is a head, so pickles pass for now.
+        _check_files(name, [file for file in sizes if is_gguf(file) or not gguf], may_be_pickled=True)
     # Asking for the branch, not the commit, records the branch's commit for the next offline start.
     small = [glob.escape(file) for file in sizes if _SMALL.fullmatch(file)]
     folder = Path(
         hub.snapshot_download(repository, revision=branch, allow_patterns=small, tqdm_class=_Silent)
     )
+    wanted = [gguf] if gguf else [*filter(_WEIGHTS.fullmatch, sizes)]
+    if not wanted:
+        _check_files(name, [*sizes], _holds_head(folder))
     weights = {
         file: size
         or hub.get_hf_file_metadata(hub.hf_hub_url(repository, file, revision=folder.name)).size
         or 0
         for file, size in sizes.items()
-        if (file == gguf if gguf else _WEIGHTS.fullmatch(file))
+        if file in (wanted or [PICKLED_WEIGHTS])
     }
     missing = {file: size for file, size in weights.items() if not (folder / file).exists()}
     return ModelFiles(name, folder, folder.name, sum(weights.values()), missing, gguf)
 
 
-def _check_files(name: str, files: list[str]) -> None:
+def _holds_head(folder: Path) -> bool:
+    try:
+        return head_kind(json.loads((folder / "config.json").read_bytes())) is not None
+    except (OSError, ValueError, AttributeError):  # whoever reads the config says what is wrong with it
+        return False
+
+
+def _check_files(name: str, files: list[str], may_be_pickled: bool) -> None:
+    if may_be_pickled and {"config.json", PICKLED_WEIGHTS} <= {*files}:
+        return
     if any(map(_WEIGHTS.fullmatch, files)) and {"config.json", "adapter_config.json"} & {*files}:
         return
     if gguf := min(filter(is_gguf, files), default=None):
@@ -221,7 +240,7 @@ def weight_files(folder: Path) -> list[Path]:
 
 
 def _weight_bytes(folder: Path) -> int:
-    return sum(file.stat().st_size for file in weight_files(folder))
+    return sum(file.stat().st_size for file in weight_files(folder) or folder.glob(PICKLED_WEIGHTS))
 
 
 @contextmanager

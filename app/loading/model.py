@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Hashable, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import torch
 from safetensors import SafetensorError, safe_open
@@ -25,9 +25,11 @@ from .catalogue import on_zero_gpu
 from .checkpoint import Checkpoint, widened_dtype
 from .cold_start import cold_start
 from .devices import WEIGHTS_SHARE, clock_for, environment, gpus_of, is_out_of_memory, memory_of, unused_gpu
+from .head import LoadedHead
+from .head_checkpoint import HeadCheckpoint
 from .hub import ModelFiles, weight_files
 
-CacheUser = tuple[Literal["target", "draft"], Hashable]  # a role, and the lane of a pairing
+CacheUser = tuple[str, Hashable]  # a role, and the lane of a pairing
 
 _PREFILL_BLOCK = 96
 _SCALES = re.compile(r"weight_scale|\.scales$")  # those of inputs or of the KV cache leave the weights right
@@ -62,9 +64,15 @@ class Model:
         self.encoder_decoder: bool = checkpoint.config.is_encoder_decoder
         # A CPU takes minutes over a long prompt, so it reads in blocks, between which it can be stopped.
         self.prefill_block = _PREFILL_BLOCK if device.type == "cpu" else None
+        self._module = module
+        self.heads: dict[str, LoadedHead] = {}
         self._caches: dict[CacheUser, Cache] = {}
         self._warm: set[tuple[int, tuple[int, ...]]] = set()  # passes, by length and hidden layers
         self._unused_gpu = unused_gpu(settings.device)
+
+    def attach(self, checkpoint: HeadCheckpoint) -> None:
+        """Load a head. It shares some of this model's weights, so it stays and goes with it."""
+        self.heads[checkpoint.name] = LoadedHead(checkpoint, self._module, self.info())
 
     def cache(self, user: CacheUser) -> Cache:
         """Each user's cache is kept between runs, because its buffers and graphs are slow to make."""
@@ -80,7 +88,7 @@ class Model:
 
     def held_bytes(self) -> int:
         """The weights, any widened copies of them, and the caches that are kept between runs."""
-        return bytes_held(self.decoder, self._caches)
+        return bytes_held(self.decoder, self._caches) + sum(head.weight_bytes for head in self.heads.values())
 
     def empty_cache(self, user: CacheUser, prompt_ids: list[int], max_length: int, max_draft: int) -> Cache:
         cache = self.cache(user)

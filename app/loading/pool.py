@@ -8,7 +8,7 @@ from typing import NamedTuple
 import torch
 from accelerate.utils.memory import clear_device_cache
 
-from ..engine.drafters import keywords, model_names
+from ..engine.drafters import KINDS, draft_label, has_weights, keywords, model_names
 from ..errors import DraftscopeError
 from ..prompts.chat import user_says
 from ..trace.events import Status
@@ -17,9 +17,10 @@ from .catalogue import on_zero_gpu
 from .checkpoint import Checkpoint, open_checkpoint
 from .cold_start import cold_start
 from .devices import WEIGHTS_SHARE, choose_device, gpus_of, memory_of, unused_gpu
+from .head_checkpoint import HeadCheckpoint, open_draft
 from .hub import ModelFiles, clean_name, download, is_gguf, locate
 from .model import Model
-from .pairing import Pairing, pair_models
+from .pairing import Draft, Pairing, pair_models
 from .requests import Request
 
 _GB = 1e9
@@ -41,15 +42,17 @@ class ModelPool:
         self._checked: dict[str, Checkpoint] = {}  # the last check's, so that loading need not repeat it
 
     @cold_start()
-    def checkpoints(self, names: Sequence[str]) -> list[Checkpoint]:
-        """Configs and tokenizers, read afresh unless the model is loaded."""
-        loaded = {key.name: model.checkpoint for key, model in self._models.items()}
-        names = [clean_name(name) for name in names]
-        self._checked = {name: loaded.get(name) or open_checkpoint(name) for name in dict.fromkeys(names)}
-        return [self._checked[name] for name in names]
+    def checkpoint(self, name: str) -> Checkpoint:
+        """A model's config and tokenizer, read afresh unless it is loaded."""
+        name = clean_name(name)
+        self._checked = {name: (found := self._loaded_checkpoint(name) or open_checkpoint(name))}
+        return found
 
     def holds(self, names: Sequence[str], settings: Settings) -> bool:
-        return all(key in self._models for key in _keys(names, settings))
+        """`names` are a target and its drafts."""
+        keys = _keys([name for name in names if has_weights(name)], settings)
+        target = self._models.get(keys[0]) if keys else None
+        return target is not None and all(key in self._models or key.name in target.heads for key in keys)
 
     def check(self, target: str, draft: str, settings: Settings) -> Generator[Status, None, str]:
         """What can be said of a pair before any weights are downloaded. One that cannot run raises."""
@@ -57,13 +60,16 @@ class ModelPool:
         if target in keywords():
             raise DraftscopeError(f"{target!r} can only be a draft. The target must be a model.")
         yield from _download_gguf([target, draft])
-        device, checkpoints = choose_device(settings.device), self.checkpoints(model_names([target, draft]))
-        distinct = {checkpoint.name: checkpoint for checkpoint in checkpoints}.values()
+        device, own = choose_device(settings.device), self.checkpoint(target)
+        other = self._draft_checkpoint(clean_name(draft), own) if has_weights(draft) else own
+        distinct = {checkpoint.name: checkpoint for checkpoint in (own, other)}.values()
         needed, room = sum(one.bytes_needed(settings, device) for one in distinct), memory_of(device)
         _check_fit(needed, device)
         findings = []
-        if len(checkpoints) == 2:
-            same = checkpoints[0].tokenizer.matches(checkpoints[1].tokenizer)
+        if isinstance(other, HeadCheckpoint):
+            findings.append(f"The {KINDS[other.kind].label} fits the target.")
+        elif has_weights(draft):
+            same = own.tokenizer.matches(other.tokenizer)
             findings.append(
                 "The tokenizers match." if same else "The tokenizers differ: drafts pass through text."
             )
@@ -79,15 +85,38 @@ class ModelPool:
 
     def pair(self, request: Request) -> Generator[Status, None, Pairing]:
         """Check, download, load and warm up a request's models."""
-        names, settings = model_names([request.draft]), request.settings
-        if not self.holds([request.target, *names], settings):
+        settings = request.settings
+        if not self.holds([request.target, request.draft], settings):
             yield Status((yield from self.check(request.target, request.draft, settings)), notable=True)
-        target, *drafts = yield from self.acquire([request.target, *names], settings)
+        target, [draft] = yield from self.assemble(request.target, [request.draft], settings)
         chat = user_says(request.prompt).with_system(settings.system)
-        pairing = pair_models(target, drafts[0] if drafts else request.draft, settings, chat)
+        pairing = pair_models(target, draft, settings, chat)
         yield Status("Warming up")
         pairing.warm_up()
         return pairing
+
+    def assemble(
+        self, target: str, drafts: Sequence[str], settings: Settings
+    ) -> Generator[Status, None, tuple[Model, list[Draft]]]:
+        """A target, and for each draft its model, its head, or its keyword if it has no weights."""
+        [key], names = _keys([target], settings), [clean_name(draft) for draft in drafts]
+        heads: dict[str, HeadCheckpoint] = {}
+        attached = self._models[key].heads if key in self._models else {}
+        for name in filter(has_weights, names):
+            if name not in attached and not self._loaded_checkpoint(name):
+                yield from _download_gguf([target, name])
+                own = self._checked.get(key.name) or self.checkpoint(target)
+                if isinstance(found := self._draft_checkpoint(name, own), HeadCheckpoint):
+                    heads[name] = found
+        whole = [name for name in model_names(names) if name not in heads and name not in attached]
+        model, *models = yield from self.acquire([target, *whole], settings)
+        for head in heads.values():
+            with cold_start():
+                yield from _download(head.sources)
+                yield Status(f"Loading {draft_label(head.name)}")
+                model.attach(head)
+        loaded: dict[str, Draft] = {**model.heads, **dict(zip(whole, models, strict=True))}
+        return model, [loaded.get(name, name) for name in names]
 
     def acquire(self, names: Sequence[str], settings: Settings) -> Generator[Status, None, list[Model]]:
         """The models that one run needs together, downloaded and loaded as necessary."""
@@ -108,6 +137,16 @@ class ModelPool:
         if not on_zero_gpu():  # there, models can only be placed at start-up
             self._models.clear()
         clear_device_cache(garbage_collection=True)
+
+    def _loaded_checkpoint(self, name: str) -> Checkpoint | None:
+        return next((model.checkpoint for key, model in self._models.items() if key.name == name), None)
+
+    @cold_start()
+    def _draft_checkpoint(self, name: str, target: Checkpoint) -> Checkpoint | HeadCheckpoint:
+        found = self._checked.get(name) or self._loaded_checkpoint(name) or open_draft(name, target)
+        if isinstance(found, Checkpoint):
+            self._checked[name] = found
+        return found
 
     def _load(
         self, wanted: list[_Key], keys: list[_Key], settings: Settings

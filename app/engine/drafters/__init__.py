@@ -32,6 +32,11 @@ def model_names(names: Iterable[str]) -> list[str]:
     return [name for name in names if name not in keywords()]
 
 
+def has_weights(draft: str) -> bool:
+    """Whether anything is loaded for a model's name or a keyword."""
+    return draft not in keywords() or KINDS[draft].has_weights
+
+
 def kind_for_model(settings: Settings, *, same_tokenizer: bool) -> DrafterKind:
     return next(kind for kind in KINDS.values() if kind.claims and kind.claims(settings, same_tokenizer))
 
