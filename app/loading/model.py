@@ -88,7 +88,7 @@ class Model:
 
     def held_bytes(self) -> int:
         """The weights, any widened copies of them, and the caches that are kept between runs."""
-        return bytes_held(self.decoder, self._caches) + sum(head.weight_bytes for head in self.heads.values())
+        return bytes_held(self.decoder, self._caches, [loaded.head for loaded in self.heads.values()])
 
     def empty_cache(self, user: CacheUser, prompt_ids: list[int], max_length: int, max_draft: int) -> Cache:
         cache = self.cache(user)
