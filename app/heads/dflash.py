@@ -19,7 +19,7 @@ class DFlash(LayeredHead):
     def __init__(self, layout: Layout, weights: Weights, target: PreTrainedModel) -> None:
         super().__init__(layout, weights, target)
         config = self.config
-        self.block = layout.block_size - (not layout.sample_from_anchor)
+        self.block = layout.block_size - 1  # the first row holds the text's last token
         self.hidden_norm = LlamaRMSNorm(config.hidden_size, config.rms_norm_eps)
         self.layers = nn.ModuleList(
             Layer(config, index, config.hidden_size, weights) for index in range(config.num_hidden_layers)
@@ -34,7 +34,7 @@ class DFlash(LayeredHead):
     def forward(self, context: Tensor, last_id: int, guesses: int, cache: DynamicCache) -> Tensor:
         """The block is only as long as the draft, as in the servers. It stays in the cache."""
         layout = self.layout
-        masks = [layout.mask_token_id or 0] * (guesses - layout.sample_from_anchor)
+        masks = [layout.mask_token_id or 0] * guesses
         state = self.embed([last_id, *masks]) * layout.input_embedding_scale
         rotation = self.rotation(cache.get_seq_length(), len(context) + len(state))
         for layer in self.layers:
@@ -52,7 +52,8 @@ class DFlash(LayeredHead):
             return None
         behind = distances(rows, keys, self.norm.weight.device)
         window = window or keys
-        near = behind[:1] <= window if self.layout.window_from_anchor else behind.abs() < window
+        # In speculators, all of a block's rows share the first one's window.
+        near = behind[:1] <= window if self.layout.speculators else behind.abs() < window
         return near & (behind >= 0) if causal else near
 
 

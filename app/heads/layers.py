@@ -22,6 +22,7 @@ _NOT_THE_LAYERS = ("model_type", "architectures", "auto_map", "pad_token_id", "b
 def layer_config(layout: Layout) -> PreTrainedConfig:
     kind = Qwen3Config if layout.layer.get("model_type") == "qwen3" else LlamaConfig
     fields = {name: value for name, value in layout.layer.items() if name not in _NOT_THE_LAYERS}
+    fields.setdefault("mlp_bias", False)
     rope = fields.get("rope_parameters") or {}
     return kind(**fields | ({"rope_parameters": rope["sliding_attention"]} if "sliding_attention" in rope else {}))
 
@@ -100,6 +101,8 @@ class LayeredHead(nn.Module):
         if own is not None and len(own) < layout.target_vocabulary:
             self._target_ids = weights["d2t"].long() + torch.arange(len(own), device=own.device)
             self.vocabulary = frozenset(self._target_ids.tolist())
+            if min(self.vocabulary) < 0 or max(self.vocabulary) >= text.vocab_size:
+                raise ValueError("its d2t leads outside the target's vocabulary.")
         self._rotary = GPTNeoXRotaryEmbedding(self.config).to(target.device)
 
     def take(self, weights: Weights) -> tuple[list[str], list[str]]:

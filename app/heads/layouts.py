@@ -5,16 +5,21 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
+_FIRST_EAGLES = "EAGLE-1 or EAGLE-2"
+_ALSO_READ = ("eagle_aux_hidden_state_layer_ids", "use_aux_hidden_state", "target_layer_ids", "is_causal")
 _ASSISTANTS = ("gemma4_assistant", "gemma4_unified_assistant")
 # Parts of an architecture's name. The longer names come first, as they contain the shorter ones.
 _KINDS = {
     "dflash2": "DFlash 2",
     "dspark": "DSpark",
     "lilicorr": "LiliCorr",
+    "dspine": "DSpine",
+    "xpress": "XPress",
+    "eagle3deepseek": "EAGLE-3 with DeepSeek's layers",
     "peagle": "P-EAGLE",
     "dflash": "dflash",
     "eagle3": "eagle3",
-    "eagle": "EAGLE-1 or EAGLE-2",
+    "eagle": _FIRST_EAGLES,
     "medusa": "Medusa",
     "hydra": "Hydra",
     "mlpspeculator": "MLP speculator",
@@ -36,6 +41,8 @@ class Layout(BaseModel):
     target_width: int = Field(gt=0)
     target_vocabulary: int = Field(gt=0)
     target_layers: int | None = None
+    speculators: bool = False  # whether it is in that project's layout
+    unread: list[str] = []  # settings of its own kind that mean nothing here
     stated_reads: list[int] | None = None  # indices into the target's `hidden_states`
 
     # EAGLE-3's switches, under speculators' names.
@@ -47,9 +54,7 @@ class Layout(BaseModel):
     # DFlash.
     block_size: int = Field(default=16, ge=2)
     mask_token_id: int | None = Field(default=None, ge=0)
-    sample_from_anchor: bool = False  # whether the last token's own row is a guess too
     causal: bool | None = None  # within a block; None for the sliding layers only
-    window_from_anchor: bool = False  # whether all rows of a block share one sliding window
     input_embedding_scale: float = 1.0
     output_multiplier: float = 1.0
     final_logit_softcapping: float | None = None
@@ -88,7 +93,12 @@ def head_kind(config: Mapping[str, Any]) -> str | None:
 
 
 def read_layout(config: Mapping[str, Any]) -> Layout:
-    kind = head_kind(config)
+    """For a config that is known to be a head's. One with no mark of its kind is of the first EAGLEs."""
+    kind = head_kind(config) or _FIRST_EAGLES
+    if config.get("sample_from_anchor") and kind == "dflash":
+        raise UnknownKindError("DFlash with sample_from_anchor")
+    if (config.get("eagle_config") or {}).get("use_aux_hidden_state") is False:
+        raise UnknownKindError("EAGLE-3 without auxiliary hidden states")
     if kind == "assistant":
         layer, fields = config["text_config"], {"target_width": config["backbone_hidden_size"]}
     elif kind not in ("eagle3", "dflash"):
@@ -110,16 +120,19 @@ def _speculators(config: Mapping[str, Any]) -> dict[str, Any]:
         "stated_reads": config.get("eagle_aux_hidden_state_layer_ids")
         or config.get("aux_hidden_state_layer_ids"),
         "causal": False if config.get("sliding_window_non_causal") else None,
-        "window_from_anchor": True,
+        "speculators": True,
     }
 
 
 def _plain(config: Mapping[str, Any]) -> dict[str, Any]:
     """SafeAILab's, SpecForge's and DFlash's own. They number the layers, and layer i writes state i + 1."""
-    fields = {**config, **(config.get("eagle_config") or {}), **(config.get("dflash_config") or {})}
-    layers = fields.get("eagle_aux_hidden_state_layer_ids") or fields.get("target_layer_ids") or []
+    nested = {**(config.get("eagle_config") or {}), **(config.get("dflash_config") or {})}
+    fields = {**config, **nested}
+    layers = nested.get("eagle_aux_hidden_state_layer_ids") or fields.get("target_layer_ids") or []
     return fields | {
-        "stated_reads": [layer + 1 for layer in layers],
+        # At the top level the field is vLLM's, which numbers the states.
+        "stated_reads": [layer + 1 for layer in layers] or config.get("eagle_aux_hidden_state_layer_ids"),
         "target_layers": fields.get("num_target_layers"),
         "causal": fields.get("is_causal"),
+        "unread": [name for name in nested if name not in (*Layout.model_fields, *_ALSO_READ)],
     }

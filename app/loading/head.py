@@ -74,10 +74,10 @@ class LoadedHead:
         )
 
     def warnings(self) -> list[str]:
-        notes = [self.checkpoint.note]
+        notes = list(self.checkpoint.notes)
         if self._like.kernel == "cuda-graphs":
             notes.append("Its target runs in CUDA graphs and it does not, so a server drafts more cheaply.")
-        return [f"{self.checkpoint.name}: {note}" for note in notes if note]
+        return [f"{self.checkpoint.name}: {note}" for note in notes]
 
 
 def _load(checkpoint: HeadCheckpoint, target: PreTrainedModel) -> nn.Module:

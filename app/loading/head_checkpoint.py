@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -18,7 +19,7 @@ from ..heads.layouts import Layout, UnknownKindError, read_layout
 from ..trace.settings import Settings
 from ..trace.words import short_name
 from .checkpoint import Checkpoint, checkpoint_in
-from .hub import ModelFiles, locate, weight_files
+from .hub import PICKLED_WEIGHTS, ModelFiles, locate, weight_files
 from .hub_code import offline_options
 
 _HUB_ID = re.compile(r"\w[\w.-]*/[\w.-]+")
@@ -31,7 +32,7 @@ class HeadCheckpoint:
     kind: str  # in the drafter registry
     files: ModelFiles | None = None  # None for the head inside the target's checkpoint
     layout: Layout | None = None
-    note: str = ""
+    notes: Sequence[str] = ()
     options: dict[str, Any] = field(default_factory=dict)  # for `from_pretrained`
 
     @property
@@ -74,15 +75,17 @@ def _head(files: ModelFiles, target: Checkpoint) -> HeadCheckpoint:
     made_for = f" for {layout.target_name}" if layout.target_name else " for another target"
     if misfit := _misfit(layout, target.config):
         raise DraftscopeError(f"{name} was made{made_for}, not for {target.name}: {misfit}.")
-    note = ""
+    if not files.weight_bytes:
+        raise DraftscopeError(f"{name} has no model.safetensors and no {PICKLED_WEIGHTS}.")
+    notes = [f"Its setting {key[:40]!r} is not known here, so it may run wrongly." for key in layout.unread]
     if layout.target_name and not _named_alike(layout.target_name, target.name):
         if _HUB_ID.fullmatch(layout.target_name) and target.files.revision:
             raise DraftscopeError(
                 f"{name} was made{made_for}, not for {target.name}. Use that target. To measure the head on "
                 "a model tuned from it, give that model as a folder."
             )
-        note = f"It was made{made_for}. If the target is another model, fewer guesses are accepted."
-    return HeadCheckpoint(name, layout.kind, files, layout, note, options)
+        notes.append(f"It was made{made_for}. If the target is another model, fewer guesses are accepted.")
+    return HeadCheckpoint(name, layout.kind, files, layout, notes, options)
 
 
 def _inner_head(keyword: str, target: Checkpoint) -> HeadCheckpoint:
@@ -128,6 +131,8 @@ def _misfit(layout: Layout, target: PreTrainedConfig) -> str | None:
     for what, (expected, found) in sizes.items():
         if expected != found:
             return f"it expects {what} {expected:,}, and this target has {found:,}"
+    if layers in layout.reads(layers) and (layout.speculators or layout.kind == "eagle3"):
+        return "it reads the last layer's output before the final norm, which transformers does not give"
     beyond = [layer for layer in layout.reads(layers) if not 0 <= layer <= layers]
     return f"it reads layer {beyond[0]}, and this target has {layers}" if beyond else None
 

@@ -90,7 +90,8 @@ def locate(text: str) -> ModelFiles:
     except (OSError, ValueError):
         is_folder = is_file = False
     if is_folder:
-        _check_files(name, [file.name for file in folder.iterdir()], _holds_head(folder))
+        if not _holds_head(folder):
+            _check_files(name, [file.name for file in folder.iterdir()])
         return ModelFiles(name, folder, None, _weight_bytes(folder))
     if is_file and is_gguf(name):
         return ModelFiles(name, folder.parent, None, folder.stat().st_size, gguf=folder.name)
@@ -176,8 +177,7 @@ def _cached(name: str) -> ModelFiles | None:
     index = folder / "model.safetensors.index.json"
     shards = set(json.loads(index.read_bytes())["weight_map"].values()) if index.exists() else None
     has_weights = all((folder / shard).exists() for shard in shards or ["model.safetensors"])
-    has_tokenizer = any(any(folder.glob(files)) for files in ("tokenizer.*", "spiece.model", "vocab.json"))
-    whole = has_weights and has_tokenizer
+    whole = has_weights and _has_tokenizer(folder)
     if _holds_head(folder):  # it uses its target's tokenizer
         whole = has_weights or (folder / PICKLED_WEIGHTS).exists()
     return ModelFiles(name, folder, folder.name, _weight_bytes(folder)) if whole else None
@@ -187,17 +187,16 @@ def _remote(name: str) -> ModelFiles:
     repository, branch, gguf = _parts(name)
     info = hub.model_info(repository, revision=branch, files_metadata=True, timeout=20)
     sizes = {file.rfilename: file.size for file in info.siblings or []}
-    if gguf not in sizes:
-        # Only its config can tell whether it is a head, so pickles pass for now.
-        _check_files(name, [file for file in sizes if is_gguf(file) or not gguf], may_be_pickled=True)
+    if gguf not in sizes and (gguf or "config.json" not in sizes):
+        _check_files(name, [file for file in sizes if is_gguf(file) or not gguf])
     # Asking for the branch, not the commit, records the branch's commit for the next offline start.
     small = [glob.escape(file) for file in sizes if _SMALL.fullmatch(file)]
     folder = Path(
         hub.snapshot_download(repository, revision=branch, allow_patterns=small, tqdm_class=_Silent)
     )
     wanted = [gguf] if gguf else [*filter(_WEIGHTS.fullmatch, sizes)]
-    if not wanted:
-        _check_files(name, [*sizes], _holds_head(folder))
+    if not wanted and not _holds_head(folder):  # only its config tells, and a head may be a pickle
+        _check_files(name, [*sizes])
     weights = {
         file: size
         or hub.get_hf_file_metadata(hub.hf_hub_url(repository, file, revision=folder.name)).size
@@ -209,16 +208,20 @@ def _remote(name: str) -> ModelFiles:
     return ModelFiles(name, folder, folder.name, sum(weights.values()), missing, gguf)
 
 
+def _has_tokenizer(folder: Path) -> bool:
+    return any(any(folder.glob(files)) for files in ("tokenizer.*", "spiece.model", "vocab.json"))
+
+
 def _holds_head(folder: Path) -> bool:
+    """The first EAGLEs have no mark: they look like models of one layer, but come with no tokenizer."""
     try:
-        return head_kind(json.loads((folder / "config.json").read_bytes())) is not None
+        config = json.loads((folder / "config.json").read_bytes())
+        return bool(head_kind(config)) or (config.get("num_hidden_layers") == 1 and not _has_tokenizer(folder))
     except (OSError, ValueError, AttributeError):  # whoever reads the config says what is wrong with it
         return False
 
 
-def _check_files(name: str, files: list[str], may_be_pickled: bool) -> None:
-    if may_be_pickled and {"config.json", PICKLED_WEIGHTS} <= {*files}:
-        return
+def _check_files(name: str, files: list[str]) -> None:
     if any(map(_WEIGHTS.fullmatch, files)) and {"config.json", "adapter_config.json"} & {*files}:
         return
     if gguf := min(filter(is_gguf, files), default=None):

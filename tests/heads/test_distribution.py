@@ -1,0 +1,71 @@
+"""Sampling stays exact with a head that lacks some tokens, and with one that guesses a block at once."""
+
+from dataclasses import replace
+
+import pytest
+import torch
+
+from app.engine.drafters.base import DraftHead
+from app.engine.drafters.head import HeadDrafter
+from app.engine.states import TargetStates
+
+from ..engine.test_distribution import DRAFT, FAILS, PASSES, p_value
+from ..tables import Table
+
+REDUCED = [[0.3, 0, 0.7], [0.6, 0, 0.4], [0.5, 0, 0.5]]
+
+
+class TableHead:
+    """Its odds depend on the last token. In a block, every row has only the text's last token to go on."""
+
+    reads, vocabulary = (0,), None
+
+    def __init__(self, rows, block):
+        self._logits, self.block = torch.tensor(rows).log(), block
+
+    def prefill(self, start, states, next_ids):
+        pass
+
+    def first(self, start, states, next_ids, limit):
+        return self._logits[[(next_ids[-1] + row) % 3 for row in range(limit if self.block else 1)]]
+
+    def further(self, guess):
+        return self._logits[[guess]]
+
+
+def drafter(rows, block=None, **changes):
+    head = TableHead(rows, block)
+    return lambda setup: HeadDrafter(
+        replace(setup, head=DraftHead(head, head, TargetStates(head.reads), None), **changes)
+    )
+
+
+@pytest.fixture(autouse=True)
+def _states_in_columns(monkeypatch):
+    run = Table.run
+
+    def in_columns(*arguments):
+        seen = run(*arguments)
+        return seen._replace(hidden={layer: ids[:, None] for layer, ids in seen.hidden.items()})
+
+    monkeypatch.setattr(Table, "run", in_columns)
+
+
+@pytest.mark.parametrize(
+    "head",
+    [drafter(REDUCED), drafter(DRAFT, block=3, min_joint_confidence=0.4)],
+    ids=["reduced vocabulary", "block"],
+)
+def test_a_head_is_exact(head):
+    assert p_value(head) > PASSES
+
+
+def test_judging_a_block_by_its_first_row_is_caught(monkeypatch):
+    propose = HeadDrafter.propose
+
+    def one_q(*arguments):
+        proposal = propose(*arguments)
+        return replace(proposal, probabilities=proposal.probabilities[:1] * len(proposal.ids))
+
+    monkeypatch.setattr(HeadDrafter, "propose", one_q)
+    assert p_value(drafter(DRAFT, block=3)) < FAILS

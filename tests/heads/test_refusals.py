@@ -1,0 +1,124 @@
+"""A head that would run wrongly is refused, by name, before its weights or its target's are fetched."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+import torch
+from safetensors.torch import load_file, save_file
+
+import app
+from app.errors import DraftscopeError
+from app.loading.jobs import shared_pool
+
+from ..loading.conftest import hub  # noqa: F401
+
+SPECULATORS = {"speculators_config": {"verifier": {"name_or_path": "acme/other-8b"}}}
+
+
+def run(target, draft):
+    return app.run("abc", target=target, draft=draft, raw=True, max_new_tokens=4, baseline=False)
+
+
+def changed(folder, tmp_path, **fields):
+    copy = Path(shutil.copytree(folder, tmp_path / "copy"))
+    config = json.loads((copy / "config.json").read_text()) | fields
+    (copy / "config.json").write_text(json.dumps({k: v for k, v in config.items() if v is not None}))
+    return copy
+
+
+@pytest.mark.parametrize(
+    ("name", "fields", "cause"),
+    [
+        ("eagle3-speculators", SPECULATORS, "made for acme/other-8b, not for acme/target"),
+        ("eagle3-specforge", {"hidden_size": 128}, "width 128, and this target has 64"),
+        ("eagle3-specforge", {"vocab_size": 97}, "vocabulary of 97, and this target has 96"),
+        ("eagle3-specforge", {"eagle_config": {"eagle_aux_hidden_state_layer_ids": [1, 2, 30]}}, "layer 31"),
+        ("eagle3-speculators", {"eagle_aux_hidden_state_layer_ids": [1, 2, 8]}, "before the final norm"),
+        ("eagle3-speculators", {"speculators_model_type": "peagle"}, "of the kind P-EAGLE"),
+        ("eagle3-speculators", {"speculators_model_type": "new"}, "of the kind new"),
+        ("eagle3-safeailab", {"draft_vocab_size": None}, "of the kind EAGLE-1 or EAGLE-2"),
+        ("eagle3-safeailab", {"medusa_num_heads": 4}, "of the kind Medusa"),
+        ("eagle3-safeailab", {"hidden_size": "wide"}, "unreadable config.json"),
+        ("dflash", {"num_target_layers": 36}, "depth of 36, and this target has 8"),
+        ("dflash", {"architectures": ["DFlash2DraftModel"]}, "of the kind DFlash 2"),
+        ("dflash", {"dflash_config": {}}, "no 'mask_token_id'"),
+        ("gemma4-assistant", {"backbone_hidden_size": 1536}, "width 1,536"),
+    ],
+)
+def test_a_misfit_is_refused_before_any_weights_download(case, hub, tmp_path, name, fields, cause):  # noqa: F811
+    hub.add("acme/target", case(name).target)
+    hub.add("acme/head", changed(case(name).draft, tmp_path, **fields))
+    with pytest.raises(DraftscopeError, match=f"acme/head .*{cause}"):
+        run("acme/target", "acme/head")
+    assert all(file.endswith((".json", ".jinja")) for file in hub.downloads)
+
+
+def test_a_pickled_head_with_no_tokenizer_is_fetched_once(case, hub):  # noqa: F811
+    own = case("eagle3-safeailab")
+    hub.add("acme/pickled", own.draft)
+    first = run(own.target, "acme/pickled")
+    shared_pool().clear()
+    hub.asked.clear()
+    assert run(own.target, "acme/pickled").rounds[0].draft_ids == first.rounds[0].draft_ids
+    assert hub.asked == []
+
+
+class Touches:
+    def __init__(self, file):
+        self.file = file
+
+    def __reduce__(self):
+        return Path.touch, (self.file,)
+
+
+def test_a_pickle_runs_no_code(case, tmp_path):
+    own = case("eagle3-safeailab")
+    head = changed(own.draft, tmp_path)
+    torch.save({"fc.weight": Touches(tmp_path / "ran")}, head / "pytorch_model.bin")
+    with pytest.raises(DraftscopeError, match="more than tensors"):
+        run(own.target, head)
+    assert not (tmp_path / "ran").exists()
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        (lambda weights: weights.pop("d2t"), "lacks the weights 'd2t'"),
+        (lambda weights: weights.pop("norm.weight"), "lacks the weights norm.weight"),
+        (lambda weights: weights.update(mask_hidden=torch.ones(2)), "does not use, such as mask_hidden"),
+        (lambda weights: weights.update({"fc.weight": torch.ones(2, 2)}), "size mismatch for fc.weight"),
+        (lambda weights: weights["d2t"].add_(96), "outside the target's vocabulary"),
+    ],
+)
+def test_weights_that_do_not_match_are_named(case, tmp_path, change, cause):
+    own = case("eagle3-specforge")
+    file = changed(own.draft, tmp_path) / "model.safetensors"
+    weights = {name: weight.clone() for name, weight in load_file(file).items()}
+    change(weights)
+    save_file(weights, file)
+    with pytest.raises(DraftscopeError, match=cause):
+        run(own.target, file.parent)
+
+
+def test_a_head_on_a_folder_of_another_name_runs_with_a_warning(case, tmp_path):
+    own = case("eagle3-speculators")
+    [warning] = run(own.target, changed(own.draft, tmp_path, **SPECULATORS)).warnings
+    assert "made for acme/other-8b" in warning
+
+
+def test_mtp_needs_a_target_that_has_one(case, tmp_path):
+    with pytest.raises(DraftscopeError, match=r"\(llama\) has no MTP head"):
+        run(case("eagle3-specforge").target, "mtp")
+    file = changed(case("mtp-qwen3_5").target, tmp_path) / "model.safetensors"
+    save_file({name: w.clone() for name, w in load_file(file).items() if not name.startswith("mtp.")}, file)
+    with pytest.raises(DraftscopeError, match="saved without its MTP head"):
+        run(file.parent, "mtp")
+
+
+def test_a_head_is_no_target_and_an_assistant_needs_gemma(case):
+    with pytest.raises(DraftscopeError, match="is a trained head"):
+        run(case("dflash").draft, "lookup")
+    with pytest.raises(DraftscopeError, match="KV cache of a Gemma 4"):
+        run(case("dflash").target, case("gemma4-assistant").draft)
