@@ -9,8 +9,7 @@ from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor, nn
-from transformers import PreTrainedConfig, PreTrainedModel
-from transformers.cache_utils import MtpCache
+from transformers import DynamicCache, PreTrainedConfig, PreTrainedModel
 from transformers.modeling_layers import MtpModel
 
 from ..engine.protocols import SharedKV
@@ -44,6 +43,7 @@ class Mtp(nn.Module):
         super().__init__()
         self.reads = [target.config.get_text_config(decoder=True).num_hidden_layers]
         self.model = MtpModel.from_pretrained(_as_with_one_layer(target), device_map={"": "cpu"})
+        self.model.layers[0].mtp_block.register_forward_hook(_states_only)
         self.model.shared_head = borrowed_output_layer(target)
         # Kept out of the module tree, where widening the head would reach the target's own weights.
         self.embed: Callable[[Tensor], Tensor] = self.model.embed_tokens.__call__
@@ -52,6 +52,11 @@ class Mtp(nn.Module):
 
     def begin(self, target_kv: Callable[[], SharedKV]) -> "_Run":
         return _Run(self)
+
+
+def _states_only(layer: nn.Module, inputs: object, output: Tensor | tuple[Tensor, ...]) -> Tensor:
+    """GLM-5's layer also returns the positions that it attended to."""
+    return output[0] if isinstance(output, tuple) else output
 
 
 def _as_with_one_layer(target: PreTrainedModel) -> PreTrainedModel:
@@ -69,7 +74,7 @@ def _as_with_one_layer(target: PreTrainedModel) -> PreTrainedModel:
 
 class _Run:
     def __init__(self, head: Mtp) -> None:
-        self._head, self._cache, self._state = head, MtpCache(config=head.model.config), torch.empty(0)
+        self._head, self._cache, self._state = head, DynamicCache(config=head.model.config), torch.empty(0)
 
     def prefill(self, start: int, states: Tensor, next_ids: Sequence[int]) -> None:
         forget_from(self._cache, start)

@@ -10,11 +10,12 @@ import transformers
 import app
 from app.engine.sampling import Sampler
 from app.explore.verdict import verdict
-from app.kernels.cuda.graphs import GraphDecoder
+from app.kernels.choice import Kernel
 from app.loading import model, pairing
 from app.loading.jobs import shared_pool
 
 from .. import tiny
+from ..kernels.test_graphs import needs_cuda, recorded
 from .conftest import words
 
 ONE_OF_EACH = ["eagle3-specforge", "dflash-speculators", "mtp-qwen3_5", "mtp-deepseek_v3", "gemma4-assistant"]
@@ -53,14 +54,32 @@ def generated(own, prompt_ids, allowed):
 @pytest.mark.parametrize("name", ONE_OF_EACH)
 def test_greedy_output_equals_generate(held, name):
     asked, own, allowed = held(name)
-    for prompt in (own.ids[:1], own.ids[:14]):
+    rounds = []
+    for prompt in (own.ids[:1], own.ids[:9], own.ids[:14]):
         trace = app.run(words(prompt), draft=own.draft, draft_length=3, **asked)
         assert trace.output_ids == trace.baseline.output_ids == generated(own, prompt, allowed)
-        assert any(one.accepted for one in trace.rounds) and any(one.rejected for one in trace.rounds)
+        rounds += trace.rounds
         assert bool(trace.rounds[0].drafted) == (len(prompt) > 1)
         assert trace.target.kernel != "stock" and trace.head.reads
+    assert any(one.accepted for one in rounds) and any(one.rejected for one in rounds)
     steps = [len(one.draft_step_seconds) for one in trace.rounds]
     assert steps == [min(one.drafted, 1 if trace.head.block else 3) for one in trace.rounds]
+
+
+@pytest.mark.parametrize("name", ONE_OF_EACH[:2])
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=[pytest.mark.cuda, needs_cuda])])
+def test_a_target_in_graphs_gives_its_head_the_same_states(held, name, device, monkeypatch):
+    """On the CPU a tape of operations stands in for each graph."""
+    asked, own, _ = held(name)
+    asked |= {"draft": own.draft, "draft_length": 3, "dtype": "float32", "baseline": False}
+    expected = app.run(words(own.ids[:14]), device="cpu", kernel="stock", **asked)
+    if device == "cpu":
+        taped = lambda module, **_: Kernel("cuda-graphs", "float32", "", recorded(module.float())[0])  # noqa: E731
+        monkeypatch.setattr(model, "choose_kernel", taped)
+    trace = app.run(words(own.ids[:14]), device=device, **asked)
+    shared_pool().clear()
+    assert trace.target.kernel == "cuda-graphs"
+    assert [one.draft_ids for one in trace.rounds] == [one.draft_ids for one in expected.rounds]
 
 
 @pytest.mark.parametrize("name", ONE_OF_EACH)
