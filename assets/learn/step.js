@@ -3,7 +3,6 @@ import { button, fill, h } from "../viewer/dom.js";
 import { arithmetic } from "./arithmetic.js";
 import { cost } from "./cost.js";
 import { decoding } from "./decoding.js";
-import { deployed } from "./deployed.js";
 import { feeds, guess } from "./checks.js";
 import { losing } from "./losing.js";
 import { mask } from "./mask.js";
@@ -27,17 +26,15 @@ const FIGURES = {
   arithmetic,
   losing,
   sampling,
-  deployed,
 };
 
-/** `place` says where in the lesson the step stands. */
-export function drawStep(step, place, footer, context) {
+export function drawStep(step, number, last, footer, context) {
   const figure = FIGURES[step.figure]({ ...context, parts: step.parts });
   const element = h(
     `article.ds-card.ln-step.is-${step.figure}`,
     h(
       ".ln-lead",
-      h("p.ds-hint", place),
+      h("p.ds-hint", number ? `Step ${number} of ${last}` : "Speculative decoding"),
       h("h2", { tabindex: -1 }, step.title),
       prose(step.parts.lead),
     ),
