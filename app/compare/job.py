@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from ..engine.drafters import draft_label
 from ..errors import DraftscopeError
-from ..explore.job import paired, run_together, seeded
+from ..explore.job import run_together, seeded
 from ..explore.verdict import draft_name
 from ..loading.jobs import explain, recovering
 from ..loading.requests import Request, request_for
@@ -99,7 +99,7 @@ def _run_group(group: dict[int, Request], columns: list[Column], pool: "ModelPoo
     pairings = {}
     for index, request in group.items():
         try:
-            pairings[index] = replace((yield from paired(request, pool)), lane=index)
+            pairings[index] = replace((yield from pool.pair(request)), lane=index)
         except DraftscopeError as error:
             columns[index] = Column(label=columns[index].label, error=str(error))
     if not pairings:

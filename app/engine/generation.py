@@ -82,6 +82,8 @@ class Generation:
             positions=positions,
             draft_stop=stop,
             source=proposal.source,
+            outside_vocabulary=len(accepted.path) < len(proposal.ids)
+            and not self.drafter.can_guess(emitted[-1]),
             draft_seconds=sum(drafter.take_seconds()),
             draft_step_seconds=self.draft_step_seconds(),
             verify_seconds=sum(target.take_seconds()),

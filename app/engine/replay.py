@@ -8,13 +8,24 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate
 from operator import mul
-from typing import NamedTuple
+from typing import NamedTuple, Protocol, runtime_checkable
 
 from .protocols import Proposal
 
 # What a drafter's `score` returns. It takes the output tokens so far, the most that may be drafted, and the
 # floor on joint confidence. Its guesses need only be right up to the first wrong one.
 Score = Callable[[int, int, float], Proposal]
+
+
+@runtime_checkable
+class DrawnScore(Protocol):
+    """A `Score` of a drafter that can draw its guesses at random."""
+
+    @property
+    def sampled(self) -> bool: ...
+
+    def under_sampling(self, p: Sequence[float], draws: random.Random) -> Score:
+        """Its score if it does, given the target's probability of each output token."""
 
 
 class Replayed(NamedTuple):

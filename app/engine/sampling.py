@@ -42,9 +42,6 @@ class Sampler:
         self._penalties, self._processors = penalties, [*penalties, *([] if greedy else warpers)]
         self._random = random.Random(seed)  # not torch's, so a seed means the same on every device
 
-    def as_greedy(self) -> "Sampler":
-        return Sampler(greedy=True, penalties=self._penalties)
-
     def as_greedy_after(self, start: int) -> "Sampler":
         """For a draft in whose own tokens the prompt is `start` ids long."""
         penalties = [

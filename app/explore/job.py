@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, cast
 from ..engine.replay import TeacherForced
 from ..engine.timing import filler, time_in_turns, trial_pass
 from ..loading.requests import Request
-from ..prompts.chat import Chat
 from ..trace.events import RoundPlayed, RunEvent, Status, TraceCollector, reporting
 from ..trace.records import Baseline, Divergence, Round, SavedChat, Trace
 from ..trace.words import count
@@ -27,19 +26,9 @@ _PASS_CONTEXT = 256  # passes are timed after this much of the prompt at most, t
 
 def run_job(request: Request, pool: "ModelPool") -> Generator[RunEvent, None, None]:
     """Yields the trace with no rounds, then each round, then the trace again whenever it has grown."""
-    pairing = yield from paired(seeded(request, secrets.randbelow(2**31)), pool)
+    pairing = yield from pool.pair(seeded(request, secrets.randbelow(2**31)))
     for event in run_together([pairing], request.prompt, baseline=request.baseline, chat=request.chat):
         yield event if isinstance(event, Status) else event[1]
-
-
-def paired(request: Request, pool: "ModelPool") -> Generator[Status, None, "Pairing"]:
-    """A request's models, warmed up for its whole chat."""
-    pairing = replace((yield from pool.pair(request)), notes=request.notes)
-    if request.chat:
-        chat = Chat(request.chat.messages, request.chat.template_options)
-        pairing = pairing.with_chat(chat.with_system(request.settings.system))
-        pairing.warm_up()
-    return pairing
 
 
 def seeded(request: Request, seed: int) -> Request:
@@ -101,7 +90,8 @@ class _Recorder:
             settings=pairing.settings,
             drafter=pairing.kind.name,
             target=pairing.target.info(),
-            draft=pairing.draft.info() if pairing.draft else None,
+            draft=pairing.draft_info(),
+            head=pairing.head.head_info() if pairing.head else None,
             environment=pairing.target.environment(),
             start_ids=pairing.start_ids,
             end_ids=pairing.end_ids,
@@ -177,8 +167,7 @@ def _tokens_in(round_: Round) -> Iterator[int]:
 def _grown(trace: Trace, pairing: "Pairing", tokens: list[int], **fields: object) -> Trace:
     labels = trace.labels | {token: pairing.target.tokenizer.label(token) for token in tokens}
     # A kernel may have fallen back since the run began.
-    fields |= {"target": pairing.target.info(), "warnings": pairing.warnings()}
-    fields |= {"draft": pairing.draft.info()} if pairing.draft else {}
+    fields |= {"target": pairing.target.info(), "draft": pairing.draft_info(), "warnings": pairing.warnings()}
     return trace.model_copy(update={"labels": labels, **fields})
 
 

@@ -56,6 +56,8 @@ def track(number: int, round_: Round, labels: Mapping[int, str], width: int) -> 
         for line, cell in zip(lines[-2:], cells, strict=True):
             cell.pad_right(size - cell.cell_len)
             line.append("│ " if round_.rejected and i == round_.accepted else "", "bold red").append(cell)
+    if round_.outside_vocabulary:
+        lines.append(Text("  The target's token is outside the head's vocabulary.", style="dim"))
     return Group(*lines)
 
 

@@ -2,7 +2,7 @@
 
 from typing import Literal, NamedTuple
 
-from ..engine.drafters import kind_named
+from ..engine.drafters import draft_label, kind_named
 from ..trace.costs import EVEN_UP_TO, Split
 from ..trace.records import Trace, timing_problem
 from ..trace.settings import Settings
@@ -27,7 +27,7 @@ class Verdict(NamedTuple):
 
 
 def draft_name(trace: Trace) -> str:
-    return short_name(trace.draft.name) if trace.draft else kind_named(trace.drafter).label
+    return draft_label(trace.draft.name) if trace.draft else kind_named(trace.drafter).label
 
 
 def pair_name(trace: Trace) -> str:
@@ -47,7 +47,7 @@ def rule(settings: Settings) -> str:
 
 def verdict(trace: Trace) -> Verdict:
     tokens, passes = len(trace.output_ids), len(trace.rounds)
-    notes = [*_sameness_notes(trace), *_context_notes(trace), *trace.warnings]
+    notes = [*_sameness_notes(trace), *_context_notes(trace), *_head_notes(trace), *trace.warnings]
     if not passes:
         return Verdict("unknown", "Stopped before the first round.", "", notes)
     took = f"{count(tokens, 'token')} took {count(passes, 'target pass')}"
@@ -135,4 +135,18 @@ def _context_notes(trace: Trace) -> list[str]:
     notes = [_STOPS["context"]] if trace.stop_reason == "context" else []
     if any(round_.draft_stop == "context" for round_ in trace.rounds):
         notes.append("The draft's context ran out before the target's, which then went on alone.")
+    return notes
+
+
+def _head_notes(trace: Trace) -> list[str]:
+    head, notes = trace.head, []
+    if head and head.training_tokens and trace.draft:
+        size = f"{trace.draft.parameters / 1e6:,.0f}M parameters"
+        notes.append(f"This head has {size}, and was trained on {head.training_tokens:,} tokens of text.")
+    if head and head.vocabulary and (outside := sum(one.outside_vocabulary for one in trace.rounds)):
+        cuts = count(sum(one.rejected for one in trace.rounds), "cut")
+        notes.append(
+            f"At {outside:,} of {cuts} the target's token was outside the head's vocabulary of "
+            f"{head.vocabulary:,}, so no guess could have been right."
+        )
     return notes

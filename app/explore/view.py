@@ -2,7 +2,7 @@
 
 from ..engine.drafters import kind_named
 from ..trace.records import Trace, token_states
-from ..viewer.facts import View, chat_view, environment_facts, model_facts, request_facts
+from ..viewer.facts import View, chat_view, environment_facts, head_facts, model_facts, request_facts
 from .analysis import round_cost, what_if
 from .plots import run_plots
 from .verdict import pair_name, rule, timing_line, verdict
@@ -23,6 +23,7 @@ def run_view(trace: Trace) -> View:
         "facts": [
             *request_facts(trace),
             *([role, model_facts(info)] for role, info in models.items() if info),
+            *head_facts(trace.head),
             *environment_facts(trace.environment),
         ],
         "whatIf": what_if_view(trace),

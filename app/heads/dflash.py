@@ -6,12 +6,12 @@ The target's hidden states are fused, and become extra keys and values in every 
 from collections.abc import Callable, Sequence
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from transformers import DynamicCache, PreTrainedModel
 from transformers.models.llama.modeling_llama import LlamaRMSNorm
 
 from ..engine.protocols import SharedKV
-from .layers import Layer, LayeredHead, Weights, distances, forget_from
+from .layers import Layer, LayeredHead, Weights, distances, forget_from, layer_list
 from .layouts import Layout
 
 
@@ -21,7 +21,7 @@ class DFlash(LayeredHead):
         config = self.config
         self.block = layout.block_size - 1  # the first row holds the text's last token
         self.hidden_norm = LlamaRMSNorm(config.hidden_size, config.rms_norm_eps)
-        self.layers = nn.ModuleList(
+        self.layers = layer_list(
             Layer(config, index, config.hidden_size, weights) for index in range(config.num_hidden_layers)
         )
 

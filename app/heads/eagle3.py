@@ -8,7 +8,7 @@ from transformers import DynamicCache, PreTrainedModel
 from transformers.models.llama.modeling_llama import LlamaRMSNorm
 
 from ..engine.protocols import SharedKV
-from .layers import Layer, LayeredHead, Weights, distances, forget_from
+from .layers import Layer, LayeredHead, Weights, distances, forget_from, layer_list
 from .layouts import Layout
 
 
@@ -17,7 +17,7 @@ class Eagle3(LayeredHead):
         super().__init__(layout, weights, target)
         config, width = self.config, self.config.hidden_size
         # The first layer attends over a token's embedding and a hidden state, side by side.
-        self.layers = nn.ModuleList(
+        self.layers = layer_list(
             Layer(config, index, width if index else 2 * width, weights)
             for index in range(config.num_hidden_layers)
         )

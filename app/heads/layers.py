@@ -1,7 +1,8 @@
 """The parts that EAGLE-3 and DFlash share. transformers has neither, but it has most of their pieces."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from typing import cast
 
 import torch
 from torch import Tensor, nn
@@ -24,7 +25,13 @@ def layer_config(layout: Layout) -> PreTrainedConfig:
     fields = {name: value for name, value in layout.layer.items() if name not in _NOT_THE_LAYERS}
     fields.setdefault("mlp_bias", False)
     rope = fields.get("rope_parameters") or {}
-    return kind(**fields | ({"rope_parameters": rope["sliding_attention"]} if "sliding_attention" in rope else {}))
+    return kind(
+        **fields | ({"rope_parameters": rope["sliding_attention"]} if "sliding_attention" in rope else {})
+    )
+
+
+def layer_list(layers: Iterable["Layer"]) -> Sequence["Layer"]:
+    return cast(Sequence[Layer], nn.ModuleList(layers))
 
 
 def forget_from(cache: DynamicCache, position: int) -> None:
@@ -71,8 +78,11 @@ class Layer(nn.Module):
         self.mlp = LlamaMLP(config)
         self.input_layernorm = LlamaRMSNorm(config.hidden_size, config.rms_norm_eps)
         self.post_attention_layernorm = LlamaRMSNorm(config.hidden_size, config.rms_norm_eps)
+        self.hidden_norm: nn.Module = nn.Identity()  # EAGLE-3 gives its first layer one
         types = getattr(config, "layer_types", None)
-        self.window: int | None = config.sliding_window if types and types[index] == "sliding_attention" else None
+        self.window: int | None = (
+            config.sliding_window if types and types[index] == "sliding_attention" else None
+        )
 
     def feed_forward(self, x: Tensor) -> Tensor:
         return x + self.mlp(self.post_attention_layernorm(x))
@@ -92,7 +102,9 @@ class LayeredHead(nn.Module):
         self.fc = nn.Linear(len(self.reads) * layout.target_width, width, bias=False)
         self.norm = LlamaRMSNorm(width, self.config.rms_norm_eps)
         own = weights.get("lm_head.weight")
-        self.lm_head = borrowed_output_layer(target) if own is None else nn.Linear(width, len(own), bias=False)
+        self.lm_head = (
+            borrowed_output_layer(target) if own is None else nn.Linear(width, len(own), bias=False)
+        )
         self._borrows_output = own is None
         # Not a parameter: only single rows are read, so the table is never widened.
         self._embeddings = weights.get("embed_tokens.weight", target.get_input_embeddings().weight).detach()
@@ -108,7 +120,9 @@ class LayeredHead(nn.Module):
     def take(self, weights: Weights) -> tuple[list[str], list[str]]:
         """Load these. Returns the names of those that it lacks, and of those that it has no use for."""
         missing, unexpected = self.load_state_dict(weights, strict=False, assign=True)
-        return [name for name in missing if not (self._borrows_output and name.startswith("lm_head."))], unexpected
+        return [
+            name for name in missing if not (self._borrows_output and name.startswith("lm_head."))
+        ], unexpected
 
     def embed(self, ids: Sequence[int]) -> Tensor:
         """An id beyond its table is read as 0. That can only cost acceptance."""

@@ -108,7 +108,9 @@ def checkpoint_in(files: ModelFiles) -> Checkpoint:
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     if files.is_head:
-        raise DraftscopeError(f"{files.name} is a trained head, which can only be the draft of its own target.")
+        raise DraftscopeError(
+            f"{files.name} is a trained head, which can only be the draft of its own target."
+        )
     return _with_adapter(files) if files.is_adapter else _whole_model(files)
 
 

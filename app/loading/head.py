@@ -4,6 +4,7 @@ import json
 import pickle
 import re
 from pathlib import Path
+from typing import cast
 
 import torch
 from safetensors import SafetensorError
@@ -46,7 +47,7 @@ class LoadedHead:
         if compiled and stored != "float32":
             self._precision = f"{stored} weights, float32 arithmetic"
         self._vocabulary: int = target.config.get_text_config(decoder=True).vocab_size
-        self.head: Head = module
+        self.head = cast(Head, module)
 
     def info(self) -> ModelInfo:
         files = self.checkpoint.files
@@ -68,7 +69,7 @@ class LoadedHead:
         training = files.folder / "training.json" if files else None
         return HeadInfo(
             reads=list(head.reads),
-            vocabulary=head.vocabulary and len(head.vocabulary),
+            vocabulary=len(head.vocabulary) if head.vocabulary else None,
             block=head.block,
             training_tokens=_training_tokens(training) if training and training.exists() else None,
         )
@@ -117,7 +118,9 @@ def _check_matched(name: str, missing: list[str], unexpected: list[str]) -> None
     if missing:
         raise DraftscopeError(f"{name} lacks the weights {missing[0]}.")
     if unused := [key for key in unexpected if not _NOT_PARAMETERS.fullmatch(key)]:
-        raise DraftscopeError(f"{name} has weights that a head of its kind does not use, such as {unused[0]}.")
+        raise DraftscopeError(
+            f"{name} has weights that a head of its kind does not use, such as {unused[0]}."
+        )
 
 
 def _read_weights(folder: Path, device: torch.device) -> dict[str, Tensor]:

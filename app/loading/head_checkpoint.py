@@ -92,8 +92,8 @@ def _inner_head(keyword: str, target: Checkpoint) -> HeadCheckpoint:
     config, name = target.config.get_text_config(decoder=True), target.name
     if config.model_type not in mtp.MODEL_TYPES:
         raise DraftscopeError(
-            f"{name} ({config.model_type}) has no MTP head that Draftscope runs. Those of Qwen3.5, Qwen3-Next, "
-            "DeepSeek-V3 and GLM-4.5 and later do. Choose another draft."
+            f"{name} ({config.model_type}) has no MTP head that Draftscope runs. Those of Qwen3.5, "
+            "Qwen3-Next, DeepSeek-V3 and GLM-4.5 and later run. Choose another draft."
         )
     if target.files.gguf or target.quantised:
         raise DraftscopeError(

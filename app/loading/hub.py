@@ -216,7 +216,9 @@ def _holds_head(folder: Path) -> bool:
     """The first EAGLEs have no mark: they look like models of one layer, but come with no tokenizer."""
     try:
         config = json.loads((folder / "config.json").read_bytes())
-        return bool(head_kind(config)) or (config.get("num_hidden_layers") == 1 and not _has_tokenizer(folder))
+        return bool(head_kind(config)) or (
+            config.get("num_hidden_layers") == 1 and not _has_tokenizer(folder)
+        )
     except (OSError, ValueError, AttributeError):  # whoever reads the config says what is wrong with it
         return False
 

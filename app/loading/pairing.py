@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Generator, Hashable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -16,19 +16,23 @@ from transformers import (
 )
 
 from ..engine.drafters import KINDS, kind_for_model
-from ..engine.drafters.base import Drafter, DrafterKind, DraftModel, Setup
+from ..engine.drafters.base import Drafter, DrafterKind, DraftHead, DraftModel, Setup
 from ..engine.generation import Generation
-from ..engine.protocols import Cache, Decoder
+from ..engine.protocols import Cache
 from ..engine.replay import Score
 from ..engine.sampling import PresencePenalty, Processor, Sampler
+from ..engine.states import StateReader, TargetStates
 from ..engine.stopping import StopStrings
 from ..engine.timing import Clock, Timed
-from ..errors import DraftscopeError
+from ..errors import DraftscopeError, first_line
 from ..prompts.chat import Chat
-from ..trace.records import NO_DRAFT
+from ..trace.records import NO_DRAFT, ModelDetails, ModelInfo
 from ..trace.settings import Settings
-from .devices import clock_for
+from .devices import clock_for, is_out_of_memory
+from .head import LoadedHead
 from .model import Model
+
+Draft = Model | LoadedHead | str  # a string is the keyword of a drafter that has no weights
 
 
 def sampler_for(settings: Settings, forced_first_id: int | None = None, start: int = 0) -> Sampler:
@@ -66,6 +70,8 @@ class Pairing:
     chat: Chat
     prompt_ids: list[int]
     lane: Hashable = 0  # pairings that run side by side have a cache each
+    head: LoadedHead | None = None
+    _readers: list[StateReader] = field(default_factory=list, compare=False)  # one at most, shared by copies
     notes: tuple[str, ...] = ()  # on how the prompt was read
 
     @property
@@ -96,23 +102,29 @@ class Pairing:
     def longest_draft(self) -> int:
         return 0 if self.kind.name == NO_DRAFT else self.settings.longest_draft
 
+    def draft_info(self) -> ModelInfo | None:
+        weights = self.draft or self.head
+        return weights.info() if weights else None
+
+    def draft_details(self) -> ModelDetails | None:
+        weights = self.draft or self.head
+        return weights.details() if weights else None
+
     def release(self) -> None:
         """Drop its caches. A lone run's are worth keeping, but a comparison's would add up."""
         for model in filter(None, (self.target, self.draft)):
             model.drop_caches(self.lane)
 
-    def with_chat(self, chat: Chat) -> "Pairing":
-        return replace(self, chat=chat, prompt_ids=_prompt_ids(self.target, chat, self.settings))
-
     def alone(self) -> "Pairing":
         """The baseline: the same in all but its drafter."""
-        return replace(self, draft=None, kind=KINDS[NO_DRAFT])
+        return replace(self, draft=None, head=None, kind=KINDS[NO_DRAFT])
 
     def drafting_for_itself(self) -> "Pairing":
-        return replace(self, draft=self.target, kind=kind_for_model(self.settings, same_tokenizer=True))
+        kind = kind_for_model(self.settings, same_tokenizer=True)
+        return replace(self, draft=self.target, head=None, kind=kind)
 
     def warnings(self) -> list[str]:
-        notes = [*self.notes, *self.target.warnings()]
+        notes = [*self.notes, *self.target.warnings(), *(self.head.warnings() if self.head else [])]
         if self.draft:
             notes += self.draft.warnings()
             if len(self.prompt_ids) > (self.draft.context or math.inf):
@@ -133,7 +145,10 @@ class Pairing:
 
     def warm_up(self) -> None:
         longest = len(self.prompt_ids) + self.settings.max_new_tokens
-        self.target.warm_up(("target", self.lane), longest, self.longest_draft + 1)
+        layers = self.head.head.reads if self.head else ()
+        self.target.warm_up(("target", self.lane), longest, self.longest_draft + 1, layers)
+        if self.head:
+            self._try_head(self.head)
         if self.draft:
             self.draft.warm_up(("draft", self.lane), longest, 2)
 
@@ -148,7 +163,7 @@ class Pairing:
         """A fresh run, on an empty cache unless one is given."""
         cache, clock = cache or self.empty_cache(), self.clock
         room = min(self.settings.max_new_tokens, cache.max_length - len(self.start_ids))
-        timed: Any = Timed(self.draft and self.draft.decoder, clock, "forward")
+        timed: Any = Timed(self._stepper(cache), clock, "forward", "first", "further")
         drafter = self.drafter(room, timed)
         return Generation(
             target=self.target.decoder,
@@ -163,12 +178,15 @@ class Pairing:
             stop_strings=self.stop_strings,
         )
 
-    def drafter(self, new_tokens: int, decoder: Decoder | None = None) -> Drafter:
-        """One with room for `new_tokens`. `decoder` stands in for the draft model's own."""
-        draft = None
+    def drafter(self, new_tokens: int, stepper: Any = None) -> Drafter:
+        """One with room for `new_tokens`. `stepper` stands in for what `_stepper` gives."""
+        draft = head = None
+        stepper = stepper or self._stepper(None)
+        if self.head:
+            head = DraftHead(self.head.head, stepper, TargetStates(self.head.head.reads), self._reader)
         if model := self.draft:
             draft = DraftModel(
-                decoder or model.decoder,
+                stepper,
                 model.cache(("draft", self.lane)),
                 model.tokenizer,
                 model.embedding_size,
@@ -191,6 +209,7 @@ class Pairing:
                 len(self.start_ids),
             ),
             draft=draft,
+            head=head,
             min_confidence=self.settings.confidence_floor,
             min_joint_confidence=self.settings.joint_confidence_floor,
             argmax=self.settings.draft_argmax,
@@ -201,7 +220,36 @@ class Pairing:
         """The drafter's guesses along a known output. Yields while it reads the prompt."""
         drafter = self.drafter(new_tokens)
         yield from drafter.prefill(self.target.prefill_block)
+        yield from drafter.read(output)
         return drafter.score(output)
+
+    def _stepper(self, cache: Cache | None) -> object:
+        """What makes the draft's steps: a model's decoder, or a head's run beside the target's `cache`."""
+        if self.head is None:
+            return self.draft and self.draft.decoder
+        return self.head.head.begin(lambda: self.target.decoder.shared_kv(cache or self._reader().cache))
+
+    def _reader(self) -> StateReader:
+        assert self.head
+        if not self._readers:
+            target, longest = self.target, len(self.prompt_ids) + self.settings.max_new_tokens
+            cache = target.empty_cache((self.head.checkpoint.name, self.lane), self.prompt_ids, longest, 0)
+            self._readers.append(
+                StateReader(target.decoder, cache, self.head.head.reads, target.prefill_block)
+            )
+        return self._readers[0]
+
+    def _try_head(self, head: LoadedHead) -> None:
+        cache = self.empty_cache()
+        drafter = self.drafter(2, self._stepper(cache))
+        drafter.observe([], self.target.decoder.prefill(cache, [0], drafter.hidden_layers))
+        try:
+            drafter.propose([0, 0], 2)
+        except (RuntimeError, TypeError, ValueError, IndexError, KeyError) as error:
+            if is_out_of_memory(error):
+                raise
+            names = head.checkpoint.name, self.target.checkpoint.name
+            raise DraftscopeError("{} does not run on {}: {}".format(*names, first_line(error))) from None
 
     def _left_out(self) -> Iterator[str]:
         """What the chat holds and the target never sees."""
@@ -233,11 +281,13 @@ class Pairing:
         return ids
 
 
-def pair_models(target: Model, draft: Model | str, settings: Settings, chat: Chat) -> Pairing:
-    """`draft` is a model, or the keyword of a drafter that has none."""
+def pair_models(target: Model, draft: Draft, settings: Settings, chat: Chat) -> Pairing:
     prompt_ids = _prompt_ids(target, chat, settings)
+    model = head = None
     if isinstance(draft, str):
-        model, kind = None, KINDS[draft]
+        kind = KINDS[draft]
+    elif isinstance(draft, LoadedHead):
+        head, kind = draft, KINDS[draft.checkpoint.kind]
     else:
         model, kind = (
             draft,
@@ -248,7 +298,7 @@ def pair_models(target: Model, draft: Model | str, settings: Settings, chat: Cha
             f"The drafter {kind.name} needs {' and '.join(sorted(missing))} from its target, and the "
             f"{target.info().kernel} kernel gives none for {target.checkpoint.name}. Try the stock kernel."
         )
-    return Pairing(target, model, kind, settings, chat, prompt_ids)
+    return Pairing(target, model, kind, settings, chat, prompt_ids, head=head)
 
 
 def _prompt_ids(target: Model, chat: Chat, settings: Settings) -> list[int]:

@@ -3,6 +3,7 @@
 import os
 from collections import OrderedDict
 from collections.abc import Generator, Iterable, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import torch
@@ -10,7 +11,6 @@ from accelerate.utils.memory import clear_device_cache
 
 from ..engine.drafters import KINDS, draft_label, has_weights, keywords, model_names
 from ..errors import DraftscopeError
-from ..prompts.chat import user_says
 from ..trace.events import Status
 from ..trace.settings import Settings
 from .catalogue import on_zero_gpu
@@ -89,8 +89,8 @@ class ModelPool:
         if not self.holds([request.target, request.draft], settings):
             yield Status((yield from self.check(request.target, request.draft, settings)), notable=True)
         target, [draft] = yield from self.assemble(request.target, [request.draft], settings)
-        chat = user_says(request.prompt).with_system(settings.system)
-        pairing = pair_models(target, draft, settings, chat)
+        chat = request.whole_chat.with_system(settings.system)
+        pairing = replace(pair_models(target, draft, settings, chat), notes=request.notes)
         yield Status("Warming up")
         pairing.warm_up()
         return pairing

@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict, field_validator
 
 from ..engine.drafters import keywords
 from ..errors import DraftscopeError
-from ..prompts.chat import user_says
+from ..prompts.chat import Chat, user_says
 from ..prompts.options import check_template_options
 from ..prompts.rows import Prompt
 from ..prompts.single import PromptInput, ReadChat, chat_from
@@ -40,6 +40,10 @@ class Request(BaseModel):
         if not value:
             raise ValueError("should be a Hub id such as HuggingFaceTB/SmolLM2-135M-Instruct, or a folder")
         return value.lower() if value.lower() in keywords() else value
+
+    @property
+    def whole_chat(self) -> Chat:
+        return Chat(self.chat.messages, self.chat.template_options) if self.chat else user_says(self.prompt)
 
     def but(self, **settings: Any) -> Self:
         return self.model_copy(update={"settings": self.settings.but(**settings)})
@@ -80,7 +84,9 @@ def named_pairs(
     if drafts and target is None:
         raise DraftscopeError("A draft needs a target. Name one, or use a pair from the catalogue.")
     if target is not None and not drafts:
-        raise DraftscopeError(f"The target needs a draft: a model, or one of {', '.join(keywords())}.")
+        raise DraftscopeError(
+            f"The target needs a draft: a model, a trained head, or one of {', '.join(keywords())}."
+        )
     known = [catalogue.pair(name) for name in pairs]
     return [(pair.target, pair.draft) for pair in known] + [(str(target), str(draft)) for draft in drafts]
 

@@ -16,7 +16,7 @@ from ..trace.reading import decode, read_bytes
 from ..trace.settings import Settings
 from .text import plain
 
-_DRAFT = f"A model, or one of {', '.join(keywords())}"
+_DRAFT = f"A model, a trained head, or one of {', '.join(keywords())}"
 
 Target = Annotated[str | None, Option(metavar="MODEL", help="A Hub id or a folder.")]
 Pairs = Annotated[list[str] | None, Option(metavar="NAME", help="A pair from the catalogue; repeat it.")]

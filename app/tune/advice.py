@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 
+from ..engine.drafters import kind_named
 from ..trace.costs import EVEN_UP_TO
 from ..trace.settings import Settings
 from ..trace.steadiness import MEASURE_AGAIN, crowding
@@ -12,8 +13,6 @@ from .concurrency import by_batch, concurrency_line
 from .engines import engine_settings
 from .records import Advice, Report, Result
 from .trust import DOUBTFUL, miss, miss_clause, sweep_problem
-
-HEADS = "Trained heads (EAGLE, MTP) were not evaluated. If your target has one, try it too."
 
 _AUTO_MARGIN = 1.03  # auto's cost is an estimate, and every engine has a fixed length
 _SKIPS_NAMED = 3
@@ -33,6 +32,12 @@ def concluded(report: Report) -> Report:
     )
     report = report.model_copy(update={"advice": _no_advice(report, problem) if problem else _advice(report)})
     return report.model_copy(update={"engines": engine_settings(report) if rows else []})
+
+
+def heads_hint(report: Report) -> str:
+    if any(kind_named(draft.kind).head for draft in report.drafts):
+        return ""
+    return "No trained head (EAGLE-3, DFlash, MTP) was among the drafts. If your target has one, add it."
 
 
 def finalists(report: Report) -> list[Result]:

@@ -83,7 +83,7 @@ def _options(engine: _Engine, report: Report, draft: SweptDraft, length: int) ->
     ):
         return "these settings cover decoder-only models"
     kind = kind_named(draft.kind)
-    if (kind.claims is None) != (draft.model is None):
+    if kind.has_weights != (draft.model is not None):
         return "the report does not say which model it is"
     return kind.deploy(Deployment(engine.name, report.target, draft.model, length, report.settings))
 

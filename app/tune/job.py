@@ -7,24 +7,23 @@ from statistics import fmean
 from time import monotonic
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from ..engine.drafters import model_names
 from ..errors import DraftscopeError
 from ..prompts.chat import Chat
 from ..trace.events import Status, reporting
 from ..trace.settings import Settings
 from ..trace.words import count
-from .analysis import band, best_fixed, results
+from .analysis import band, best_fixed, pooled, results
 from .plan import check_count, resumed, spread, time_left
 from .processes import Processes
 from .records import BatchCosts, Check, PromptResult, Report, Result, Skipped, SweptDraft, Timing
 from .replay import AUTO, LONGEST_PASS, PromptReplay
 from .sweep import Sweep, Swept
-from .timing import time_real_run, time_rounds, time_wide_passes
+from .timing import head_costs, time_real_run, time_rounds, time_wide_passes
 from .trust import timing_flaw
 
 if TYPE_CHECKING:
     from ..loading.model import Model
-    from ..loading.pairing import Pairing
+    from ..loading.pairing import Draft, Pairing
     from ..loading.pool import ModelPool
 
 _Done = TypeVar("_Done")
@@ -43,14 +42,12 @@ def tune_job(sweep: Sweep, pool: "ModelPool") -> _Steps[None]:
     settings = sweep.settings.but(
         device=processes.device(sweep.settings.device), draft_length=LONGEST_PASS - 1
     )
-    names = [sweep.target, *model_names(sweep.drafts)]
-    if not pool.holds(names, settings):
+    if not pool.holds([sweep.target, *sweep.drafts], settings):
         for draft in sweep.drafts:
             yield from pool.check(sweep.target, draft, settings)
-    target, *models = yield from pool.acquire(names, settings)
-    loaded = dict(zip(names[1:], models, strict=True))
+    target, loaded = yield from pool.assemble(sweep.target, sweep.drafts, settings)
     yield Status("Warming up")
-    drafts: dict[str, Model | str] = {draft: loaded.get(draft, draft) for draft in sweep.drafts}
+    drafts = dict(zip(sweep.drafts, loaded, strict=True))
     yield from _Sweeper(sweep, settings, processes, target, drafts).run()
 
 
@@ -61,7 +58,7 @@ class _Sweeper:
         settings: Settings,
         processes: Processes,
         target: "Model",
-        drafts: dict[str, "Model | str"],
+        drafts: dict[str, "Draft"],
     ) -> None:
         self._sweep, self._settings, self._processes = sweep, settings, processes
         self._target, self._drafts = target, drafts
@@ -156,7 +153,7 @@ class _Sweeper:
         return Report(
             target=self._target.details(),
             drafts=[
-                SweptDraft(name=name, kind=own.kind.name, model=own.draft.details() if own.draft else None)
+                SweptDraft(name=name, kind=own.kind.name, model=own.draft_details())
                 for name, own in pairings.items()
             ],
             settings=sweep.settings,
@@ -222,12 +219,16 @@ class _Sweeper:
         return {"checks": [Check(index=index, baseline_token_seconds=step, runs=runs)]}
 
     def _time_batches(self, largest: int, bests: list[Result]) -> Generator[object, None, BatchCosts]:
+        from ..loading.head import LoadedHead
+
         # Larger batches favour shorter drafts, so the best single-request length is the longest needed.
         widest = largest * max(2, *(1 + best.drafted / best.rounds for best in bests))
         meter = self._target.contention_meter()
         target = yield from time_wide_passes(self._target, min(widest, _WIDEST_PASS))
         drafts = {}
         for name, model in self._drafts.items():
-            if not isinstance(model, str):
+            if isinstance(model, LoadedHead):
+                drafts[name] = head_costs(pooled(self._report.timings, name), target, model.head.block)
+            elif not isinstance(model, str):
                 drafts[name] = yield from time_wide_passes(model, largest)
         return BatchCosts(max_batch=largest, target=target, drafts=drafts, contention=meter.share())

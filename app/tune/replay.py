@@ -6,7 +6,7 @@ from collections.abc import Generator, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, cast
 
-from ..engine.replay import Replayed, TeacherForced, replay
+from ..engine.replay import DrawnScore, Replayed, TeacherForced, replay
 from ..trace.settings import Settings
 from .records import FIXED_LENGTHS, LONGEST_SWEPT, Length, Tally
 
@@ -76,7 +76,7 @@ class PromptReplay:
         """By length. Yields between lengths, so that the caller can stop."""
         pairing, found = self.pairings[draft], {}
         score = yield from pairing.score(self.output, self._budget)
-        if isinstance(score, TeacherForced) and score.sampled:
+        if isinstance(score, DrawnScore) and score.sampled:
             draws = random.Random(f"accepted {pairing.settings.seed}")
             score = score.under_sampling((yield from self._target_probabilities()), draws)
         for length in reversed(FIXED_LENGTHS):  # a drafter may reuse a long guess for a shorter one

@@ -7,7 +7,7 @@ from rich.console import Console
 from rich.table import Table as RichTable
 
 from ..terminal.text import plain
-from .advice import HEADS
+from .advice import heads_hint
 from .records import LENGTHS, Length, Report
 from .tables import TextTable, batch_table, category_table, finalist_table, length_table
 
@@ -31,7 +31,8 @@ def print_report(console: Console, report: Report) -> None:
             console.print(plain(note, "dim"))
         if engine.code:
             console.print(plain(engine.code), soft_wrap=True)  # a wrapped line would not paste
-    console.print(plain(f"\n{HEADS}", "dim"))
+    if hint := heads_hint(report):
+        console.print(plain(f"\n{hint}", "dim"))
 
 
 def print_what_if(console: Console, report: Report, speedups: Mapping[tuple[str, Length], float]) -> None:

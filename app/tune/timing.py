@@ -11,6 +11,7 @@ from ..engine.drafters.none import NoDrafter
 from ..engine.prefill import unread
 from ..engine.protocols import Proposal
 from ..engine.timing import filler, time_in_turns, trial_pass
+from ..trace.costs import CostModel
 from .records import Length, RealRun, Timing
 from .replay import LONGEST_PASS, PromptReplay
 from .trust import timing_flaw
@@ -118,3 +119,10 @@ def time_wide_passes(model: "Model", widest: float) -> Generator[object, None, l
     tasks = [(width, trial_pass(model.decoder, cache, ids[:width])) for width in widths]
     seconds = yield from time_in_turns(tasks, _BATCH_REPEATS, model.clock, _LONG_ENOUGH)
     return [median(times) for times in seconds.values()]
+
+
+def head_costs(single: CostModel, target: list[float], block: int | None) -> list[float]:
+    """A head's step at 1, 2, 4, ... requests. Its layers are like the target's, and are taken to grow so."""
+    timed = min(_DRAFTED.bit_length() if block else 0, len(target) - 1)  # a block's step had several rows
+    step = single.draft_step / single.step * target[0]
+    return [max(step * wider / target[timed], 1e-9) for wider in target[timed:]]

@@ -5,7 +5,7 @@ from statistics import fmean
 from ..trace.settings import Settings
 from ..trace.words import count, short_name
 from ..viewer.facts import View, environment_facts, model_facts, settings_facts
-from .advice import HEADS, concluded
+from .advice import concluded, heads_hint
 from .analysis import Pricer
 from .plots import report_plots
 from .records import Report, results_csv
@@ -28,7 +28,7 @@ def report_view(report: Report, *, plots: bool = True) -> View:
     return view | {
         "labels": [labels[draft.name] for draft in report.drafts],
         "csv": results_csv(report),
-        "heads": HEADS,
+        "heads": heads_hint(report),
         "tables": {name: table(report)._asdict() for name, table in tables.items()},
         "plots": report_plots(report) if plots else None,
         "work": [report.work(row.draft, row.draft_length)._asdict() for row in report.results],

@@ -5,7 +5,7 @@ from typing import Any
 
 from ..prompts.chat import chat_summary
 from ..prompts.options import option_lines
-from ..trace.records import Environment, ModelInfo, SavedChat, Trace
+from ..trace.records import Environment, HeadInfo, ModelInfo, SavedChat, Trace
 from ..trace.settings import Settings
 from ..trace.words import setting_text
 
@@ -16,6 +16,15 @@ def model_facts(info: ModelInfo) -> str:
     revision = f" at {info.revision[:8]}" if info.revision else ""
     size = f"{info.parameters / 1e6:,.0f}M parameters"
     return f"{info.name}{revision}; {size}; {info.kernel} kernel on {info.device}; {info.precision}"
+
+
+def head_facts(head: HeadInfo | None) -> list[list[str]]:
+    if head is None:
+        return []
+    parts = [f"Reads the target's hidden states after layer {', '.join(map(str, head.reads))}"]
+    parts += [f"can guess {head.vocabulary:,} of its tokens"] if head.vocabulary else []
+    parts += [f"guesses up to {head.block:,} positions in one step"] if head.block else []
+    return [["Head", "; ".join(parts)]]
 
 
 def environment_facts(environment: Environment) -> list[list[str]]:

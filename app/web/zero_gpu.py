@@ -8,7 +8,6 @@ from typing import Any
 import gradio as gr
 import spaces  # must come before anything starts CUDA
 
-from ..engine.drafters import model_names
 from ..errors import DraftscopeError
 from ..loading.jobs import Job, events_of, shared_pool
 from ..loading.requests import Request
@@ -23,9 +22,8 @@ _PER_TOKEN = 0.08  # a token of the speculative run and one of the baseline, on 
 
 def place_models(policy: Policy) -> None:
     """Load every allowed model now: a fork's own loading would be lost, and paid for from the quota."""
-    names = set(model_names(name for pair in policy.pairs.values() for name in (pair.target, pair.draft)))
-    for name in sorted(names):
-        for _ in shared_pool().acquire([name], Settings()):
+    for pair in policy.pairs.values():
+        for _ in shared_pool().assemble(pair.target, [pair.draft], Settings()):
             pass
 
 

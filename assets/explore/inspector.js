@@ -131,6 +131,12 @@ function whyDraftEnded({ trace, wording, round }) {
   }[round.draft_stop];
 }
 
+const outside = ({ trace, round, show }) => [
+  `The head could not have been right here. It knows only ${trace.head.vocabulary.toLocaleString("en")} of the target's tokens, and `,
+  show(round.emitted_ids.at(-1), "correction"),
+  " is not among them.",
+];
+
 function source({ trace, round, i }) {
   const { before_ids, matched_ids, in_prompt, start } = round.source;
   const pieces = piecesOf(trace, [...before_ids, ...matched_ids, ...round.draft_ids]);
@@ -235,6 +241,7 @@ export function inspector() {
     fill(
       words,
       h("p", explain(f)),
+      round.outside_vocabulary && f.trace.head?.vocabulary && i === round.accepted && h("p", outside(f)),
       round.source && f.guess !== undefined && source(f),
       ended && h("p.ds-hint", ended),
       view.wording.note && f.guess !== undefined && h("p.ds-hint", view.wording.note),

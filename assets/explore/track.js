@@ -2,9 +2,10 @@
 import { count, h } from "../viewer/dom.js";
 import { chip, hasCut, labelOf, visible } from "../viewer/tokens.js";
 
-function draftCaption(wording, round) {
+function draftCaption({ head }, wording, round) {
   if (!round.draft_ids.length) return "no guess";
   if (!round.draft_step_seconds.length) return wording.action;
+  if (head?.block) return "ONE small pass";
   return count(round.draft_step_seconds.length, "small pass");
 }
 
@@ -47,11 +48,11 @@ export function drawTrack({ trace, wording }, round, lastId, pick) {
     h(".ds-drawn", at(4, own), token(round.emitted_ids[own], round.states[own], own, "Target drew"));
   const verbs = sampling ? ["read", "favours", drawn && "drew"] : ["read", "predicted"];
   return h(
-    `.ds-track${drawn ? ".is-sampled" : ""}`,
+    [".ds-track", drawn && "is-sampled", trace.head && "is-head", trace.head?.block && "is-block"].filter(Boolean).join("."),
     { style: { "--columns": columns, "--guesses": guesses.length } },
     h(
       ".ds-row-labels",
-      h(".ds-who.is-draft", h("b", wording.role), h("span", draftCaption(wording, round))),
+      h(".ds-who.is-draft", h("b", wording.role), h("span", draftCaption(trace, wording, round)), trace.head && guesses.length > 0 && h("i", "from last pass")),
       h(".ds-who.is-target", h("b", "target"), h("span", "ONE pass")),
       verbs.map((verb, n) => verb && h(".ds-verb", { style: { "grid-row": n + 2 } }, verb)),
     ),
@@ -60,6 +61,8 @@ export function drawTrack({ trace, wording }, round, lastId, pick) {
     read,
     predicted,
     drawn,
+    round.outside_vocabulary &&
+      h(".ds-outside", at(drawn ? 5 : 4, own, { "grid-column": `${own + 2} / -1` }), "∉ head's vocabulary"),
     hasCut(round) && h(".ds-cut", { ...at("1 / -1", round.accepted), title: "the cut" }),
   );
 }

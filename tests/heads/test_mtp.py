@@ -19,7 +19,11 @@ from .conftest import FIXTURES
 
 DEEPSEEK = json.loads((FIXTURES / "targets" / "deepseek_v3" / "config.json").read_text())
 LATENT = {name: size for name, size in DEEPSEEK.items() if type(size) is int and "token" not in name}
-INDEXED = LATENT | {"index_topk": 6, "index_head_dim": 16, "index_n_heads": 24}  # with few heads, scores tie at 0
+INDEXED = LATENT | {
+    "index_topk": 6,
+    "index_head_dim": 16,
+    "index_n_heads": 24,
+}  # with few heads, scores tie at 0
 QWEN = {"hidden_size": 32, "num_attention_heads": 2, "num_key_value_heads": 1, "head_dim": 16}
 QWEN |= {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 8}
 QWEN |= {"shared_expert_intermediate_size": 8, "linear_key_head_dim": 8, "linear_value_head_dim": 8}
@@ -50,11 +54,18 @@ def with_head(folder, kind):
 
 @pytest.mark.parametrize("kind", FAMILIES)
 def test_rounds_guess_what_a_fresh_head_would(kind, tmp_path):
-    asked = {"prompt": "the other cat sat on the mat there", "target": with_head(tmp_path, kind), "draft": "mtp"}
+    asked = {
+        "prompt": "the other cat sat on the mat there",
+        "target": with_head(tmp_path, kind),
+        "draft": "mtp",
+    }
     trace = app.run(**asked, max_new_tokens=6, draft_length=3, baseline=False)
     reference = transformers.AutoModelForCausalLM.from_pretrained(tmp_path)
     assert trace.output_ids == tiny.generated(reference, trace.prompt_ids, 6)
-    pairing, text = finished(shared_pool().pair(Request(**asked, settings=Settings(draft_length=3)))), trace.start_ids
+    pairing, text = (
+        finished(shared_pool().pair(Request(**asked, settings=Settings(draft_length=3)))),
+        trace.start_ids,
+    )
     for round_ in trace.rounds:
         fresh = pairing.drafter(6).propose(text, round_.drafted)
         assert fresh.confidences == pytest.approx([one.confidence for one in round_.positions[:-1]], abs=1e-4)

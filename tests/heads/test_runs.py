@@ -101,7 +101,9 @@ def test_a_sampled_sweep_expects_what_real_runs_give(held, name):
     prompt, asked = words(own.ids[:14]), asked | {"temperature": 1}
     report = app.tune([prompt] * 12, drafts=[own.draft], checks=0, **asked)
     replayed = next(row for row in report.results if row.draft_length == 3)
-    runs = [app.run(prompt, draft=own.draft, draft_length=3, baseline=False, seed=n, **asked) for n in range(12)]
+    runs = [
+        app.run(prompt, draft=own.draft, draft_length=3, baseline=False, seed=n, **asked) for n in range(12)
+    ]
     assert not replayed.rounds_exact and replayed.tokens_per_pass > 1.2
     assert replayed.rounds / 12 == pytest.approx(fmean(len(run.rounds) for run in runs), rel=0.15)
 

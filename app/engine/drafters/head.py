@@ -38,7 +38,9 @@ class HeadDrafter(Drafter):
         end = len(text) - 2  # the last state is for the first round to read
         while self._true < end:
             start, self._true = self._true, min(end, self._true + (block or end))
-            self._run.prefill(start, self._states.between(start, self._true), text[start + 1 : self._true + 1])
+            self._run.prefill(
+                start, self._states.between(start, self._true), text[start + 1 : self._true + 1]
+            )
             yield self._true / end
 
     def propose(self, text: list[int], limit: int) -> Proposal:

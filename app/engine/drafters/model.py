@@ -80,7 +80,6 @@ class ModelDrafter(Drafter):
             probabilities += true
         return TeacherForced(output, self.setup.end_ids, choices, confidences, probabilities, self._sampled)
 
-
     def _readable(self, ids: Sequence[int]) -> list[int]:
         """An id beyond the draft's embedding is read as 0. That can only cost acceptance."""
         return [token if token < self._model.embedding_size else 0 for token in ids]
