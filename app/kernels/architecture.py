@@ -5,12 +5,6 @@ from transformers import DynamicCache, PreTrainedConfig, PreTrainedModel
 from transformers.cache_utils import DummyLayer, DynamicLayer, DynamicSlidingWindowLayer
 
 _LLAMA_LIKE = {"LlamaForCausalLM", "MistralForCausalLM", "Qwen2ForCausalLM", "Qwen3ForCausalLM"}
-# `generate` does something for these that their `forward` does not, as benchmarks/conformance.py shows.
-_INEXACT: dict[str, str] = {}
-
-
-def inexactness(config: PreTrainedConfig) -> str | None:
-    return _INEXACT.get(config.model_type)
 
 
 def has_llama_step(model_class: type[PreTrainedModel], config: PreTrainedConfig) -> bool:

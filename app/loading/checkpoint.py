@@ -13,7 +13,7 @@ from transformers import AutoConfig, AutoTokenizer, PreTrainedConfig, PreTrained
 from transformers.quantizers import AutoHfQuantizer
 
 from ..errors import DraftscopeError, first_line
-from ..kernels.architecture import has_llama_step, inexactness
+from ..kernels.architecture import has_llama_step
 from ..kernels.memory import widening_bytes
 from ..trace.settings import Settings
 from .hub import ModelFiles, locate
@@ -119,7 +119,6 @@ def _whole_model(files: ModelFiles) -> Checkpoint:
     model_class = _model_class(files.name, config)
     _check_not_mlx(files.name, config)
     _check_has_cache(files.name, config, model_class)
-    _check_exact(files.name, config)
     options = offline_options(files.name, config)
     checkpoint = Checkpoint(files, config, model_class, _read_tokenizer(files), options=options)
     if checkpoint.quantised:
@@ -206,13 +205,6 @@ def _check_has_cache(name: str, config: PreTrainedConfig, model_class: type[PreT
         raise DraftscopeError(
             f"{name} ({config.model_type}) keeps no cache of the kind that transformers can cut, so a "
             "rejected token cannot be taken back. Choose another model."
-        )
-
-
-def _check_exact(name: str, config: PreTrainedConfig) -> None:
-    if cause := inexactness(config):
-        raise DraftscopeError(
-            f"{name} ({config.model_type}) {cause}, so its output would not be exact. Choose another model."
         )
 
 

@@ -86,7 +86,23 @@ class _Sweeper:
             status = Status(f"Timing passes for up to {count(sweep.options.max_batch, 'concurrent request')}")
             costs = yield from reporting(self._time_batches(sweep.options.max_batch, bests), status)
         update = {"batch_costs": self._processes.gather(costs)[0], "resume_key": None}
-        yield Swept(self._report.model_copy(update=update), "Finished")
+        yield Swept(self._report.model_copy(update=update | self._fallbacks()), "Finished")
+
+    def _fallbacks(self) -> dict[str, Any]:
+        """What to put right in the report, if a kernel has fallen back since the sweep began."""
+        report = self._report
+        pairings = self._pairings(report.prompts[0].index)
+        notes = [note for pairing in pairings.values() for note in pairing.warnings()]
+        drafts = [
+            one.model_copy(update={"model": model.details()}) if (model := pairings[one.name].draft) else one
+            for one in report.drafts
+        ]
+        before = [report.target, *(one.model for one in report.drafts)]
+        after = [self._target.details(), *(one.model for one in drafts)]
+        if all(old.kernel == new.kernel for old, new in zip(before, after, strict=True) if old and new):
+            return {}
+        notes.append("A kernel changed during the sweep, so its timings mix the two. Run it again.")
+        return {"target": after[0], "drafts": drafts, "warnings": [*dict.fromkeys(report.warnings + notes)]}
 
     def _share(
         self,

@@ -45,8 +45,8 @@ def test_a_new_kind_runs_and_is_shown_and_tuned(tiny):
 
 
 def test_what_a_kernel_cannot_give_is_refused_by_name(tiny, monkeypatch):
-    with pytest.raises(app.DraftscopeError, match=r"listener needs hidden states.*compiled kernel"):
-        app.run(PROMPT, target=tiny(), draft="listener", device="cpu")
+    with pytest.raises(app.DraftscopeError, match=r"listener needs hidden states.*compiled-linear kernel"):
+        app.run(PROMPT, target=tiny("t5"), draft="listener", device="cpu")
     monkeypatch.setattr(Listener, "shapes", set(), raising=False)
     app.run(PROMPT, target=tiny(), draft="listener", kernel="stock", max_new_tokens=4, baseline=False)
     assert Listener.shapes == {(32, 32)}

@@ -336,3 +336,13 @@ def test_a_sweep_that_the_first_release_left_unfinished_has_the_same_key():
         "a/target", ["lookup"], prompts_of(["one", {"prompt": "two", "response": "three"}]), {"seed": 1}
     )
     assert sweep.key == "3b3de2769b9aca603b9efd502c90e4eebe0117f3dbf872fb0f6f3707ef5c2a33"
+
+
+def test_a_fallback_after_the_last_prompt_is_reported(tiny, monkeypatch):
+    def failing(decoder, *_):
+        monkeypatch.setattr(decoder, "fallback", "CUDA graphs could not be used.")
+
+    monkeypatch.setattr(BaseDecoder, "prepare_passes", failing)
+    report = app.tune(PROMPTS[:1], target=tiny(), drafts="lookup", max_new_tokens=4, checks=0, max_batch=2)
+    assert report.target.kernel == "stock"
+    assert all(words in " ".join(report.warnings) for words in ("could not be used", "timings mix"))
