@@ -9,6 +9,7 @@ from ..explore.verdict import verdict
 from ..trace.records import Trace, timing_problem
 from ..trace.words import gain, short_name
 from .records import NOT_RUN, Column, Comparison
+from .servers import server_warnings
 
 _LEAST_NOISE = 0.05  # repeats of one run differ by about this much, however narrow each one's interval
 
@@ -30,9 +31,9 @@ class _Entry(NamedTuple):
 
 def outcome(comparison: Comparison) -> Outcome:
     ran = [(i, column.label, column.trace) for i, column in enumerate(comparison.columns) if column.trace]
-    ran = [(i, label, trace) for i, label, trace in ran if trace.rounds]
+    ran = [(i, label, trace) for i, label, trace in ran if trace.decoding.tokens]
     traces = [trace for _, _, trace in ran]
-    warnings = _warnings(traces)
+    warnings = server_warnings(comparison.columns) + _warnings(comparison.columns)
     if len(ran) < 2:
         return Outcome([], "Nothing to compare.", "A comparison needs two pairs that ran.", warnings)
     stopped = any(column.error == NOT_RUN for column in comparison.columns)
@@ -76,6 +77,8 @@ def _noise(*entries: _Entry) -> float:
 
 def _gives(first: _Entry, second: _Entry) -> str:
     a, b = (entry.trace.summary.tokens_per_pass or 0.0 for entry in (first, second))
+    if not (a and b):
+        return f"{(second if a else first).label} gave no counts, so its rounds cannot be compared"
     more = "more tokens than" if a > b else "fewer tokens than" if a < b else "as many tokens as"
     return f"A round of {first.label} gives {more} one of {second.label} ({a:.2f} against {b:.2f})"
 
@@ -97,23 +100,27 @@ def _reason(first: _Entry, second: _Entry) -> str:
     return f"{gives}, {'but' if tokens[0] < tokens[1] else 'and'} costs less {costs}."
 
 
-def _warnings(traces: list[Trace]) -> list[str]:
+def _warnings(columns: list[Column]) -> list[str]:
+    ran = [(column.label, column.trace) for column in columns if column.trace and column.trace.output_ids]
+    traces = [trace for _, trace in ran]
+    local = [trace for trace in traces if trace.server is None]
     checks = [
         (
             {trace.model_dump_json(include={"prompt", "chat"}) for trace in traces},
             "The prompts differ, so the columns did not do the same work.",
         ),
         (
-            {trace.environment.hardware for trace in traces},
+            {trace.environment.hardware for trace in local},
             "The hardware differs. Tokens per pass carry over between machines; times do not.",
         ),
         (
-            {trace.target.name for trace in traces},
+            {trace.target.name for trace in local},
             "The targets differ, so each speed-up is against its own target and the texts are not the same.",
         ),
     ]
     warnings = [warning for values, warning in checks if len(values) > 1]
-    return warnings + list(dict.fromkeys(warning for trace in traces for warning in trace.warnings))
+    own = (f"{label}: {note}" if trace.server else note for label, trace in ran for note in trace.warnings)
+    return warnings + list(dict.fromkeys(own))
 
 
 HEADINGS = [
@@ -132,18 +139,20 @@ def table_row(column: Column) -> list[str]:
     trace = column.trace
     if trace is None:
         return ["–"] * len(HEADINGS)
-    summary = trace.summary
+    summary, memory = trace.summary, memory_bytes(trace)
     cells = [
         (tokens_per_second(trace), "{:.1f}"),
         (summary.tokens_per_pass, "{:.2f}"),
         (summary.alpha, "{:.2f}"),
         (summary.acceptance_rate, "{:.0%}"),
         (draft_cost(trace), "{:.2f}"),
-        (memory_bytes(trace) / 1e9, "{:.2f} GB"),
+        (memory and memory / 1e9, "{:.2f} GB"),
     ]
     speedup = gain(summary.speedup, summary.speedup_interval)
     if summary.timing == "disturbed":
         speedup = f"{gain(summary.speedup)} (disturbed)"
+    if trace.server and trace.baseline and trace.baseline.decode_seconds == summary.decode_seconds:
+        speedup = speedup if trace.speculative else "baseline"
     return [speedup, *("–" if value is None else form.format(value) for value, form in cells)]
 
 

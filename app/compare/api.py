@@ -5,10 +5,10 @@ from os import PathLike
 from typing import Any
 
 from ..loading.jobs import result_of
-from ..loading.requests import ModelName, listed, named_pairs
+from ..loading.requests import ModelName, listed
 from ..prompts.single import PromptInput
 from ..trace.records import Trace
-from .job import compare_entries, compare_job
+from .job import column_models, compare_entries, compare_job
 from .records import Comparison
 
 
@@ -18,12 +18,13 @@ def compare(
     target: ModelName | None = None,
     drafts: Sequence[ModelName] = (),
     pairs: Sequence[str] = (),
+    servers: Sequence[str] = (),
     vary: Mapping[str, Sequence[Any]] | None = None,
     traces: Sequence[Trace | str | PathLike[str]] = (),
     **settings: Any,
 ) -> Comparison:
     """Run two to four columns on one prompt. `vary={"draft_length": [2, 6]}` gives each pair one for each."""
-    named = named_pairs(target, listed(drafts), listed(pairs))
+    named = column_models(target, listed(drafts), listed(pairs), listed(servers))
     return result_of(
         Comparison, compare_job, compare_entries(prompt, named, vary or {}, listed(traces), settings)
     )

@@ -7,7 +7,6 @@ import typer
 from rich.console import Console
 
 from ..errors import DraftscopeError
-from ..loading.requests import named_pairs
 from ..prompts.options import template_options_in
 from ..terminal.flags import (
     ChatFile,
@@ -15,6 +14,7 @@ from ..terminal.flags import (
     Out,
     Pairs,
     Prompt,
+    ServerUrls,
     Target,
     TemplateOptions,
     prompt_text,
@@ -23,7 +23,7 @@ from ..terminal.flags import (
 )
 from ..terminal.progress import INTERRUPTED, destination, run_with_progress
 from ..trace.outputs import check_output
-from .job import compare_entries, compare_job
+from .job import column_models, compare_entries, compare_job
 from .records import Comparison
 from .terminal import comparison_report
 
@@ -33,6 +33,7 @@ def compare(
     target: Target = None,
     draft: Drafts = None,
     pair: Pairs = None,
+    server: ServerUrls = None,
     vary: Annotated[
         list[str] | None,
         typer.Option(metavar="SETTING=A,B", help="A column for each value: draft-length=2,6."),
@@ -44,8 +45,8 @@ def compare(
     out: Out = None,
     **settings: Any,
 ) -> None:
-    """Run two to four pairs on one prompt and name the winner."""
-    pairs = named_pairs(target, draft or [], pair or [])
+    """Run two to four pairs or servers on one prompt and name the winner."""
+    pairs = column_models(target, draft or [], pair or [], server or [])
     varied = dict(map(_varied, vary or []))
     text = prompt_text(prompt, prompt_file)
     asked = text and text_or_chat(text, prompt_file, raw=settings["raw"])

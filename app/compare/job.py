@@ -11,21 +11,25 @@ from typing import TYPE_CHECKING, Any
 from ..engine.drafters import draft_label
 from ..errors import DraftscopeError
 from ..explore.job import run_together, seeded
+from ..explore.server_job import server_job
 from ..explore.verdict import draft_name
 from ..loading.jobs import explain, recovering
-from ..loading.requests import Request, request_for
+from ..loading.requests import ModelName, Request, named_pairs, on_server, request_for
 from ..prompts.options import option_lines
 from ..prompts.single import PromptInput, ReadChat, chat_from
+from ..servers.address import Address
 from ..trace.events import Status, TraceCollector
 from ..trace.reading import read_document
-from ..trace.records import Trace
+from ..trace.records import NO_DRAFT, Trace
 from ..trace.settings import Settings
 from ..trace.words import setting_text, short_name
 from .records import MOST_COLUMNS, NOT_RUN, Column, Comparison
+from .servers import with_baselines
 
 if TYPE_CHECKING:
     from ..loading.pool import ModelPool
 
+Models = tuple[str | Address, str]  # a target or a server, and a draft
 Entry = Request | Trace  # a pair to run, or one that ran before
 
 _Events = Generator[Status | Comparison, None, None]
@@ -34,9 +38,22 @@ _GROWTH = 1.3  # each snapshot holds every round, so they are taken ever more ra
 _DRAFT_ONLY = {"draft_length", "min_confidence", "draft_argmax"}
 
 
+def column_models(
+    target: ModelName | None, drafts: Sequence[ModelName], pairs: Sequence[str], servers: Sequence[str]
+) -> list[Models]:
+    """One draft with no target is the servers' own draft model."""
+    theirs = drafts[0] if servers and target is None and len(drafts) == 1 else None
+    local = named_pairs(target, [] if theirs else drafts, pairs)
+    return [*local, *((Address.with_own_key(url), str(theirs or NO_DRAFT)) for url in servers)]
+
+
+def _fields(target: str | Address, draft: str) -> dict[str, Any]:
+    return on_server(target, draft) if isinstance(target, Address) else {"target": target, "draft": draft}
+
+
 def compare_entries(
     prompt: PromptInput | None,
-    pairs: Sequence[tuple[str, str]],
+    pairs: Sequence[Models],
     vary: Mapping[str, Sequence[Any]],
     traces: Sequence[Trace | str | PathLike[str]],
     settings: Mapping[str, Any],
@@ -50,8 +67,7 @@ def compare_entries(
         prompt = ReadChat(own._replace(settings=kept), notes)
     variants = [{**settings, **dict(zip(vary, values, strict=True))} for values in product(*vary.values())]
     entries: list[Entry] = [
-        request_for(prompt or "", variant, target=target, draft=draft)
-        for (target, draft), variant in product(pairs, variants)
+        request_for(prompt or "", variant, **_fields(*models)) for models, variant in product(pairs, variants)
     ]
     entries += [trace if isinstance(trace, Trace) else read_document(trace, Trace) for trace in traces]
     check_entries(entries)
@@ -73,12 +89,38 @@ def compare_job(entries: Sequence[Entry], pool: "ModelPool") -> _Events:
     groups: dict[str, dict[int, Request]] = defaultdict(dict)
     seed = secrets.randbelow(2**31)  # one seed, so one baseline
     for index, entry in enumerate(entries):
-        if isinstance(entry, Request):
+        if isinstance(entry, Request) and entry.server:
+            yield from _run_server(index, seeded(entry, seed), columns, pool)
+        elif isinstance(entry, Request):
             request = seeded(entry, seed)
             groups[request.model_dump_json(exclude={"draft": True, "settings": _DRAFT_ONLY})][index] = request
     for group in groups.values():
         yield from _run_or_split(group, columns, pool)
-    yield Comparison(columns=list(columns))
+    yield Comparison(columns=with_baselines(columns))
+
+
+def _run_server(index: int, request: Request, columns: list[Column], pool: "ModelPool") -> _Events:
+    """A server that fails midway keeps what it gave, with the reason among its warnings."""
+    collector, label, rounds, sent = TraceCollector(), columns[index].label, 0, 0
+    try:
+        for event in server_job(request, pool):
+            if isinstance(event, Status):
+                yield replace(event, text=f"Pair {index + 1} of {len(columns)}. {event.text}")
+                continue
+            collector.add(event)
+            rounds += 1
+            if isinstance(event, Trace) or rounds > _GROWTH * sent:
+                sent = rounds
+                if (trace := collector.trace()) and trace.output_ids:
+                    columns[index] = Column.model_construct(label=_with_engine(label, trace), trace=trace)
+                    yield Comparison.model_construct(columns=list(columns))
+    except Exception as error:
+        reason, trace = explain(error), columns[index].trace
+        if trace is None:
+            columns[index] = Column(label=label, error=reason)
+        elif reason not in trace.warnings:
+            noted = trace.model_copy(update={"warnings": [reason, *trace.warnings]})
+            columns[index] = Column(label=columns[index].label, trace=noted)
 
 
 def _run_or_split(group: dict[int, Request], columns: list[Column], pool: "ModelPool") -> _Events:
@@ -131,7 +173,7 @@ def _run_group(group: dict[int, Request], columns: list[Column], pool: "ModelPoo
 def labels(entries: Sequence[Entry]) -> list[str]:
     """Name each column by what sets it apart from the others."""
     pairs = [_pair(entry) for entry in entries]
-    one_target = len({target for _, target in pairs}) == 1
+    one_target = len({target for _, target in pairs}) == 1 and not any(entry.server for entry in entries)
     differing = [
         name
         for name in Settings.model_fields
@@ -144,8 +186,17 @@ def labels(entries: Sequence[Entry]) -> list[str]:
         ]
         details += [_options(entry) or "no template options"] * options_differ
         pair = draft if one_target else f"{draft} → {target}"
-        names.append(f"{pair} ({', '.join(details)})" if details else pair)
+        pair = entry.server.url.partition("://")[2] if entry.server else pair
+        name = f"{pair} ({', '.join(details)})" if details else pair
+        names.append(_with_engine(name, entry) if isinstance(entry, Trace) else name)
     return [name if names.count(name) == 1 else f"{name} #{i}" for i, name in enumerate(names, start=1)]
+
+
+def _with_engine(label: str, trace: Trace) -> str:
+    """What only a server's answer can tell."""
+    if trace.server is None:
+        return label
+    return f"{trace.server.engine} at {label}" + ("" if trace.speculative else ", speculation off")
 
 
 def _options(entry: Entry) -> str:

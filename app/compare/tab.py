@@ -31,10 +31,17 @@ from ..web.site import Site, Values, run_buttons
 from ..web.viewer import Feed
 from .job import Entry, check_entries, compare_job, labels
 from .records import MOST_COLUMNS, Column, Comparison
+from .servers import with_baselines
 from .view import comparison_view
 
 _PER_COLUMN = ("draft_length", "min_confidence", "temperature", "draft_argmax", "kernel")
-_OWN: dict[str, Any] = {"target": True, "draft": True, "baseline": True, "settings": {*_PER_COLUMN}}
+_OWN: dict[str, Any] = {
+    "target": True,
+    "draft": True,
+    "baseline": True,
+    "server": True,
+    "settings": {*_PER_COLUMN},
+}
 _ADD_FILES = "(held, added) => [[...(held ?? []), ...added]]"
 _LIST_FILES = """(held) => [
     (held ?? []).map((file) => file.orig_name).join(", "),
@@ -66,7 +73,9 @@ class CompareTab(ResultTab[Comparison]):
 
         form = [self._prompt, self._files, *self._shared.inputs.values(), self._options]
         form += [box for pair, settings in self._columns for box in (*pair.inputs, *settings.inputs.values())]
-        self.add_viewer(form, [start.click, self._prompt.submit], stop)
+        self.add_viewer(
+            form, [start.click, self._prompt.submit], stop, keys=[pair.key for pair, _ in self._columns]
+        )
         pairs = [picker.pair for picker, _ in self._columns]
         follow_downloads(partial(download_note, policy), pairs, note, self.view)
 
@@ -99,10 +108,9 @@ class CompareTab(ResultTab[Comparison]):
         entries: list[Entry] = []
         for pair, own in self._columns:
             if values[pair.pair] != UNUSED:
-                target, draft = pair.read(values)
                 settings = self._shared.read(values) | own.read(values)
                 request = typed_request(
-                    values[self._prompt], values[self._options], settings, target=target, draft=draft
+                    values[self._prompt], values[self._options], settings, **pair.read(values)
                 )
                 entries.append(self.site.policy.check(request))
         paths = values[self._files] or []
@@ -149,11 +157,10 @@ class CompareTab(ResultTab[Comparison]):
             return documents[0]
         traces = [trace for found in documents for trace in _traces(found)]
         check_entries(traces)
-        return Comparison(
-            columns=[
-                Column(label=label, trace=trace) for label, trace in zip(labels(traces), traces, strict=True)
-            ]
-        )
+        columns = [
+            Column(label=label, trace=trace) for label, trace in zip(labels(traces), traces, strict=True)
+        ]
+        return Comparison(columns=with_baselines(columns))
 
     def form_of(self, document: Comparison) -> Shown:
         shown, requests = super().form_of(document), _asked(document)
@@ -175,7 +182,7 @@ class CompareTab(ResultTab[Comparison]):
         }
         shown |= {pair.pair: UNUSED for pair, _ in self._columns}
         for (pair, settings), request in zip(self._columns, requests, strict=False):
-            shown |= pair.showing(request.target, request.draft) | settings.showing(request.settings)
+            shown |= pair.showing(request) | settings.showing(request.settings)
         return shown
 
 

@@ -4,13 +4,19 @@ import plotly.graph_objects as go
 
 from ..explore.analysis import time_split
 from ..explore.view import run_view
+from ..trace.records import Trace
 from ..viewer.facts import View
-from ..viewer.figure import DRAFT, NEUTRAL, TARGET, Figure, figure, text
+from ..viewer.figure import DRAFT, NEUTRAL, PALE, TARGET, Figure, figure, text
 from .analysis import HEADINGS, outcome, shared_target, table_row
 from .records import Comparison
+from .servers import partings
+
+_UNSPLIT = "a server's whole rounds"
+_PARTS = {"drafting": DRAFT, "checking": TARGET, "the rest": NEUTRAL, _UNSPLIT: PALE}
 
 
 def comparison_view(comparison: Comparison) -> View:
+    apart = partings(comparison.columns)
     return {
         "outcome": outcome(comparison)._asdict(),
         "target": shared_target(comparison),
@@ -20,20 +26,27 @@ def comparison_view(comparison: Comparison) -> View:
                 "label": column.label,
                 "error": column.error,
                 "cells": table_row(column),
+                "apart": apart[place].first if place in apart else None,
                 "run": run_view(column.trace) if column.trace else None,
             }
-            for column in comparison.columns
+            for place, column in enumerate(comparison.columns)
         ],
         "plots": {"split": _time_splits(comparison)},
     }
 
 
+def _parts(trace: Trace) -> list[float]:
+    return [0, 0, 0, trace.decoding.seconds] if trace.server else [*time_split(trace), 0]
+
+
 def _time_splits(comparison: Comparison) -> Figure:
     """Milliseconds a token, so that columns of different lengths can stand together."""
     ran = [
-        (column.label, column.trace) for column in comparison.columns if column.trace and column.trace.rounds
+        (column.label, column.trace)
+        for column in comparison.columns
+        if column.trace and column.trace.decoding.seconds
     ]
-    shares = [[1000 * part / len(trace.output_ids) for part in time_split(trace)] for _, trace in ran]
+    shares = [[1000 * part / max(1, trace.decoding.tokens) for part in _parts(trace)] for _, trace in ran]
     rows = list(range(len(ran)))
     bars = [
         go.Bar(
@@ -45,7 +58,8 @@ def _time_splits(comparison: Comparison) -> Figure:
             marker_color=colour,
             hovertemplate=f"{name}: %{{x:.1f}} ms a token<extra></extra>",
         )
-        for i, (name, colour) in enumerate((("drafting", DRAFT), ("checking", TARGET), ("the rest", NEUTRAL)))
+        for i, (name, colour) in enumerate(_PARTS.items())
+        if any(bool(trace.server) == (name == _UNSPLIT) for _, trace in ran)
     ]
     alone = go.Scatter(
         x=[1000 * trace.baseline.token_seconds if trace.baseline else None for _, trace in ran],

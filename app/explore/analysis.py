@@ -43,7 +43,7 @@ def time_split(trace: Trace) -> Split:
 
 def round_cost(trace: Trace) -> Split | None:
     """An average round in target steps. Tokens per pass over its sum is the speed-up, exactly."""
-    if not (trace.baseline and trace.rounds):
+    if not (trace.baseline and trace.rounds) or trace.server:  # a server does not time a round's parts
         return None
     unit = trace.baseline.token_seconds * len(trace.rounds)
     return Split(*(seconds / unit for seconds in time_split(trace)))
@@ -51,7 +51,7 @@ def round_cost(trace: Trace) -> Split | None:
 
 def draft_cost(trace: Trace) -> float | None:
     """c: the time to draft one token, in target steps."""
-    if not (trace.baseline and _work(trace).draft_steps):
+    if not (trace.baseline and _work(trace).draft_steps) or trace.server:
         return None
     return costs_of(trace).draft_step / trace.baseline.token_seconds
 
@@ -84,11 +84,14 @@ def mean_draft_length(trace: Trace) -> float:
 
 
 def tokens_per_second(trace: Trace) -> float | None:
-    return len(trace.output_ids) / trace.summary.decode_seconds if trace.rounds else None
+    sums = trace.decoding
+    return sums.tokens / sums.seconds if sums.seconds else None
 
 
-def memory_bytes(trace: Trace) -> int:
+def memory_bytes(trace: Trace) -> int | None:
     """Both models' weights. A model that drafts for itself is loaded once."""
+    if trace.server:
+        return None
     return sum({info.name: info.weight_bytes for info in (trace.target, trace.draft) if info}.values())
 
 
@@ -97,11 +100,17 @@ def acceptance_by_position(trace: Trace) -> list[tuple[int, int]]:
     deepest = max((round_.judged for round_ in trace.rounds), default=0)
     return [
         (
-            sum(round_.accepted > i for round_ in trace.rounds),
+            sum(min(round_.accepted, round_.judged) > i for round_ in trace.rounds),
             sum(round_.judged > i for round_ in trace.rounds),
         )
         for i in range(deepest)
     ]
+
+
+def acceptance_from_totals(trace: Trace) -> list[tuple[int, int]]:
+    """(drafts that kept the position, all drafts). Totals do not say how many drafts were that long."""
+    histogram = trace.totals.histogram if trace.totals else []
+    return [(sum(histogram[n:]), sum(histogram)) for n in range(1, len(histogram))] if any(histogram) else []
 
 
 def _work(trace: Trace) -> Work:

@@ -15,6 +15,7 @@ def run(
     target: ModelName | None = None,
     draft: ModelName | None = None,
     pair: str | None = None,
+    server: str | None = None,
     baseline: bool = True,
     **settings: Any,
 ) -> Trace:
@@ -23,5 +24,6 @@ def run(
     `prompt` is text, a list of messages, or an object with `messages` and `tools`.
     `draft` is a model, "lookup" or "none"; `pair` names a catalogue entry instead. `settings` are the
     command line's: max_new_tokens, temperature, template_options and so on. Models stay loaded between calls.
+    `server` is the URL of llama.cpp, vLLM or SGLang, in place of the models.
     """
-    return result_of(Trace, run_job, run_request(prompt, target, draft, pair, baseline, settings))
+    return result_of(Trace, run_job, run_request(prompt, target, draft, pair, baseline, settings, server))

@@ -7,12 +7,14 @@ from rich.console import Console
 
 from ..loading.requests import run_request
 from ..prompts.options import template_options_in
+from ..servers.server import Unfinished
 from ..terminal.flags import (
     ChatFile,
     Draft,
     Out,
     PairName,
     Prompt,
+    ServerUrl,
     Target,
     TemplateOptions,
     required_prompt,
@@ -32,6 +34,7 @@ def run(
     target: Target = None,
     draft: Draft = None,
     pair: PairName = None,
+    server: ServerUrl = None,
     prompt: Prompt = None,
     prompt_file: ChatFile = None,
     template_option: TemplateOptions = None,
@@ -39,29 +42,34 @@ def run(
     out: Out = None,
     **settings: Any,
 ) -> None:
-    """Run one pair on one prompt and print every round."""
+    """Run one pair or server on one prompt and print every round."""
     asked = text_or_chat(required_prompt(prompt, prompt_file), prompt_file, raw=settings["raw"])
     settings["template_options"] = template_options_in(template_option or [])
-    request = run_request(asked, target, draft, pair, baseline, settings)
+    request = run_request(asked, target, draft, pair, baseline, settings, server)
     check_output(out, ".json", others=[prompt_file])
     console, collector = Console(), TraceCollector()
-    labels: dict[int, str] = {}
-    rounds = 0
+    tracks, failure = terminal.Tracks(console), None
+    live = not (request.server and request.needs_models)  # a server's guesses are recomputed at the end
 
     def show(event: Trace | RoundPlayed) -> None:
-        nonlocal rounds
-        collector.add(event)
-        labels.update(event.labels)
-        if isinstance(event, RoundPlayed):
-            rounds += 1
-            console.print(terminal.track(rounds, event.round, labels, console.width))
-        elif not event.rounds:
+        if isinstance(event, Trace) and collector.trace() is None:
             console.print(terminal.heading(event))
+        collector.add(event)
+        tracks.labels |= event.labels
+        if isinstance(event, RoundPlayed) and live:
+            tracks.show(event.round)
 
-    finished = run_with_progress(run_job, request, console, show)
+    try:
+        finished = run_with_progress(run_job, request, console, show)
+    except Unfinished as error:
+        if not error.trace.output_ids:
+            raise
+        finished, failure = False, error
     if trace := collector.trace():
+        for round_ in [] if live else trace.rounds:
+            tracks.show(round_)
         console.print(terminal.conclusion(trace))
         if out:
             trace.save(destination(out, finished, console))
     if not finished:
-        raise typer.Exit(INTERRUPTED)
+        raise failure or typer.Exit(INTERRUPTED)

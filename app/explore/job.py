@@ -13,6 +13,7 @@ from ..loading.requests import Request
 from ..trace.events import RoundPlayed, RunEvent, Status, TraceCollector, reporting
 from ..trace.records import Baseline, Divergence, Round, SavedChat, Trace
 from ..trace.words import count
+from .server_job import check_server, server_job
 
 if TYPE_CHECKING:
     from ..engine.generation import Generation
@@ -26,6 +27,9 @@ _PASS_CONTEXT = 256  # passes are timed after this much of the prompt at most, t
 
 def run_job(request: Request, pool: "ModelPool") -> Generator[RunEvent, None, None]:
     """Yields the trace with no rounds, then each round, then the trace again whenever it has grown."""
+    if request.server:
+        yield from server_job(seeded(request, secrets.randbelow(2**31)), pool)
+        return
     pairing = yield from pool.pair(seeded(request, secrets.randbelow(2**31)))
     for event in run_together([pairing], request.prompt, baseline=request.baseline, chat=request.chat):
         yield event if isinstance(event, Status) else event[1]
@@ -134,6 +138,9 @@ def _with_baseline(
 
 
 def check_job(request: Request, pool: "ModelPool") -> Generator[Status, None, None]:
+    if request.server:
+        yield Status(check_server(request.server), notable=True)
+        return
     yield Status((yield from pool.check(request.target, request.draft, request.settings)), notable=True)
 
 

@@ -7,7 +7,7 @@ import plotly.graph_objects as go
 
 from ..trace.records import Trace
 from ..viewer.figure import ACCEPTED, DRAFT, NEUTRAL, TARGET, Figure, figure
-from .analysis import acceptance_by_position
+from .analysis import acceptance_by_position, acceptance_from_totals
 
 _LABELLED_ROUNDS = 40  # beyond this the blocks are too thin for labels, and zooming takes over
 _INSIDE = {"textposition": "inside", "insidetextanchor": "middle", "textangle": 0, "textfont_color": "white"}
@@ -15,19 +15,26 @@ _INSIDE = {"textposition": "inside", "insidetextanchor": "middle", "textangle": 
 
 def run_plots(trace: Trace) -> dict[str, Figure]:
     """Only the plots that there is data for."""
-    plots = {"timeline": timeline(trace), "progress": progress(trace)} if trace.rounds else {}
+    timed = any(round_.seconds for round_ in trace.rounds)
+    plots = {"timeline": timeline(trace), "progress": progress(trace)} if timed else {}
     if trace.pass_seconds:
         plots["passes"] = pass_cost(trace.pass_seconds)
     if any(round_.judged for round_ in trace.rounds):
-        plots["acceptance"] = acceptance(trace)
+        title = "accepted, of those judged" if trace.cuts_known else "accepted, in single rounds"
+        plots["acceptance"] = acceptance(acceptance_by_position(trace), title)
+    if (counts := acceptance_from_totals(trace)) and not (trace.rounds and trace.cuts_known):
+        plots["acceptance"] = acceptance(counts, "accepted, of all drafts")
     return plots
 
 
 def timeline(trace: Trace) -> Figure:
-    starts = _running([round_.seconds for round_ in trace.rounds])
+    starts = _starts(trace)
     short = len(trace.rounds) <= _LABELLED_ROUNDS
     steps, checks = [], []
     for i, (start, round_) in enumerate(zip(starts, trace.rounds, strict=False)):
+        if trace.server:
+            checks.append((start, round_.seconds or 0.0, i))
+            continue
         times = (round_.draft_step_seconds if short else None) or [round_.draft_seconds]
         steps += [
             (start + offset, seconds, i) for offset, seconds in zip(_running(times), times, strict=False)
@@ -39,9 +46,11 @@ def timeline(trace: Trace) -> Figure:
         _blocks(steps, lane, "draft step", DRAFT),
         _blocks(checks, lane, "target pass", TARGET, text=gains, **_INSIDE),
     ]
+    if trace.server and trace.speculative:  # it does not time a round's parts
+        bars = [_blocks(checks, lane, "whole round", NEUTRAL, text=gains, **_INSIDE)]
     if trace.baseline and trace.speculative:
         times = trace.baseline.step_seconds
-        owners = [i for i, round_ in enumerate(trace.rounds) for _ in round_.emitted_ids]
+        owners = [i for i, round_ in enumerate(trace.rounds) if round_.seconds for _ in round_.emitted_ids]
         blocks = list(zip(_running(times), times, owners + owners[-1:] * len(times), strict=False))
         bars.append(_blocks(blocks, "target alone", "target pass", TARGET, showlegend=False))
     return figure(
@@ -76,7 +85,7 @@ def progress(trace: Trace) -> Figure:
     hover = "Tokens after %{x:.2f} s: %{y}<extra></extra>"
     lines = [
         go.Scatter(
-            x=_running([round_.seconds for round_ in trace.rounds]),
+            x=_starts(trace),
             y=[0, *accumulate(len(round_.emitted_ids) for round_ in trace.rounds)],
             customdata=[0, *range(len(trace.rounds))],
             name="this run" if not trace.speculative else "speculative",
@@ -85,10 +94,10 @@ def progress(trace: Trace) -> Figure:
             hovertemplate=hover,
         )
     ]
-    if trace.baseline:
+    if trace.baseline and trace.baseline.step_seconds:
         times = _running(trace.baseline.step_seconds)
         line = {"color": TARGET, "shape": "hv"}
-        counts = list(range(len(times)))
+        counts = [n + bool(trace.server) for n in range(len(times))]  # its prefill gave a token
         lines.append(
             go.Scatter(x=times, y=counts, name="target alone", mode="lines", line=line, hovertemplate=hover)
         )
@@ -122,8 +131,7 @@ def pass_cost(seconds: list[float]) -> Figure:
     return figure(lines, x=x, y={"title": "milliseconds", "rangemode": "tozero"})
 
 
-def acceptance(trace: Trace) -> Figure:
-    counts = acceptance_by_position(trace)
+def acceptance(counts: list[tuple[int, int]], title: str) -> Figure:
     bars = go.Bar(
         x=list(range(1, len(counts) + 1)),
         y=[accepted / judged for accepted, judged in counts],
@@ -134,8 +142,12 @@ def acceptance(trace: Trace) -> Figure:
         hovertemplate="%{text} accepted<extra></extra>",
     )
     x = {"title": "position in the draft", "dtick": 1 + len(counts) // 14, "showgrid": False}
-    y = {"title": "accepted, of those judged", "tickformat": ".0%", "range": [0, 1.12], "dtick": 0.25}
+    y = {"title": title, "tickformat": ".0%", "range": [0, 1.12], "dtick": 0.25}
     return figure([bars], x=x, y=y, bargap=0.4)
+
+
+def _starts(trace: Trace) -> list[float]:
+    return _running([round_.seconds or 0.0 for round_ in trace.rounds])
 
 
 def _running(seconds: list[float]) -> list[float]:

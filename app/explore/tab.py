@@ -59,12 +59,12 @@ class ExploreTab(ResultTab[Trace]):
             self._options,
             self._baseline,
         ]
-        self.add_viewer(form, [start.click, self._prompt.submit], stop, self._pair.inputs)
-        check.click(self._check, {*form}, self.view, **QUIET)
+        self.add_viewer(form, [start.click, self._prompt.submit], stop, self._pair.inputs, [self._pair.key])
+        check.click(self._check, {*form, self._pair.key}, self.view, **QUIET)
         follow_downloads(partial(download_note, policy), [self._pair.pair], note, self.view)
 
         def run(prompt: str | list | dict, pair: str = "", options: dict | None = None) -> Iterator[dict]:
-            """Run one pair and return its trace. `options` holds settings, baseline, target or draft."""
+            """Run one pair and return its trace. `options` holds settings, baseline, models or a server."""
             yield from answer(
                 site, run_job, lambda: route_request(site, prompt, {"pair": pair, **options_of(options)})
             )
@@ -72,10 +72,9 @@ class ExploreTab(ResultTab[Trace]):
         gr.api(run, api_name="run", concurrency_limit=None)
 
     def _request(self, values: Values) -> Request:
-        target, draft = self._pair.read(values)
         typed = values[self._prompt], values[self._options], self._settings.read(values)
         return self.site.policy.check(
-            typed_request(*typed, target=target, draft=draft, baseline=values[self._baseline])
+            typed_request(*typed, **self._pair.read(values), baseline=values[self._baseline])
         )
 
     def run(self, values: Values, request: gr.Request, feed: Feed) -> Iterator[None]:
@@ -90,7 +89,9 @@ class ExploreTab(ResultTab[Trace]):
                     link = query_of(asked.but(seed=event.settings.seed))
                     feed.add("open", view=run_view(event), origin="live", link=link, running=True)
             yield
-        if trace := collector.trace():
+        if (trace := collector.trace()) and trace.server:  # its rounds may have gained their guesses
+            feed.add("open", view=run_view(trace), origin="live", link=link)
+        elif trace:
             view = run_view(trace)
             del view["trace"]["rounds"]  # the browser has them
             feed.add("finish", view=view)
@@ -103,6 +104,6 @@ class ExploreTab(ResultTab[Trace]):
     def form_for(self, query: Mapping[str, str]) -> Shown:
         if (request := request_in(query)) is None:
             return {}
-        shown = self._pair.showing(request.target, request.draft) | self._settings.showing(request.settings)
+        shown = self._pair.showing(request) | self._settings.showing(request.settings)
         shown |= {self._prompt: query.get("prompt", ""), self._options: query.get("template_options", "")}
         return shown | {self._baseline: request.baseline}

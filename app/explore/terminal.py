@@ -3,12 +3,12 @@
 import re
 from collections.abc import Mapping
 
-from rich.console import Group, RenderableType
+from rich.console import Console, Group, RenderableType
 from rich.text import Text
 
 from ..prompts.chat import chat_summary
 from ..terminal.text import plain, token_text
-from ..trace.records import Round, Trace
+from ..trace.records import Round, ServerRound, Trace, passes_in
 from ..trace.words import count
 from ..viewer.facts import request_facts
 from .verdict import closing_sum, pair_name, rule, timing_line, verdict
@@ -20,19 +20,24 @@ _STYLES = {
     "correction": ("↳", "bold blue"),
     "bonus": ("+", "bold magenta"),
     "plain": (" ", ""),
+    "unknown": (" ", ""),
 }
 _TONES = {"faster": "bold green", "slower": "bold red"}
 _FRAGMENT = re.compile(r"<0x[89A-F][0-9A-F]>$")
 LEGEND = "✓ accepted  ✗ rejected  │ the cut  ~ discarded  ↳ correction  + bonus"
+_SERVER_LEGEND = "? not sent by the server  ≈ recomputed here"
 
 
 def heading(trace: Trace) -> RenderableType:
+    if trace.server:
+        lines = plain(pair_name(trace), "bold"), plain(trace.environment.hardware, "dim"), plain(rule(trace))
+        return Group(*lines)
     where = f"{trace.environment.hardware}; {trace.target.kernel} kernel, {trace.target.precision}"
     return Group(
         plain(pair_name(trace), "bold"),
         plain(where, "dim"),
         *request_lines(trace),
-        plain(rule(trace.settings)),
+        plain(rule(trace)),
         Text(LEGEND),
     )
 
@@ -44,12 +49,33 @@ def request_lines(trace: Trace) -> list[Text]:
     return [plain(line, "dim") for line in (chat and f"{chat}.", settings) if line]
 
 
+class Tracks:
+    """Prints rounds in order, numbered by the target's passes."""
+
+    def __init__(self, console: Console) -> None:
+        self.labels: dict[int, str] = {}
+        self._console, self._passes = console, 0
+
+    def show(self, round_: Round) -> None:
+        if not passes_in(round_):  # only now is it known that this server tells of rounds
+            self._console.print(Text(f"{LEGEND}\n{_SERVER_LEGEND}"))
+        self._console.print(track(self._passes + 1, round_, self.labels, self._console.width))
+        self._passes += passes_in(round_)
+
+
 def track(number: int, round_: Round, labels: Mapping[int, str], width: int) -> RenderableType:
     """The draft's row above the target's, wrapped to `width`."""
-    title = f"\nRound {number}  +{count(len(round_.emitted_ids), 'token')}  {round_.seconds * 1000:.0f} ms"
+    passes = passes_in(round_)
+    name = {0: "Prefill", 1: f"Round {number}"}.get(passes, f"Rounds {number}–{number + passes - 1}")
+    title = f"\n{name}  +{count(len(round_.emitted_ids), 'token')}"
+    title += f"  {round_.seconds * 1000:.0f} ms" if round_.seconds else ""
+    title += f"  {round_.accepted} of {count(round_.drafted, 'guess')} kept, in sum" if passes > 1 else ""
     lines = [Text(title, style="bold")]
-    for i in range(len(round_.target_ids)):
-        cells = [_cell(*shown, labels) if shown else Text() for shown in _column(round_, i)]
+    for i in range(len(round_.states)):
+        if isinstance(round_, ServerRound):
+            cells = _told(round_, i, labels)
+        else:
+            cells = [_cell(*shown, labels) if shown else Text() for shown in _column(round_, i)]
         size = max(cell.cell_len for cell in cells) + 1
         if i == 0 or lines[-1].cell_len + size + 2 > width:
             lines += [Text.assemble(("  draft  ", "yellow")), Text.assemble(("  target ", "blue"))]
@@ -71,12 +97,29 @@ def _column(round_: Round, i: int) -> tuple[tuple[int, str] | None, tuple[int, s
     return guess, (own, "plain" if state == "accepted" else state)
 
 
-def _cell(token: int, state: str, labels: Mapping[int, str]) -> Text:
+def _told(round_: ServerRound, i: int, labels: Mapping[int, str]) -> list[Text]:
+    """The guess and the target's token at a position, as far as a server tells them."""
+    state, emitted = round_.states[i], round_.emitted_ids[i] if i < len(round_.emitted_ids) else None
+    own = _cell(emitted, "plain" if state == "accepted" else state, labels)
+    if round_.passes != 1 or i >= round_.drafted:
+        return [Text(), own]
+    if state == "accepted":
+        return [_cell(emitted, state, labels), own]
+    guess = round_.draft_ids[i] if i < len(round_.draft_ids) else None
+    cell = _cell(guess, "rejected" if state == "correction" else state, labels)
+    return [cell if guess is None else cell.append(" ≈"), own]
+
+
+def _cell(token: int | None, state: str, labels: Mapping[int, str]) -> Text:
     mark, style = _STYLES[state]
-    return Text(f"{mark} ", style).append(token_text(labels.get(token, f"<id {token}>")))
+    return Text(f"{mark} ", style).append(
+        token_text("?" if token is None else labels.get(token, f"<id {token}>"))
+    )
 
 
 def coloured_text(trace: Trace) -> Text:
+    if not trace.rounds:
+        return plain(trace.text)
     text = Text()
     for round_ in trace.rounds:
         for token, piece, state in zip(round_.emitted_ids, round_.pieces, round_.states, strict=False):

@@ -5,10 +5,9 @@ from typing import Literal, NamedTuple
 from ..engine.drafters import draft_label, kind_named
 from ..trace.costs import EVEN_UP_TO, Split
 from ..trace.records import Trace, timing_problem
-from ..trace.settings import Settings
 from ..trace.steadiness import MEASURE_AGAIN
 from ..trace.words import count, gain, short_name
-from .analysis import mean_draft_length, round_cost
+from .analysis import mean_draft_length, round_cost, tokens_per_second
 
 _STOPS = {
     "end_token": "It stopped at the end token.",
@@ -31,25 +30,33 @@ def draft_name(trace: Trace) -> str:
 
 
 def pair_name(trace: Trace) -> str:
+    if trace.server:
+        return short_name(trace.target.name)
     return f"{draft_name(trace)} → {short_name(trace.target.name)}"
 
 
-def rule(settings: Settings) -> str:
+def rule(trace: Trace) -> str:
     """The acceptance rule in force."""
+    settings = trace.settings
     if settings.greedy:
         return "Greedy: a guess is accepted only if it is the target's first choice."
     limits = [f"top-k {settings.top_k}"] * bool(settings.top_k)
     limits += [f"top-p {settings.top_p:g}"] * (settings.top_p < 1)
     limits += [f"min-p {settings.min_p:g}"] * bool(settings.min_p)
     how = ", ".join([f"temperature {settings.temperature:g}", *limits, f"seed {settings.seed}"])
+    if trace.server:
+        return f"Sampling at {how}: the server judges a guess by its own rule."
     return f"Sampling at {how}: a guess is accepted with probability min(1, p/q)."
 
 
 def verdict(trace: Trace) -> Verdict:
     tokens, passes = len(trace.output_ids), len(trace.rounds)
     notes = [*_sameness_notes(trace), *_context_notes(trace), *_head_notes(trace), *trace.warnings]
-    if not passes:
-        return Verdict("unknown", "Stopped before the first round.", "", notes)
+    if trace.server and trace.decoding.tokens:
+        return _server_verdict(trace, notes)
+    if not passes or trace.server:
+        ended = "Stopped" if trace.stop_reason == "stopped" else "The text ended"
+        return Verdict("unknown", f"{ended} before the first round.", "", notes)
     took = f"{count(tokens, 'token')} took {count(passes, 'target pass')}"
     if not trace.speculative:
         return Verdict("unknown", "The target alone.", f"{took}, one each.", notes)
@@ -58,17 +65,46 @@ def verdict(trace: Trace) -> Verdict:
     if speedup is None or cost is None:
         headline = "Stopped." if trace.stop_reason == "stopped" else "No speed-up measured."
         return Verdict("unknown", headline, f"{took} The target was not timed alone.", notes)
+    return _judged(trace, speedup, took, _why(trace, cost), notes)
+
+
+def _server_verdict(trace: Trace, notes: list[str]) -> Verdict:
+    sums, summary, speed = trace.decoding, trace.summary, tokens_per_second(trace)
+    wrote = f"It wrote {count(len(trace.output_ids), 'token')}" + (
+        f", at {speed:.1f} a second." if speed else "."
+    )
+    if not trace.speculative:
+        return Verdict("unknown", "Speculation is off on this server.", wrote, notes)
+    if not sums.passes:
+        return Verdict("unknown", "The server gave no counts.", wrote, notes)
+    kept = (
+        f"{sums.accepted or 0:,} of {count(sums.drafted, 'guess')} were kept"
+        if sums.drafted
+        else "nothing was drafted"
+    )
+    passes = count(sums.passes, "target pass")
+    took = f"After the first, {count(sums.tokens, 'token')} took {passes}, and {kept}."
+    per_pass = sums.tokens / sums.passes
+    if not summary.speedup:
+        return Verdict("unknown", f"{per_pass:.2f} tokens a pass.", took, notes)
+    cost = per_pass / summary.speedup
+    why = f"A round gave {per_pass:.2f} tokens and cost {cost:.2f} target steps: {kept}."
+    return _judged(trace, summary.speedup, took, why, notes)
+
+
+def _judged(trace: Trace, speedup: float, took: str, why: str, notes: list[str]) -> Verdict:
+    """`took` goes with a gain, and `why` with the lack of one."""
     same = _sameness(trace)
     if problem := timing_problem(trace):
         note = f"The measured speed-up of {speedup:.2f}× cannot be trusted: {problem}. {MEASURE_AGAIN}"
-        return Verdict("disturbed", f"{tokens / passes:.2f} tokens a pass{same}.", took, [note, *notes])
+        return Verdict(
+            "disturbed", f"{trace.summary.tokens_per_pass:.2f} tokens a pass{same}.", took, [note, *notes]
+        )
     low, high = trace.summary.speedup_interval or (speedup, speedup)
     if round(high, 2) < 1:
-        return Verdict(
-            "slower", f"Slower: {speedup:.2f}× the target's own speed{same}.", _why(trace, cost), notes
-        )
+        return Verdict("slower", f"Slower: {speedup:.2f}× the target's own speed{same}.", why, notes)
     if speedup < EVEN_UP_TO or low <= 1:
-        return Verdict("even", f"About even: {speedup:.2f}×{same}.", _why(trace, cost), notes)
+        return Verdict("even", f"About even: {speedup:.2f}×{same}.", why, notes)
     return Verdict("faster", f"{speedup:.2f}× faster{same}.", took, notes)
 
 
@@ -88,6 +124,10 @@ def timing_line(trace: Trace) -> str:
     line = f"The prompt took {summary.prefill_seconds:.2f} s and decoding {summary.decode_seconds:.2f} s."
     if summary.end_to_end_speedup is not None and trace.speculative and summary.timing != "disturbed":
         line += f" With the prompt included, the speed-up is {summary.end_to_end_speedup:.2f}×."
+    if trace.server:
+        line += " These are arrival times." if trace.totals else " These are the server's own times."
+    if trace.server and trace.speculative and not trace.baseline:
+        line += " For the speed-up, compare it with a server that has speculation off."
     return f"{line} {_STOPS[trace.stop_reason]}"
 
 

@@ -2,7 +2,15 @@
 
 from ..engine.drafters import kind_named
 from ..trace.records import Trace, token_states
-from ..viewer.facts import View, chat_view, environment_facts, head_facts, model_facts, request_facts
+from ..viewer.facts import (
+    View,
+    chat_view,
+    environment_facts,
+    head_facts,
+    model_facts,
+    request_facts,
+    server_facts,
+)
 from .analysis import round_cost, what_if
 from .plots import run_plots
 from .verdict import pair_name, rule, timing_line, verdict
@@ -10,7 +18,7 @@ from .verdict import pair_name, rule, timing_line, verdict
 
 def run_view(trace: Trace) -> View:
     cost = round_cost(trace) if trace.speculative and trace.summary.timing != "disturbed" else None
-    models = {"Target": trace.target, "Draft": trace.draft}
+    models = {"Target": trace.target, "Draft, run here" if trace.server else "Draft": trace.draft}
     return {
         "trace": trace.model_dump(mode="json"),
         "pair": pair_name(trace),
@@ -18,13 +26,13 @@ def run_view(trace: Trace) -> View:
         "wording": kind_named(trace.drafter).wording._asdict(),
         "verdict": verdict(trace)._asdict(),
         "cost": cost._asdict() if cost else None,
-        "rule": rule(trace.settings),
+        "rule": rule(trace),
         "timing": timing_line(trace),
         "facts": [
             *request_facts(trace),
             *([role, model_facts(info)] for role, info in models.items() if info),
             *head_facts(trace.head),
-            *environment_facts(trace.environment),
+            *(server_facts(trace) if trace.server else environment_facts(trace.environment)),
         ],
         "whatIf": what_if_view(trace),
         "plots": run_plots(trace),

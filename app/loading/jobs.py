@@ -6,9 +6,10 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing, contextmanager
 from functools import cache
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from ..errors import DraftscopeError
+from ..trace.records import Trace
 from .cold_start import cold_start
 
 if TYPE_CHECKING:
@@ -34,7 +35,16 @@ def shared_pool() -> "ModelPool":
 
 def events_of(job: Job[Asked, Event], asked: Asked) -> Generator[Event, None, None]:
     """Run a job on the shared pool. The caller holds `LOCK`."""
-    yield from recovering(job(asked, shared_pool()), shared_pool())
+    if needs_models(asked):
+        yield from recovering(job(asked, shared_pool()), shared_pool())
+    else:
+        yield from job(asked, cast("ModelPool", None))  # making the pool would import torch
+
+
+def needs_models(asked: object) -> bool:
+    """A saved trace needs none, and a request that needs none says so."""
+    entries = asked if isinstance(asked, list) else [asked]
+    return any(getattr(entry, "needs_models", not isinstance(entry, Trace)) for entry in entries)
 
 
 def recovering(events: Generator[Event, None, None], pool: "ModelPool") -> Generator[Event, None, None]:

@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping, Sequence
 from os import PathLike
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
-from pydantic import BaseModel, ConfigDict, field_validator
+from pydantic import BaseModel, ConfigDict, InstanceOf, PlainSerializer, field_validator
 
 from ..engine.drafters import keywords
 from ..errors import DraftscopeError
@@ -12,7 +12,8 @@ from ..prompts.chat import Chat, user_says
 from ..prompts.options import check_template_options
 from ..prompts.rows import Prompt
 from ..prompts.single import PromptInput, ReadChat, chat_from
-from ..trace.records import SavedChat, Trace
+from ..servers.address import Address
+from ..trace.records import NO_DRAFT, SavedChat, Trace
 from ..trace.settings import Settings, checked
 from ..trace.words import setting_text
 from . import catalogue
@@ -21,7 +22,10 @@ ModelName = str | PathLike[str]
 
 
 class Request(BaseModel):
-    """One run. `draft` is a model, or the keyword of a drafter that has none."""
+    """One run. `draft` is a model, or the keyword of a drafter that has none.
+
+    With a `server`, `target` is its URL, and a `draft` model only recomputes its rejected guesses.
+    """
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 
@@ -32,6 +36,7 @@ class Request(BaseModel):
     draft: str
     settings: Settings = Settings()
     baseline: bool = True
+    server: Annotated[InstanceOf[Address], PlainSerializer(lambda address: address.url)] | None = None
 
     @field_validator("target", "draft")
     @classmethod
@@ -44,6 +49,10 @@ class Request(BaseModel):
     @property
     def whole_chat(self) -> Chat:
         return Chat(self.chat.messages, self.chat.template_options) if self.chat else user_says(self.prompt)
+
+    @property
+    def needs_models(self) -> bool:
+        return self.server is None or self.draft != NO_DRAFT
 
     def but(self, **settings: Any) -> Self:
         return self.model_copy(update={"settings": self.settings.but(**settings)})
@@ -77,6 +86,17 @@ def request_for(prompt: PromptInput, settings: Mapping[str, Any], **fields: Any)
     return checked(Request, prompt=own.text, chat=chat, notes=notes, settings=changed, **fields)
 
 
+def on_server(address: Address, draft: ModelName | None = None) -> dict[str, Any]:
+    """The fields of a request that name its models."""
+    name = str(draft or "").strip() or NO_DRAFT
+    if name.lower() in set(keywords()) - {NO_DRAFT}:
+        raise DraftscopeError(
+            f"A server's own flags choose how it drafts, so {name} cannot be set here. "
+            "Name its draft model to have rejected guesses recomputed, or leave the draft out."
+        )
+    return {"server": address, "target": address.url, "draft": name}
+
+
 def named_pairs(
     target: ModelName | None, drafts: Sequence[ModelName], pairs: Sequence[str]
 ) -> list[tuple[str, str]]:
@@ -98,7 +118,12 @@ def run_request(
     pair: str | None,
     baseline: bool,
     settings: Mapping[str, Any],
+    server: str | None = None,
 ) -> Request:
+    if server is not None:
+        if pair is not None or target is not None:
+            raise DraftscopeError("A server stands in place of a pair or a target. Give only one of them.")
+        return request_for(prompt, settings, **on_server(Address.with_own_key(server), draft))
     if pair is not None and (target is not None or draft is not None):
         raise DraftscopeError("A pair already names its target and draft. Give either the pair or those two.")
     if pair is None and target is None and draft is None:

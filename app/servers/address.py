@@ -26,7 +26,7 @@ class Address:
     @classmethod
     def parse(cls, text: str, key: str | None = None) -> Self:
         """A key inside the URL is taken out of it, and comes before `key`. No message repeats `text`."""
-        text = text.strip()
+        text = str(text).strip()
         try:
             url = httpx2.URL(text if "://" in text else f"http://{text}")
             usable = url.scheme in ("http", "https") and url.host and 0 < (url.port or 1) < 2**16

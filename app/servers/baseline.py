@@ -2,6 +2,7 @@
 
 from ..trace.records import UNSENT_ID, Baseline, Divergence, Trace, passes_in
 from ..trace.words import short_name
+from .server import TURN_ON
 
 
 def can_be_baseline(trace: Trace) -> bool:
@@ -10,7 +11,7 @@ def can_be_baseline(trace: Trace) -> bool:
 
 
 def with_baseline(trace: Trace, alone: Trace) -> Trace:
-    """`alone` is the same request on a server for which `can_be_baseline` holds."""
+    """`alone` is the same request on a server for which `can_be_baseline` holds. It may be `trace`."""
     assert alone.server
     apart = first_difference(trace, alone) if trace.settings.greedy else None
     baseline = Baseline(
@@ -27,7 +28,7 @@ def with_baseline(trace: Trace, alone: Trace) -> Trace:
         divergence=apart,
         server=alone.server.url,
     )
-    notes, labels = [], trace.labels
+    notes, labels = [note for note in trace.warnings if not note.startswith(TURN_ON)], trace.labels
     if alone.prompt_ids != trace.prompt_ids:
         notes.append(
             "The baseline's server made other tokens of the prompt: its template or tokenizer differs."
@@ -36,9 +37,7 @@ def with_baseline(trace: Trace, alone: Trace) -> Trace:
         notes.append(f"The baseline's server calls its model {short_name(alone.target.name)}, another name.")
     if apart and apart.baseline_id in alone.labels:
         labels = {apart.baseline_id: alone.labels[apart.baseline_id]} | labels
-    return trace.model_copy(
-        update={"baseline": baseline, "labels": labels, "warnings": trace.warnings + notes}
-    )
+    return trace.model_copy(update={"baseline": baseline, "labels": labels, "warnings": notes})
 
 
 def first_difference(trace: Trace, alone: Trace) -> Divergence | None:

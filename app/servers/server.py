@@ -29,12 +29,20 @@ from ..trace.records import (
 from ..trace.settings import Settings
 from ..trace.words import count
 from ..version import VERSION
+from .chats import chat_request
 from .transport import Transport
 
 # What only the server's own flags decide.
-_NOT_SENT = ("draft_length", "min_confidence", "draft_argmax", "device", "dtype", "kernel")
+NOT_SENT = ("draft_length", "min_confidence", "draft_argmax", "device", "dtype", "kernel")
 _UNMISTAKABLE_KEY = 12  # characters. A shorter one may be a word that the model has every right to say
 LONGEST_TOKEN = 1024  # characters
+TURN_ON = "To turn speculation on, start the server with"
+
+
+class Unfinished(DraftscopeError):
+    """A reply failed midway."""
+
+    trace: Trace  # what had come
 
 
 class Tokens(BaseModel):
@@ -109,9 +117,11 @@ class Server(ABC):
             failure = error
             reply.notes.insert(0, str(error))
         yield from self._played(reply, shown)
-        yield self._trace(chat, settings, reply)
+        yield (trace := self._trace(chat, settings, reply))
         if failure:
-            raise failure
+            unfinished = Unfinished(str(failure))
+            unfinished.trace = trace
+            raise unfinished
 
     def trace(self, chat: Chat, settings: Settings) -> Trace:
         """Run to the end."""
@@ -123,8 +133,7 @@ class Server(ABC):
         if settings.raw:
             ids = self._encode_text("\n\n".join(message["content"] for message in chat.messages))
         else:
-            request = {"model": self._model, "messages": [dict(message) for message in chat.messages]}
-            ids = self._encode_chat(request | {"chat_template_kwargs": dict(chat.template_options)})
+            ids = self._encode_chat({"model": self._model, **chat_request(chat)})
         if not ids:
             raise DraftscopeError("The prompt is empty, and this model has no start token. Type a prompt.")
         return ids
@@ -198,10 +207,10 @@ class Server(ABC):
         )
 
     def _warnings(self, info: ServerInfo, settings: Settings, reply: Reply) -> list[str]:
-        off = [f"To turn speculation on, start the server with {self.how_to_speculate}."]
+        off = [f"{TURN_ON} {self.how_to_speculate}."]
         notes = [*(off if info.speculating is False else []), *reply.notes, *self._notes]
         fields = Settings.model_fields
-        if unsent := [name for name in _NOT_SENT if getattr(settings, name) != fields[name].default]:
+        if unsent := [name for name in NOT_SENT if getattr(settings, name) != fields[name].default]:
             names = ", ".join(str(fields[name].title).lower() for name in unsent)
             notes.append(
                 f"These settings were not sent, because the server's own flags decide them: {names}."

@@ -177,6 +177,13 @@ class VLLM(UntimedServer):
                 return list(map(Step, drafting.per_step_drafted, drafting.per_step_accepted))
             reply.notes.append(f"vLLM gave this request's totals only. {_FLAG}")
             return None
+        if (
+            reply.stop_reason == "stop_string"
+        ):  # its front end cuts the request off before the engine has counted
+            reply.notes.append(
+                "vLLM gives no counts for a request that a stop string ends. Run it without one."
+            )
+            return None
         grown = (
             {name: value - before.get(name, 0) for name, value in self._counters().items()} if before else {}
         )
@@ -215,4 +222,4 @@ class VLLM(UntimedServer):
         except ValueError:
             raise self._transport.error("sent counts of tokens that do not add up.") from None
         sums = {name: sum(getattr(step, name) for step in steps) for name in Step._fields}
-        self._count(output, reply, **sums)
+        self._count(output, reply, **sums, histogram=reply.totals.histogram if reply.totals else [])

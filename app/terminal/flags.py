@@ -23,6 +23,9 @@ Pairs = Annotated[list[str] | None, Option(metavar="NAME", help="A pair from the
 PairName = Annotated[str | None, Option(metavar="NAME", help="A pair from the catalogue.")]
 Draft = Annotated[str | None, Option(metavar="MODEL", help=f"{_DRAFT}.")]
 Drafts = Annotated[list[str] | None, Option(metavar="MODEL", help=f"{_DRAFT}; repeat it.")]
+_SERVER = "A llama.cpp, vLLM or SGLang server, with its key in DRAFTSCOPE_SERVER_KEY"
+ServerUrl = Annotated[str | None, Option(metavar="URL", help=f"{_SERVER}.")]
+ServerUrls = Annotated[list[str] | None, Option(metavar="URL", help=f"{_SERVER}; repeat it.")]
 Prompt = Annotated[str | None, Option(help="The prompt.")]
 PromptFile = Annotated[Path | None, Option(help="A text file that holds the prompt.")]
 ChatFile = Annotated[Path | None, Option(help="A file that holds the prompt: text, or a chat as JSON.")]

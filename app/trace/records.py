@@ -166,8 +166,8 @@ class ServerRound(Round):
     def _check(self) -> None:
         if len(self.emitted_ids) > self.accepted + max(1, self.passes):
             raise ValueError("emitted_ids must be the accepted tokens and at most one more a pass")
-        if len(self.draft_ids) not in (0, self.drafted) or self.target_ids or self.positions:
-            raise ValueError("a server's round has all of its guesses or none, and no positions")
+        if len(self.draft_ids) > self.drafted or self.target_ids or self.positions:
+            raise ValueError("a server's round has no positions, and no more guesses than were drafted")
 
     @computed_field  # type: ignore[prop-decorator]
     @property
@@ -373,6 +373,11 @@ class Trace(Document):
         return self.drafter != NO_DRAFT
 
     @property
+    def cuts_known(self) -> bool:
+        """Whether every draft is a round of its own, and none is only part of a server's sums."""
+        return all(one.judged for one in self.rounds if one.drafted)
+
+    @property
     def decoding(self) -> Totals:
         """The sums of the rounds, or the server's own."""
         rounds = [one for one in self.rounds if passes_in(one)]
@@ -399,7 +404,7 @@ class Trace(Document):
             alone = self.baseline.token_seconds * tokens
             speedup, end_to_end = alone / decode, (self.baseline.prefill_seconds + alone) / total
         return Summary(
-            alpha=fmean(overlaps) if overlaps else None,
+            alpha=fmean(overlaps) if overlaps and self.cuts_known else None,
             acceptance_rate=(sums.accepted or 0) / sums.drafted if sums.drafted else None,
             tokens_per_pass=tokens / sums.passes if sums.passes else None,
             speedup=speedup,

@@ -5,7 +5,7 @@ from typing import Any
 
 from ..prompts.chat import chat_summary
 from ..prompts.options import option_lines
-from ..trace.records import Environment, HeadInfo, ModelInfo, SavedChat, Trace
+from ..trace.records import Environment, HeadInfo, ModelInfo, SavedChat, ServerModel, Trace
 from ..trace.settings import Settings
 from ..trace.words import setting_text
 
@@ -13,6 +13,8 @@ View = dict[str, Any]  # all that the browser draws, worked out here so that it 
 
 
 def model_facts(info: ModelInfo) -> str:
+    if isinstance(info, ServerModel):
+        return info.name + (f"; {info.parameters / 1e6:,.0f}M parameters" if info.parameters else "")
     revision = f" at {info.revision[:8]}" if info.revision else ""
     size = f"{info.parameters / 1e6:,.0f}M parameters"
     return f"{info.name}{revision}; {size}; {info.kernel} kernel on {info.device}; {info.precision}"
@@ -30,6 +32,17 @@ def head_facts(head: HeadInfo | None) -> list[list[str]]:
 def environment_facts(environment: Environment) -> list[list[str]]:
     software = ", ".join(f"{name} {number}" for name, number in environment.versions.items())
     return [["Hardware", environment.hardware], ["Software", software], ["Date", environment.date]]
+
+
+def server_facts(trace: Trace) -> list[list[str]]:
+    """A server does not say what hardware it has."""
+    _, *rest = environment_facts(trace.environment)
+    rows = {
+        "Server": trace.environment.hardware,
+        "Its drafting": trace.server and trace.server.method,
+        "Baseline": trace.baseline and trace.baseline.server,
+    }
+    return [[name, value] for name, value in rows.items() if isinstance(value, str)] + rest
 
 
 def settings_facts(settings: Settings) -> list[list[str]]:

@@ -9,6 +9,7 @@ TARGET = "#3472d8"
 DRAFT = "#df8b0a"
 ACCEPTED = "#2f9e63"
 NEUTRAL = "#8a93a2"
+PALE = "rgba(138, 147, 162, 0.45)"
 GRID = "rgba(138, 147, 162, 0.22)"
 
 Figure = dict[str, Any]

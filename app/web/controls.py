@@ -11,6 +11,7 @@ from ..engine.drafters import keywords, model_names
 from ..errors import DraftscopeError
 from ..loading import catalogue
 from ..loading.hub import is_on_disk
+from ..loading.requests import Request, on_server
 from ..trace.settings import MACHINE_SETTINGS, Settings
 from .form import Missing, Shown
 from .links import stop_lines, stops_in
@@ -18,6 +19,7 @@ from .policy import Policy
 from .site import QUIET, Values
 
 OWN_MODELS = "own"
+MY_SERVER = "my server"
 UNUSED = "unused"
 NOT_OFFERED = Missing("This server does not run its models.")
 SMALL: dict[str, Any] = {"size": "sm", "scale": 0, "min_width": 0, "elem_classes": "ds-open"}  # a side button
@@ -98,7 +100,7 @@ class SettingsControls:
 
 
 class PairPicker:
-    """A catalogue pair, or, on one's own machine, any two models."""
+    """A catalogue pair, a server, or, on one's own machine, any two models."""
 
     def __init__(
         self, policy: Policy, value: str, *, label: str = "Draft → target", optional: bool = False
@@ -108,11 +110,12 @@ class PairPicker:
             (pair.title + ("" if pair.tested else " (untested)"), name) for name, pair in policy.pairs.items()
         ]
         choices += [] if policy.hosted else [("Your own models…", OWN_MODELS)]
+        choices += [("My server…", MY_SERVER)] if policy.servers or not policy.hosted else []
         choices += [("Not used", UNUSED)] if optional else []
         self.pair = gr.Dropdown(choices, value=value, label=label, filterable=False, scale=2, min_width=200)
 
     def add_own_models(self) -> None:
-        """The two boxes that appear when the user chooses their own."""
+        """The boxes that appear when the user chooses their own models or server."""
         local, hint = (
             list(catalogue.local_checkpoints()) if not self._policy.hosted else [],
             "A Hub id, URL or folder",
@@ -121,21 +124,60 @@ class PairPicker:
             gr.Dropdown(names, value=None, label=label, info=hint, allow_custom_value=True, visible=False)
             for label, names in (("Target", local), ("Draft", [*keywords(), *local]))
         )
-        self.inputs: list[Component] = [self.pair, self.target, self.draft]
-        show = f"(name) => Array(2).fill({{ __type__: 'update', visible: name === '{OWN_MODELS}' }})"
-        gr.on(None, None, self.pair, self.inputs[1:], js=show)
+        listed = list(self._policy.servers)
+        words: dict[str, Any] = {"label": "Server URL", "info": "llama.cpp, vLLM or SGLang", "visible": False}
+        self.url = (
+            gr.Dropdown(listed, value=listed[0], allow_custom_value=True, **words)
+            if listed
+            else gr.Textbox("", placeholder="http://127.0.0.1:8080", max_lines=1, **words)
+        )
+        # The key is no part of the form, which the browser stores.
+        self.key = gr.Textbox(
+            "",
+            label="Server key",
+            info="If it needs one. Never saved",
+            type="password",
+            max_lines=1,
+            visible=False,
+        )
+        self.its_draft = gr.Textbox(
+            "",
+            label="Its draft model",
+            info="Optional: recomputes rejected guesses here",
+            max_lines=1,
+            visible=False,
+        )
+        self.inputs: list[Component] = [self.pair, self.target, self.draft, self.url, self.its_draft]
+        boxes: dict[str, list[Any]] = {
+            OWN_MODELS: [self.target, self.draft],
+            MY_SERVER: [self.url, self.key, self.its_draft],
+        }
+        owners = [name for name, own in boxes.items() for _ in own]
+        show = f"(name) => {owners}.map((owner) => ({{ __type__: 'update', visible: name === owner }}))"
+        gr.on(None, None, self.pair, [box for own in boxes.values() for box in own], js=show)
 
-    def read(self, values: Values) -> tuple[str, str]:
-        """(target, draft)."""
+    def read(self, values: Values) -> dict[str, Any]:
+        """The fields of a request that name its models."""
+        if values[self.pair] == MY_SERVER:
+            if not values[self.url]:
+                raise DraftscopeError("Give the server's URL, such as http://127.0.0.1:8080.")
+            return on_server(self._policy.address(values[self.url], values[self.key]), values[self.its_draft])
         if values[self.pair] != OWN_MODELS:
             pair = self._policy.pair(str(values[self.pair]))
-            return pair.target, pair.draft
+            return {"target": pair.target, "draft": pair.draft}
         if not (values[self.target] and values[self.draft]):
             raise DraftscopeError("Name both a target and a draft. The draft may also be lookup or none.")
-        return values[self.target], values[self.draft]
+        return {"target": values[self.target], "draft": values[self.draft]}
 
-    def showing(self, target: str, draft: str) -> Shown:
-        """Select these models, if this server offers them."""
+    def showing(self, request: Request) -> Shown:
+        """Select its models or its server, if this page offers them."""
+        target, draft = request.target, request.draft
+        if request.server and (target in self._policy.servers or not self._policy.hosted):
+            return {
+                self.pair: MY_SERVER,
+                self.url: target,
+                self.its_draft: draft if request.needs_models else "",
+            }
         for name, pair in self._policy.pairs.items():
             if (pair.target, pair.draft) == (target, draft):
                 return {self.pair: name}

@@ -4,10 +4,11 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from ..loading.requests import Request, request_for
+from ..loading.requests import Request, on_server, request_for
 from ..prompts.options import option_lines, template_options_in
 from ..prompts.single import as_typed, prompt_in
-from ..trace.records import Trace
+from ..servers.address import Address
+from ..trace.records import NO_DRAFT, Trace
 from ..trace.settings import Settings, checked
 
 _ESCAPES = {"\\": r"\\", "\n": r"\n", "\r": r"\r", "\t": r"\t"}
@@ -45,6 +46,11 @@ def typed_request(
 
 def request_of(trace: Trace) -> Request:
     """What a trace was asked with. A stopped run may have ended before its baseline."""
+    if trace.server:
+        models = on_server(Address(trace.server.url), trace.draft.name if trace.draft else None)
+        return Request.model_construct(
+            prompt=trace.prompt, chat=trace.chat, settings=trace.settings, **models
+        )
     return Request.model_construct(
         prompt=trace.prompt,
         chat=trace.chat,
@@ -58,6 +64,10 @@ def request_of(trace: Trace) -> Request:
 def query_of(request: Request, suffix: str = "") -> dict[str, str]:
     """The models and all that is not a default. A comparison gives each column a suffix."""
     fields = request.model_dump(exclude_defaults=True, exclude={"prompt", "chat", "notes", "settings"})
+    if request.server:  # which is dumped as its URL alone
+        fields = {"server": fields["server"]} | (
+            {} if request.draft == NO_DRAFT else {"draft": request.draft}
+        )
     fields |= settings_query(request.settings)
     prompt, options = as_typed(request.prompt, request.chat)
     fields |= {"template_options": option_lines(options)} if options else {}
@@ -66,8 +76,10 @@ def query_of(request: Request, suffix: str = "") -> dict[str, str]:
 
 def request_in(query: Mapping[str, str], suffix: str = "") -> Request | None:
     """The request that a link describes, if it describes one. Its prompt stays as it was typed."""
-    if f"target{suffix}" not in query:
+    if not query.keys() & {f"target{suffix}", f"server{suffix}"}:
         return None
     settings = settings_in(query, Settings.model_fields, suffix)
     fields = {name: query.get(name + suffix) for name in ("target", "draft", "baseline")}
+    if (url := query.get(f"server{suffix}")) is not None:
+        fields |= on_server(Address(Address.parse(url).url), fields["draft"])
     return checked(Request, prompt=query.get("prompt", ""), settings=settings, **fields)

@@ -8,6 +8,7 @@ from ..engine.drafters import keywords
 from ..errors import DraftscopeError
 from ..loading import catalogue
 from ..loading.requests import Request
+from ..servers.address import Address
 from ..trace.settings import LONGEST_DRAFT, Settings
 
 # field: (variable, default when hosted, default on one's own machine)
@@ -28,6 +29,7 @@ class Policy:
     pairs: dict[str, catalogue.Pair]
     default_pair: catalogue.Pair
     live_tune: bool
+    servers: dict[str, Address]  # the host's list, by URL
     prompt_characters: int
     new_tokens: int
     draft_length: int
@@ -37,7 +39,10 @@ class Policy:
     queue: int
 
     def check(self, request: Request) -> Request:
-        self.check_models(request.target, request.draft)
+        if request.server:
+            self._check_server(request)
+        else:
+            self.check_models(request.target, request.draft)
         self.check_settings(request.settings)
         whole = request.chat.model_dump_json() if request.chat else request.prompt
         self.check_prompt(whole + (request.settings.system or ""))
@@ -49,6 +54,28 @@ class Policy:
                 f"There is no pair {name[:60]!r} here. Choose from: {', '.join(self.pairs)}."
             )
         return self.pairs[name]
+
+    def address(self, url: str, key: str | None) -> Address:
+        """A typed key comes first. The host's goes to listed servers, or locally, with no list, to any."""
+        typed = Address.parse(url, key)
+        self._check_listed(typed)
+        if typed.key:
+            return typed
+        return self.servers.get(typed.url, typed) if self.servers else Address.with_own_key(typed.url)
+
+    def _check_listed(self, address: Address) -> None:
+        if self.hosted and address.url not in self.servers:
+            raise DraftscopeError(
+                "This page connects to only the servers that its host has listed. "
+                "For another, run Draftscope on your own machine."
+            )
+
+    def _check_server(self, request: Request) -> None:
+        assert request.server
+        self._check_listed(request.server)
+        if request.needs_models:
+            targets = (pair.target for pair in self.pairs.values() if pair.draft == request.draft)
+            self.check_models(next(targets, ""), request.draft)
 
     def check_models(self, target: str, draft: str) -> None:
         """Exact names only, so a visitor's text never reaches the file system or the Hub."""
@@ -90,7 +117,15 @@ def policy_for(host: str) -> Policy:
         name: _number(variable, away if hosted else home) for name, (variable, away, home) in _LIMITS.items()
     }
     live_tune = not hosted or _is_on("DRAFTSCOPE_LIVE_TUNE")
-    return Policy(hosted, known, default, live_tune, **limits)
+    return Policy(hosted, known, default, live_tune, _listed_servers(), **limits)
+
+
+def _listed_servers() -> dict[str, Address]:
+    urls = os.environ.get("DRAFTSCOPE_SERVERS", "").replace(",", " ").split()
+    try:
+        return {address.url: address for address in map(Address.with_own_key, urls)}
+    except DraftscopeError as error:
+        raise DraftscopeError(f"DRAFTSCOPE_SERVERS cannot be read. {error}") from None
 
 
 def _at_most(asked: int, limit: int, what: str) -> None:

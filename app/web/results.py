@@ -64,9 +64,18 @@ class ResultTab(ABC, Generic[_Kind]):
             self._upload = gr.UploadButton(open_label, **SMALL, **options)
 
     def add_viewer(
-        self, boxes: list[Component], starts: list[Any], stop: gr.Button, models: Sequence[Component] = ()
+        self,
+        boxes: list[Component],
+        starts: list[Any],
+        stop: gr.Button,
+        models: Sequence[Component] = (),
+        keys: Sequence[Component] = (),
     ) -> None:
-        """`starts` are the triggers of a run. `models` keep the host's default pair over a recording's."""
+        """`starts` are the triggers of a run. `models` keep the host's default pair over a recording's.
+
+        `keys` are sent with a run, but are no part of the form, so the browser does not store them.
+        """
+        self._sent = [*boxes, *keys]
         self._form = Form(self._name, boxes)
         if isinstance(opened := self.site.opened, self._kind):
             shown, fields = self.form_of(opened), self._saved(opened)
@@ -86,7 +95,12 @@ class ResultTab(ABC, Generic[_Kind]):
         self._upload.upload(self._open_file, self._upload, view, **OPENING)
         following = view.follow(self._follow_link, None, view, **QUIET)
         running = gr.on(
-            [*starts, view.submit], self._stream, boxes, view, js=self._form.call("start(values)"), **QUIET
+            [*starts, view.submit],
+            self._stream,
+            self._sent,
+            view,
+            js=self._form.call("start(values)"),
+            **QUIET,
         )
         for call in (following, running):
             call.failure(None, js=self._form.call("fail()"))
@@ -94,7 +108,7 @@ class ResultTab(ABC, Generic[_Kind]):
 
     def _stream(self, request: gr.Request, event: gr.EventData, *values: Any) -> Iterator[str]:
         """Among the values, the view's is whatever it sent with its event."""
-        sent = dict(zip(self._form.boxes, values, strict=True)) | {self.view: event._data}
+        sent = dict(zip(self._sent, values, strict=True)) | {self.view: event._data}
         yield from streamed(partial(self.run, sent, request), job=True)
 
     def _recorded(self, name: str) -> dict[str, Any]:

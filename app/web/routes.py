@@ -8,7 +8,7 @@ import gradio as gr
 
 from ..errors import DraftscopeError
 from ..loading.jobs import Job
-from ..loading.requests import Request, request_for
+from ..loading.requests import Request, on_server, request_for
 from ..trace.events import Status
 from ..trace.records import Document
 from .listeners import caller_listens
@@ -26,7 +26,9 @@ def route_request(site: Site, prompt: Any, options: dict[str, Any]) -> Request:
     settings = dict(options)
     fields = {name: settings.pop(name, None) for name in ("target", "draft", "baseline")}
     name = settings.pop("pair", None)
-    if fields["target"] is None:  # a column's own target overrides a pair that all share
+    if (server := settings.pop("server", None)) is not None:
+        fields |= on_server(site.policy.address(str(server), None), fields["draft"])
+    elif fields["target"] is None:  # a column's own target overrides a pair that all share
         pair = site.policy.pair(str(name)) if name else site.policy.default_pair
         fields |= {"target": pair.target, "draft": fields["draft"] or pair.draft}
     return site.policy.check(request_for(prompt, settings, **fields))

@@ -9,7 +9,7 @@ import gradio as gr
 import spaces  # must come before anything starts CUDA
 
 from ..errors import DraftscopeError
-from ..loading.jobs import Job, events_of, shared_pool
+from ..loading.jobs import Job, events_of, needs_models, shared_pool
 from ..loading.requests import Request
 from ..trace.settings import Settings
 from .policy import Policy
@@ -45,7 +45,7 @@ def _on_gpu(job: Job[Any, Any], asked: Any) -> Generator[Any, None, None]:
 
 def run_on_gpu(job: Job[Any, Any], asked: Any) -> Generator[Any, None, None]:
     try:
-        for event in _on_gpu(job, asked):
+        for event in (_on_gpu if needs_models(asked) else events_of)(job, asked):
             if isinstance(event, DraftscopeError):
                 raise event
             yield event

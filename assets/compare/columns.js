@@ -1,5 +1,6 @@
 // The texts of a comparison side by side. Pointing at a token shows what every draft did with it.
 import { button, fill, h } from "../viewer/dom.js";
+import { guessesOf, isRecomputed, roundName } from "../viewer/rounds.js";
 import { chip, labelOf, roundText } from "../viewer/tokens.js";
 
 function whatHappened(trace, { round, i, index }) {
@@ -8,14 +9,21 @@ function whatHappened(trace, { round, i, index }) {
   const own = token(round.emitted_ids[i], state);
   const words = {
     accepted: () => ["guessed ", own],
-    correction: () => ["guessed ", token(round.draft_ids[i], "rejected"), " for ", own],
+    correction: () => [
+      "guessed ",
+      token(guessesOf(round)[i], "rejected"),
+      isRecomputed(round, i) && " (recomputed here)",
+      " for ",
+      own,
+    ],
     bonus: () => [own, " came as a bonus"],
-    plain: () => ["no guess for ", own],
+    plain: () => [round.drafted ? "no guess was kept for " : "no guess for ", own],
+    unknown: () => ["the server gave only sums for ", own],
   };
-  return [`Round ${index + 1}: `, words[state]()];
+  return [`${roundName(trace, index)}: `, words[state]()];
 }
 
-function lane({ label, error, run }, open) {
+function lane({ label, error, run, apart }, open) {
   const title = h("h3.ds-column-title", label);
   if (!run) return { element: h(".ds-column", title, h("p.ds-error", error)) };
   const { trace } = run;
@@ -23,10 +31,11 @@ function lane({ label, error, run }, open) {
     roundText(trace, round).map((span, i) => ({ span, round, i, index })),
   );
   tokens.forEach(({ span }, n) => (span.dataset.token = n));
+  tokens[apart]?.span.classList.add("is-apart");
   const text = h(
     ".ds-text",
     { tabindex: 0, role: "group", "aria-label": `Output of ${label}. Arrow keys move through it.` },
-    tokens.map(({ span }) => span),
+    tokens.length ? tokens.map(({ span }) => span) : trace.text,
   );
   const caption = h("p.ds-caption", { "aria-live": "polite" });
   const element = h(
@@ -36,12 +45,15 @@ function lane({ label, error, run }, open) {
     caption,
     button("Open in Explore", () => open(run)),
   );
-  return { element, trace, tokens, text, caption };
+  return { element, trace, tokens, text, caption, apart };
 }
 
 /** How many tokens two runs have in common from the start. Ids mean nothing across targets. */
 function sharedTokens(a, b) {
-  if (a.target.name !== b.target.name) return 0;
+  // A server has its own name for a model, so there the prompt's ids show whether the tokenizers match.
+  const alike =
+    a.server || b.server ? String(a.prompt_ids) === String(b.prompt_ids) : a.target.name === b.target.name;
+  if (!alike) return 0;
   const apart = a.output_ids.findIndex((id, n) => id !== b.output_ids[n]);
   return apart < 0 ? a.output_ids.length : apart;
 }
@@ -62,7 +74,8 @@ export function textColumns(columns, open) {
     for (const other of lanes) {
       const token = n < sharedTokens(from.trace, other.trace) && other.tokens[n];
       if (token) token.span.classList.add("is-pointed");
-      fill(other.caption, token ? whatHappened(other.trace, token) : "Its text differs here.");
+      const otherwise = other.trace.rounds.length ? "Its text differs here." : "Its server gave no rounds.";
+      fill(other.caption, token ? whatHappened(other.trace, token) : otherwise);
     }
   }
 
@@ -81,10 +94,13 @@ export function textColumns(columns, open) {
     );
   }
 
-  // Start on a token that one draft had right and another wrong.
+  // Start where a greedy text parts from the others, or else on a token that one draft had right and another wrong.
   const stateOf = (token) => token && token.round.states[token.i];
   const split = (_, n) =>
     ["accepted", "correction"].every((state) => lanes.some(({ tokens }) => stateOf(tokens[n]) === state));
-  if (lanes[0]?.tokens.length) point(lanes[0], Math.max(0, lanes[0].tokens.findIndex(split)));
+  const parted = lanes.find(({ tokens, apart }) => tokens[apart]);
+  const first = lanes.find(({ tokens }) => tokens.length);
+  if (parted) point(parted, parted.apart);
+  else if (first) point(first, Math.max(0, first.tokens.findIndex(split)));
   return element;
 }

@@ -43,8 +43,10 @@ function baselineLane(trace, named) {
 }
 
 export function race(columns) {
-  const ran = columns.filter(({ run }) => run?.trace.rounds.length);
-  const timed = ran.filter(({ run }) => run.trace.baseline);
+  const ran = columns.filter(({ run }) => run?.trace.rounds.some(({ seconds }) => seconds));
+  if (!ran.length) return { element: null, dispose() {} };
+  // A server's baseline is a column, and so has a lane already.
+  const timed = ran.filter(({ run }) => run.trace.baseline && !run.trace.server);
   const baselines = [
     ...new Map(timed.map((column) => [column.run.trace.baseline.decode_seconds, column])).values(),
   ];

@@ -2,6 +2,7 @@
 import { count, duration, fixed } from "../viewer/dom.js";
 import { linkTo, onVisit, openedWith } from "../web/address.js";
 import { clipped } from "../web/earlier.js";
+import { passesUpTo } from "../viewer/rounds.js";
 import { runViewer } from "./run.js";
 import { prepareExport, resultActions } from "../viewer/saving.js";
 import { stage } from "../web/stage.js";
@@ -43,7 +44,7 @@ function cutShort({ view }) {
   trace.text = trace.rounds.flatMap((round) => round.pieces).join("");
   const seconds = trace.rounds.reduce((sum, round) => sum + round.seconds, 0);
   Object.assign(trace.summary, { decode_seconds: seconds, total_seconds: trace.prefill_seconds + seconds });
-  const arrived = `${count(trace.output_ids.length, "token")} from ${count(trace.rounds.length, "target pass")}`;
+  const arrived = `${count(trace.output_ids.length, "token")} from ${count(passesUpTo(trace, trace.rounds.length), "target pass")}`;
   const detail = `${arrived} had arrived.`;
   view.verdict = { tone: "unknown", headline: "Interrupted.", detail, notes: trace.warnings };
   view.timing = `${duration(seconds)} for ${arrived}`;

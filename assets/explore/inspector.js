@@ -1,5 +1,7 @@
 // Explains one position of one round: in words, in bars and, on demand, in numbers.
 import { count, fill, h, percent } from "../viewer/dom.js";
+import { roundName } from "../viewer/rounds.js";
+import { serverWords } from "./server-words.js";
 import { chip, hasCut, labelOf, visible, wholeCharacters } from "../viewer/tokens.js";
 
 const BARS = 5;
@@ -234,10 +236,12 @@ export function inspector() {
 
   function show(view, index, i, before) {
     const round = view.trace.rounds[index];
+    title.textContent = `${roundName(view.trace, index)}, position ${i + 1}`;
+    figures.parentElement.hidden = Boolean(view.trace.server); // it sends no probabilities
+    if (view.trace.server) return void fill(words, serverWords(view.trace, round, i));
     const f = facts(view, round, i, before);
     const explain = { accepted, correction, discarded, bonus, plain }[round.states[i]];
     const ended = i === Math.max(0, round.draft_ids.length - 1) && whyDraftEnded(f);
-    title.textContent = `Round ${index + 1}, position ${i + 1}`;
     fill(
       words,
       h("p", explain(f)),

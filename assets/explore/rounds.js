@@ -1,5 +1,6 @@
 // The list of tracks with its player. Tracks are only built once they come near the screen.
 import { button, count, duration, fill, h, reveal } from "../viewer/dom.js";
+import { passesUpTo, roundName } from "../viewer/rounds.js";
 import { drawTrack } from "./track.js";
 
 const PLAY_MILLISECONDS = 1700;
@@ -8,7 +9,7 @@ const PLAY_MILLISECONDS = 1700;
 export function roundList(view, { lastIdBefore, select, pick, onPlaying }) {
   const { trace } = view;
   const rows = [];
-  const list = h(`.ds-rounds${trace.settings.temperature ? ".is-sampled" : ""}`, {
+  const list = h(`.ds-rounds${trace.settings.temperature && !trace.server ? ".is-sampled" : ""}`, {
     tabindex: 0,
     role: "group",
     "aria-label": "Rounds. Left and right arrows step; up and down choose a token.",
@@ -67,20 +68,25 @@ export function roundList(view, { lastIdBefore, select, pick, onPlaying }) {
     { root: list, rootMargin: "400px" },
   );
 
+  function showPlace() {
+    const name = roundName(trace, current).toLowerCase();
+    place.textContent = name === "prefill" ? name : `${name} of ${passesUpTo(trace, rows.length)}`;
+  }
+
   function add(round) {
     const index = rows.length;
     const head = h(
       ".ds-round-head",
       { onclick: () => go(index) },
-      h("b", `Round ${index + 1}`),
+      h("b", roundName(trace, index)),
       h("span", `+${count(round.emitted_ids.length, "token")}`),
-      h("span", duration(round.seconds)),
+      round.seconds !== null && h("span", duration(round.seconds)),
     );
     rows.push(h(".ds-round", { "data-round": index }, head, h(".ds-track-box")));
     list.append(rows[index]);
     nearby.observe(rows[index]);
     scrubber.max = rows.length;
-    place.textContent = `round ${current + 1} of ${rows.length}`;
+    showPlace();
   }
 
   function show(index, position) {
@@ -100,7 +106,7 @@ export function roundList(view, { lastIdBefore, select, pick, onPlaying }) {
     reveal(list, rows[index]);
     reveal(rows[index].lastChild, chips[0]);
     scrubber.value = index + 1;
-    place.textContent = `round ${index + 1} of ${rows.length}`;
+    showPlace();
   }
 
   function dispose() {

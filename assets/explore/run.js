@@ -2,8 +2,9 @@
 import { count, fill, h, reveal } from "../viewer/dom.js";
 import { inspector } from "./inspector.js";
 import { plotCard } from "../viewer/plots.js";
+import { passesUpTo } from "../viewer/rounds.js";
 import { roundList } from "./rounds.js";
-import { hasCut, labelOf, legend, roundText } from "../viewer/tokens.js";
+import { hasCut, labelOf, legend, roundText, STATES } from "../viewer/tokens.js";
 import { closingSum, factSheet, headline, promptLine, provenance, warnings } from "../viewer/verdict.js";
 import { whatIfCard } from "./what-if.js";
 
@@ -43,6 +44,15 @@ export function runViewer(view, { origin, running = false, actions = null }) {
       spans[selected.index].classList.remove("is-newest");
     },
   });
+  const key = legend(trace.server ? [...STATES, "unsent", ...(trace.draft ? ["recomputed"] : [])] : STATES);
+  const tracks = h(
+    ".ds-split",
+    h("section.ds-card.ds-tracks", rounds.player, h("p.ds-hint", view.rule), rounds.list),
+    detail.element,
+  );
+  // A server may tell of no rounds, and then there is only its text.
+  key.hidden = tracks.hidden = Boolean(trace.server);
+  if (!trace.rounds.length) text.append(trace.text);
   const element = h(
     ".ds-run",
     h(
@@ -52,13 +62,9 @@ export function runViewer(view, { origin, running = false, actions = null }) {
       promptLine(view),
       text,
       unknown,
-      legend(),
+      key,
     ),
-    h(
-      ".ds-split",
-      h("section.ds-card.ds-tracks", rounds.player, h("p.ds-hint", view.rule), rounds.list),
-      detail.element,
-    ),
+    tracks,
     below,
   );
 
@@ -92,6 +98,7 @@ export function runViewer(view, { origin, running = false, actions = null }) {
 
   function draw(round) {
     const index = spans.length;
+    key.hidden = tracks.hidden = false;
     firstToken.push(output.length);
     output.push(...round.emitted_ids);
     startSeconds.push(startSeconds[index] + round.seconds);
@@ -102,8 +109,11 @@ export function runViewer(view, { origin, running = false, actions = null }) {
   }
 
   function showProgress() {
-    const soFar = `${count(output.length, "token")} from ${count(spans.length, "target pass")} so far.`;
-    fill(verdict, headline({ tone: "unknown", headline: "Running.", detail: soFar }));
+    const soFar = `${count(output.length, "token")} from ${count(passesUpTo(trace, spans.length), "target pass")} so far.`;
+    fill(
+      verdict,
+      headline({ tone: "unknown", headline: "Running.", detail: trace.server && !spans.length ? "" : soFar }),
+    );
   }
 
   function showResult() {
@@ -144,7 +154,7 @@ export function runViewer(view, { origin, running = false, actions = null }) {
     if (across === undefined && within === undefined) return;
     event.preventDefault();
     if (across !== undefined) rounds.go(across);
-    else choose(index, Math.max(0, Math.min(trace.rounds[index].target_ids.length - 1, within)));
+    else choose(index, Math.max(0, Math.min(trace.rounds[index].states.length - 1, within)));
   }
 
   document.addEventListener("keydown", onKey);

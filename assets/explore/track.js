@@ -1,8 +1,11 @@
 // One round, drawn as it ran: γ small passes of the draft above ONE pass of the target.
 import { count, h } from "../viewer/dom.js";
+import { guessesOf, isRecomputed } from "../viewer/rounds.js";
 import { chip, hasCut, labelOf, visible } from "../viewer/tokens.js";
 
 function draftCaption({ head }, wording, round) {
+  if (round.passes > 1 && round.drafted) return `${round.accepted} of ${round.drafted} kept`;
+  if (round.passes && round.drafted) return count(round.drafted, "guess");
   if (!round.draft_ids.length) return "no guess";
   if (!round.draft_step_seconds.length) return wording.action;
   if (head?.block) return "ONE small pass";
@@ -14,29 +17,36 @@ function draftCaption({ head }, wording, round) {
  * `pick(position)` makes the tokens buttons.
  */
 export function drawTrack({ trace, wording }, round, lastId, pick) {
-  const columns = round.target_ids.length;
+  const columns = round.states.length;
+  const guessed = guessesOf(round);
+  const whole = (round.passes ?? 1) === 1; // not a server's prefill, nor several of its rounds in sum
   const at = (row, i, more = {}) => ({ style: { "grid-row": row, "grid-column": i + 2, "--i": i, ...more } });
-  const token = (id, state, i, who) => {
+  const token = (id, state, i, who, recomputed = false) => {
     const label = labelOf(trace, id);
     const options = {
       onclick: () => pick(i),
       tabindex: -1,
-      "aria-label": `${who} ${visible(label)}: ${state}`,
+      "aria-label": `${who} ${id === null ? "an unknown token" : visible(label)}: ${state}${recomputed ? ", recomputed" : ""}`,
     };
-    return chip(label, state, { "data-position": i, ...(pick && options) });
+    const made = chip(label, state, { "data-position": i, ...(pick && options) });
+    made.classList.toggle("is-unsent", id === null);
+    made.classList.toggle("is-recomputed", recomputed);
+    return made;
   };
 
-  const guesses = round.draft_ids.map((id, i) => {
+  const guesses = guessed.map((id, i) => {
     const state = { accepted: "accepted", correction: "rejected" }[round.states[i]] ?? "discarded";
-    return h(".ds-guess", at(1, i), token(id, state, i, "Draft guessed"));
+    return h(".ds-guess", at(1, i), token(id, state, i, "Draft guessed", isRecomputed(round, i)));
   });
-  const read = [lastId, ...round.draft_ids].map((id, i) => {
+  const read = (whole ? [lastId, ...guessed] : []).map((id, i) => {
     const wrong = hasCut(round) && i === round.accepted + 1 ? ".is-wrong" : "";
     return h(`.ds-read${wrong}`, at(2, i), h("bdi", visible(labelOf(trace, id))));
   });
   // Under sampling, the token that the target draws need not be its first choice, so it has a row of its own.
-  const sampling = trace.settings.temperature > 0;
-  const predicted = round.target_ids.map((id, i) => {
+  const sampling = trace.settings.temperature > 0 && !trace.server;
+  const chosen = trace.server ? round.states.map((_, i) => round.emitted_ids[i] ?? null) : round.target_ids;
+  const passes = whole ? "ONE pass" : round.passes ? count(round.passes, "pass") : "the prompt";
+  const predicted = chosen.map((id, i) => {
     const state = round.states[i];
     const shown = state === "accepted" || (sampling && state !== "discarded") ? "plain" : state;
     return h(".ds-predicted", at(3, i), token(id, shown, i, `Target ${sampling ? "favours" : "predicted"}`));
@@ -46,14 +56,23 @@ export function drawTrack({ trace, wording }, round, lastId, pick) {
     sampling &&
     own < round.emitted_ids.length &&
     h(".ds-drawn", at(4, own), token(round.emitted_ids[own], round.states[own], own, "Target drew"));
-  const verbs = sampling ? ["read", "favours", drawn && "drew"] : ["read", "predicted"];
+  const verbs = sampling
+    ? ["read", "favours", drawn && "drew"]
+    : [whole && "read", trace.server ? "gave" : "predicted"];
   return h(
-    [".ds-track", drawn && "is-sampled", trace.head && "is-head", trace.head?.block && "is-block"].filter(Boolean).join("."),
+    [".ds-track", drawn && "is-sampled", trace.head && "is-head", trace.head?.block && "is-block"]
+      .filter(Boolean)
+      .join("."),
     { style: { "--columns": columns, "--guesses": guesses.length } },
     h(
       ".ds-row-labels",
-      h(".ds-who.is-draft", h("b", wording.role), h("span", draftCaption(trace, wording, round)), trace.head && guesses.length > 0 && h("i", "from last pass")),
-      h(".ds-who.is-target", h("b", "target"), h("span", "ONE pass")),
+      h(
+        ".ds-who.is-draft",
+        h("b", wording.role),
+        h("span", draftCaption(trace, wording, round)),
+        trace.head && guesses.length > 0 && h("i", "from last pass"),
+      ),
+      h(".ds-who.is-target", h("b", "target"), h("span", passes)),
       verbs.map((verb, n) => verb && h(".ds-verb", { style: { "grid-row": n + 2 } }, verb)),
     ),
     h(".ds-pass"),

@@ -3,7 +3,8 @@ import { h } from "./dom.js";
 
 const MARKS = { accepted: "✓", rejected: "✕", correction: "↳", bonus: "+" };
 
-export const labelOf = (trace, id) => trace.labels[id] ?? `<id ${id}>`;
+/** An id of null is a token that a server did not send. */
+export const labelOf = (trace, id) => (id === null ? "?" : (trace.labels[id] ?? `<id ${id}>`));
 
 /** Spaces and line ends are part of a token, so they are drawn. */
 export const visible = (label) =>
@@ -44,7 +45,8 @@ export const hasCut = (round) => round.states.includes("correction");
 /** A special token adds no text, so its name stands in. A fragment's text comes with a later token. */
 function standIn(trace, round, i) {
   const label = labelOf(trace, round.emitted_ids[i]);
-  return !round.pieces[i] && label.trim() && !UNFINISHED.test(label) ? label : "";
+  const fragment = UNFINISHED.test(label) || (trace.server && !(round.emitted_ids[i] in trace.labels));
+  return !round.pieces[i] && label.trim() && !fragment ? label : "";
 }
 
 /** A round's pieces as plain text, in which two channels do not run together. */
@@ -61,13 +63,17 @@ export function roundText(trace, round) {
   });
 }
 
-export function legend(states = ["accepted", "rejected", "correction", "bonus", "discarded"]) {
+export const STATES = ["accepted", "rejected", "correction", "bonus", "discarded"];
+
+export function legend(states = STATES) {
   const words = {
     accepted: "accepted guess",
     rejected: "rejected guess",
     correction: "target's correction",
     bonus: "target's bonus",
     discarded: "discarded, after the cut",
+    unsent: "? not sent by the server",
+    recomputed: "recomputed here",
   };
   const key = (state) =>
     h(`span.ds-chip.is-${state}`, MARKS[state] && h("span.ds-mark", MARKS[state]), words[state]);

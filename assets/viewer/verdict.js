@@ -62,7 +62,7 @@ export const warnings = (notes) => notes.map((note) => h("p.ds-warning", note));
 export function factSheet({ trace, facts, timing }) {
   const { alpha, acceptance_rate: rate } = trace.summary;
   const agreement = rate !== null && [
-    ["α", `${fixed(alpha, 2)}: the chance that a judged guess is accepted`],
+    ...(alpha === null ? [] : [["α", `${fixed(alpha, 2)}: the chance that a judged guess is accepted`]]),
     ["Acceptance rate", `${percent(rate)} of all guesses were kept, counting those discarded after a cut`],
   ];
   const alone = trace.baseline &&

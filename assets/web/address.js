@@ -11,7 +11,7 @@ export const wasReloaded = performance.getEntriesByType("navigation")[0]?.type !
 
 /** The query that the page was opened with, if it asks `tab` for something. */
 export function linkedQuery(tab) {
-  const asks = [...opening.keys()].some((name) => /^(recording|target\d?)$/.test(name));
+  const asks = [...opening.keys()].some((name) => /^(recording|(target|server)\d?)$/.test(name));
   return asks && opening.get("tab") === tab ? Object.fromEntries(opening) : null;
 }
 

@@ -13,6 +13,12 @@ export const textOf = (value) =>
     .map((one) => one.orig_name ?? one)
     .join(", ");
 
+/** The form is stored, so a key that was typed into a server's URL is left out of it. */
+const withoutKey = (name, value) =>
+  labelOf(name) === "Server URL" && value
+    ? value.replace(/^(\s*\w+:\/\/)?.*@/s, "$1").replace(/[?#].*/s, "")
+    : value;
+
 export function formMirror(trigger, onChange) {
   let values = {};
   let wanted = null;
@@ -24,7 +30,9 @@ export function formMirror(trigger, onChange) {
 
   function changed(list) {
     const plain = JSON.parse(JSON.stringify(list)); // Gradio's own objects cannot be stored
-    values = Object.fromEntries(Object.keys(values).map((name, place) => [name, plain[place]]));
+    values = Object.fromEntries(
+      Object.keys(values).map((name, place) => [name, withoutKey(name, plain[place])]),
+    );
     if (!wanted) onChange();
   }
 

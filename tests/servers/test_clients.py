@@ -125,6 +125,14 @@ def test_the_chat_and_every_setting_are_sent(kind, route, template, own):
     assert kind is Llama or stand_in.unknown_fields() == set()
 
 
+def test_vllm_tells_nothing_of_a_request_that_a_stop_string_ends():
+    stand_in = Vllm("none")
+    stand_in.recorded["events"][-1]["choices"][0]["stop_reason"] = "e"
+    trace = trace_from(stand_in, stop=["e"])
+    assert (trace.stop_reason, trace.totals.passes) == ("stop_string", None)
+    assert "a stop string ends" in trace.warnings[0]
+
+
 def test_events_add_up_to_the_trace_and_threads_share_a_server():
     def collected(_):
         collector = TraceCollector()
@@ -146,6 +154,7 @@ def test_rounds_that_llama_cpp_hides_stay_joined():
         (3, 6, 0.03),
         (1, 0, 0.01),
     ]
+    assert trace.summary.alpha is None
     assert "For 3 rounds it gave only joint counts" in trace.warnings[0]
 
 
@@ -202,7 +211,7 @@ def test_a_second_server_gives_the_speed_up_and_the_first_differing_token():
 
 
 @pytest.mark.parametrize(
-    "edit", [{"accepted": 4}, {"drafted": 10**9}, {"accepted": 0}, {"draft_ids": [1]}, {"pieces": []}]
+    "edit", [{"accepted": 4}, {"drafted": 10**9}, {"accepted": 0}, {"draft_ids": [1] * 4}, {"pieces": []}]
 )
 def test_an_edited_round_is_refused(edit):
     fields = trace_from(Vllm()).model_dump()

@@ -1,8 +1,10 @@
 """Against a real llama-server, whose own log is the reference."""
 
 import pytest
-from transformers import AutoTokenizer
+import torch
+from transformers import AutoModelForCausalLM, AutoTokenizer
 
+import app
 from app import DraftscopeError
 from app.prompts.chat import Chat, user_says
 from app.servers.address import Address
@@ -117,3 +119,29 @@ def test_a_server_with_speculation_off_is_a_baseline():
     both = with_baseline(trace, alone)
     assert (both.baseline.text, both.baseline.divergence) == (trace.text, None)
     assert both.summary.speedup == pytest.approx(alone.summary.decode_seconds / trace.summary.decode_seconds)
+
+
+@pytest.mark.parametrize("llama", ["model"], indirect=True)
+def test_the_draft_model_here_recomputes_the_rejected_guesses(llama, monkeypatch):
+    monkeypatch.setenv("DRAFTSCOPE_SERVER_KEY", KEY)
+    trace = app.run(
+        "The three longest rivers are",
+        server=llama.url,
+        draft=SMALL,
+        raw=True,
+        max_new_tokens=12,
+        kernel="stock",
+    )
+    assert [(one.drafted, one.accepted) for one in trace.rounds if one.drafted] == llama.logged_rounds()
+    model, text, checked = AutoModelForCausalLM.from_pretrained(SMALL, dtype="float32"), trace.prompt_ids, 0
+    for one in trace.rounds:
+        if one.draft_ids:
+            logits = model(torch.tensor([text + one.draft_ids])).logits[0, len(text) - 1 : -1]
+            assert one.rejected and one.draft_ids == logits.argmax(-1).tolist()
+            checked += 1
+        text = text + one.emitted_ids
+    assert (
+        checked
+        and f"recomputed here with SmolLM2-135M-Instruct, not sent by the server, for {checked} of"
+        in trace.warnings[0]
+    )

@@ -1,0 +1,37 @@
+// Explains one position of a server's round, from the little that the server tells.
+import { count, h } from "../viewer/dom.js";
+import { guessesOf, isRecomputed } from "../viewer/rounds.js";
+import { chip, hasCut, labelOf } from "../viewer/tokens.js";
+
+const UNSENT = "The server does not send a guess that it did not keep.";
+const RECOMPUTED = "This guess was recomputed here with the draft model. The server did not send it.";
+
+function story(round, i, own, guess) {
+  const gave = count(round.emitted_ids.length, "token");
+  if (round.passes === 0)
+    return ["The pass that read the prompt also gave the first token, ", own, ". Drafting starts after it."];
+  if (round.passes > 1 && round.drafted) {
+    const kept = `${round.accepted} of ${count(round.drafted, "guess")}`;
+    return [own, ` is from ${round.passes} rounds that the server told of only in sum: they kept ${kept}.`];
+  }
+  const made = guess ? ["The draft guessed ", guess] : "The draft made a guess here";
+  return {
+    accepted: ["The draft guessed ", own, ", and the target accepted it, with no pass of its own."],
+    correction: [made, ", but the target rejected it and gave ", own, `. This one pass still gave ${gave}.`],
+    bonus: ["Every guess was accepted, so the same pass adds ", own, ` at no extra cost: ${gave} in all.`],
+    plain: ["Nothing was drafted, so one pass gave one token, ", own, ", as in ordinary decoding."],
+    discarded: hasCut(round)
+      ? [guess ? ["The guess ", guess] : "This position", " came after the cut, so it was never judged."]
+      : "The text had ended, so this position was not used.",
+  }[round.states[i]];
+}
+
+export function serverWords(trace, round, i) {
+  const state = round.states[i];
+  const own = i < round.emitted_ids.length && chip(labelOf(trace, round.emitted_ids[i]), state);
+  const id = guessesOf(round)[i];
+  const recomputed = isRecomputed(round, i);
+  const guess = recomputed && chip(labelOf(trace, id), state === "correction" ? "rejected" : state);
+  const note = recomputed ? RECOMPUTED : id === null && UNSENT;
+  return [h("p", story(round, i, own, guess)), note && h("p.ds-hint", note)];
+}

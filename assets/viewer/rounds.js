@@ -1,0 +1,31 @@
+// What a round is called, and what is known of it. A server tells less than a local run records.
+
+const passesBefore = new WeakMap();
+
+/** A server's first token takes no pass of its own, and some of its rounds come only as sums. */
+export const passesIn = (round) => round.passes ?? 1;
+
+/** The target's passes before round `index`. Rounds are only ever added, so the sums are kept. */
+export function passesUpTo({ rounds }, index) {
+  if (!passesBefore.has(rounds)) passesBefore.set(rounds, [0]);
+  const sums = passesBefore.get(rounds);
+  while (sums.length <= index) sums.push(sums.at(-1) + passesIn(rounds[sums.length - 1]));
+  return sums[index];
+}
+
+export function roundName(trace, index) {
+  const [first, last] = [passesUpTo(trace, index) + 1, passesUpTo(trace, index + 1)];
+  if (last < first) return "Prefill";
+  return last === first ? `Round ${first}` : `Rounds ${first}–${last}`;
+}
+
+/** A round's guesses, with null for one that a server did not send. */
+export function guessesOf(round) {
+  if (round.passes === undefined) return round.draft_ids;
+  const known = (i) => round.draft_ids[i] ?? (i < round.accepted ? round.emitted_ids[i] : null) ?? null;
+  return round.passes === 1 ? Array.from({ length: round.drafted }, (_, i) => known(i)) : [];
+}
+
+/** Whether guess `i` is from the draft model run here, and not from the server. */
+export const isRecomputed = (round, i) =>
+  round.passes !== undefined && i >= round.accepted && i < round.draft_ids.length;
