@@ -18,6 +18,7 @@ from ..loading.requests import ModelName, Request, named_pairs, on_server, reque
 from ..prompts.options import option_lines
 from ..prompts.single import PromptInput, ReadChat, chat_from
 from ..servers.address import Address
+from ..servers.server import NOT_SENT
 from ..trace.events import Status, TraceCollector
 from ..trace.reading import read_document
 from ..trace.records import NO_DRAFT, Trace
@@ -182,7 +183,9 @@ def labels(entries: Sequence[Entry]) -> list[str]:
     names, options_differ = [], len(set(map(_options, entries))) > 1
     for entry, (draft, target) in zip(entries, pairs, strict=True):
         details = [
-            f"{name.replace('_', ' ')} {setting_text(getattr(entry.settings, name))}" for name in differing
+            f"{name.replace('_', ' ')} {setting_text(getattr(entry.settings, name))}"
+            for name in differing
+            if not (entry.server and name in NOT_SENT)
         ]
         details += [_options(entry) or "no template options"] * options_differ
         pair = draft if one_target else f"{draft} → {target}"

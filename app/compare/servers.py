@@ -59,11 +59,14 @@ def server_warnings(columns: Sequence[Column]) -> list[str]:
     warnings = [parting.note for parting in partings(columns).values()]
     if warnings:
         warnings.append("Other weights, or the rounding of one pass over many positions, can tip a near tie.")
+    asked = {(_asked(one.trace), tuple(one.trace.prompt_ids)) for one in columns if one.trace}
+    if len(asked) > len(dict(asked)):
+        warnings.append("The columns made other tokens of the prompt, so their models or templates differ.")
     if not any(trace.baseline for trace in traces):
         warnings.append("For a server's speed-up, add the same model on a server with speculation off.")
     return [
         *warnings,
-        "Servers run one after another and do not report their hardware or load. Check that both are alike.",
+        "Servers run one after another, and report neither their hardware nor their load.",
     ]
 
 

@@ -65,7 +65,7 @@ class WhatIf(NamedTuple):
 def what_if(trace: Trace) -> list[WhatIf]:
     """A finished greedy run under each fixed draft length. Empty where replay would not be exact."""
     timed = trace.settings.greedy and trace.baseline and trace.pass_seconds and trace.rounds
-    if not timed or (score := kind_named(trace.drafter).rescore(trace)) is None:
+    if not timed or trace.server or (score := kind_named(trace.drafter).rescore(trace)) is None:
         return []
     tokens, costs = len(trace.output_ids), costs_of(trace)
     early = trace.stop_reason in ("end_token", "stop_string")

@@ -50,6 +50,7 @@ def _drafting_alone(request: Request, pool: "ModelPool") -> Generator[Status, No
     """The draft model as its own target, which never runs: the server's output stands in for it."""
     machine = {name: getattr(request.settings, name) for name in MACHINE_SETTINGS}
     settings = Settings(raw=True, **machine)
+    yield from pool.acquire([request.draft], settings)  # or `pair` would report that it matches itself
     return (
         yield from pool.pair(
             Request(prompt=".", target=request.draft, draft=request.draft, settings=settings)

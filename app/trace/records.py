@@ -201,6 +201,8 @@ class Totals(Record):
     def _consistent(self) -> Self:
         if (self.accepted or 0) > (self.drafted or 0):
             raise ValueError("more tokens are accepted than were drafted")
+        if 0 < self.seconds < 1e-9:
+            raise ValueError("seconds is too small to divide by")
         return self
 
 

@@ -5,6 +5,7 @@ from typing import Any
 
 from ..prompts.chat import chat_summary
 from ..prompts.options import option_lines
+from ..servers.server import NOT_SENT
 from ..trace.records import Environment, HeadInfo, ModelInfo, SavedChat, ServerModel, Trace
 from ..trace.settings import Settings
 from ..trace.words import setting_text
@@ -58,7 +59,10 @@ def request_facts(trace: Trace) -> list[list[str]]:
     """A run's settings and template options."""
     options = trace.chat.template_options if trace.chat else {}
     lines = option_lines({name: value for name, value in options.items() if name != "tools"})
-    return settings_facts(trace.settings) + [["Template options", lines.replace("\n", ", ")]] * bool(lines)
+    unsent = {Settings.model_fields[name].title for name in NOT_SENT if trace.server}
+    return [row for row in settings_facts(trace.settings) if row[0] not in unsent] + [
+        ["Template options", lines.replace("\n", ", ")]
+    ] * bool(lines)
 
 
 def chat_view(chat: SavedChat | None) -> View | None:

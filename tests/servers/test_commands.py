@@ -1,5 +1,7 @@
 """Servers from the command line and from Python."""
 
+import json
+import random
 import subprocess
 import sys
 from itertools import islice
@@ -14,6 +16,7 @@ from app.explore.view import run_view
 from app.web.links import query_of, request_in, request_of
 from app.web.policy import policy_for
 
+from ..trace.test_files import mutate
 from .stand_ins import END, TEXT, Llama, Sglang, Vllm
 
 KEY = "sk-0123456789abcdef"
@@ -180,3 +183,20 @@ def test_the_hosts_key_goes_only_to_listed_servers(monkeypatch):
     assert policy_for("127.0.0.1").address("127.0.0.1:3", None).key == KEY
     with pytest.raises(DraftscopeError, match="host has listed"):
         policy_for("0.0.0.0").address("127.0.0.1:1", None)
+
+
+def test_fuzzed_files_from_servers_are_drawn_or_refused_cleanly():
+    with Llama() as rounds, Vllm() as steps, Sglang() as totals, Llama([]) as plain:
+        saved = app.compare(
+            "Hi", servers=[one.url for one in (rounds, steps, totals, plain)]
+        ).model_dump_json()
+    chance, drawn, tries = random.Random(0), 0, 100
+    for _ in range(tries):
+        value = json.loads(saved)
+        mutate(chance.choice(value["columns"])["trace"], chance)
+        try:
+            comparison = app.Comparison.model_validate(value)
+        except ValueError:
+            continue
+        drawn += bool(json.dumps(comparison_view(comparison), allow_nan=False))
+    assert 0 < drawn < tries
