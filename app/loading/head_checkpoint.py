@@ -17,9 +17,8 @@ from ..heads import mtp
 from ..heads.layers import layer_config
 from ..heads.layouts import Layout, UnknownKindError, read_layout
 from ..trace.settings import Settings
-from ..trace.words import short_name
 from .checkpoint import Checkpoint, checkpoint_in
-from .hub import PICKLED_WEIGHTS, ModelFiles, locate, weight_files
+from .hub import PICKLED_WEIGHTS, ModelFiles, locate, named_alike, weight_files
 from .hub_code import offline_options
 
 _HUB_ID = re.compile(r"\w[\w.-]*/[\w.-]+")
@@ -78,7 +77,7 @@ def _head(files: ModelFiles, target: Checkpoint) -> HeadCheckpoint:
     if not files.weight_bytes:
         raise DraftscopeError(f"{name} has no model.safetensors and no {PICKLED_WEIGHTS}.")
     notes = [f"Its setting {key[:40]!r} is not known here, so it may run wrongly." for key in layout.unread]
-    if layout.target_name and not _named_alike(layout.target_name, target.name):
+    if layout.target_name and not named_alike(layout.target_name, target.name):
         if _HUB_ID.fullmatch(layout.target_name) and target.files.revision:
             raise DraftscopeError(
                 f"{name} was made{made_for}, not for {target.name}. Use that target. To measure the head on "
@@ -135,9 +134,3 @@ def _misfit(layout: Layout, target: PreTrainedConfig) -> str | None:
         return "it reads the last layer's output before the final norm, which transformers does not give"
     beyond = [layer for layer in layout.reads(layers) if not 0 <= layer <= layers]
     return f"it reads layer {beyond[0]}, and this target has {layers}" if beyond else None
-
-
-def _named_alike(stated: str, target: str) -> bool:
-    """A mirror, a quantised copy or a downloaded folder keeps the model's name within its own."""
-    own, other = (re.sub(r"[\W_]", "", name.lower()) for name in (short_name(stated), target))
-    return own in other or re.sub(r"[\W_]", "", short_name(target).lower()) in own

@@ -22,6 +22,7 @@ from tqdm.auto import tqdm
 from ..errors import DraftscopeError, first_line
 from ..heads.layouts import head_kind
 from ..paths import user_path
+from ..trace.words import short_name
 from .catalogue import local_checkpoints
 
 PICKLED_WEIGHTS = "pytorch_model.bin"  # read for a trained head only
@@ -273,3 +274,9 @@ def _explained(name: str) -> Iterator[None]:
     else:
         return
     raise DraftscopeError(message)
+
+
+def named_alike(stated: str, target: str) -> bool:
+    """A mirror, a quantised copy or a downloaded folder keeps the model's name within its own."""
+    own, other = (re.sub(r"[\W_]", "", name.lower()) for name in (short_name(stated), target))
+    return own in other or re.sub(r"[\W_]", "", short_name(target).lower()) in own

@@ -1,17 +1,19 @@
 """A report's conclusions: its figures, and what to do about them in words."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from ..engine.drafters import kind_named
+from ..loading.hub import named_alike
 from ..trace.costs import EVEN_UP_TO
 from ..trace.settings import Settings
 from ..trace.steadiness import MEASURE_AGAIN, crowding
-from ..trace.words import count
+from ..trace.words import count, short_name
 from .analysis import best_fixed, by_category, results
 from .concurrency import by_batch, concurrency_line
 from .engines import engine_settings
-from .records import Advice, Report, Result
+from .prices import Prices
+from .records import Advice, Report, Result, Skipped
 from .trust import DOUBTFUL, miss, miss_clause, sweep_problem
 
 _AUTO_MARGIN = 1.03  # auto's cost is an estimate, and every engine has a fixed length
@@ -22,12 +24,12 @@ def concluded(report: Report) -> Report:
     """The report with all that follows from its measurements worked out afresh."""
     rows = results(report) if report.prompts else []
     report = report.model_copy(update={"results": rows})
-    problem = sweep_problem(report) if rows else None
+    problem = sweep_problem(report) if rows and not report.prices else None
     report = report.model_copy(
         update={
             "timing": "disturbed" if problem else "steady" if rows else None,
             "categories": by_category(report, rows),
-            "batches": [] if problem else by_batch(report, rows),
+            "batches": [] if problem or report.prices else by_batch(report, rows),
         }
     )
     report = report.model_copy(update={"advice": _no_advice(report, problem) if problem else _advice(report)})
@@ -40,10 +42,20 @@ def heads_hint(report: Report) -> str:
     return "No trained head (EAGLE-3, DFlash, MTP) was among the drafts. If your target has one, add it."
 
 
+def with_prices(report: Report, prices: Prices | None) -> Report:
+    """None goes back to the report's own timings."""
+    if prices:
+        prices.check_covers(report.has_weights)
+    return concluded(report.model_copy(update={"prices": prices}))
+
+
 def finalists(report: Report) -> list[Result]:
-    """Each draft's best fixed length, and its auto."""
-    bests = [best_fixed(report.results, draft.name) for draft in report.drafts] if report.results else []
-    return [row for row in report.results if row.draft_length == "auto" or row in bests]
+    """Each draft's best fixed length, and its auto, which no server has."""
+    bests = (
+        [best_fixed(report.results, draft.name) for draft in report.priced_drafts] if report.results else []
+    )
+    with_auto = not (report.prices and report.prices.measured)
+    return [row for row in report.results if (with_auto and row.draft_length == "auto") or row in bests]
 
 
 def leader(report: Report) -> Result:
@@ -78,12 +90,18 @@ def _advice(report: Report) -> Advice:
     best = leader(report)
     choice = f"{report.draft_labels()[best.draft]} at draft length {best.draft_length}"
     evidence = f"{best.predicted_speedup:.2f}× over {count(len(report.prompts), 'prompt')}"
+    if report.prices:
+        evidence += (
+            f", with the prices of {report.prices.source}"
+            if report.prices.measured
+            else ", with typed step times"
+        )
     if best.measured_speedup is not None:
         evidence += (
             f". Run for real on {best.measured_prompts} of them it gave {best.measured_speedup:.2f}×, "
             f"where {best.predicted_on_measured:.2f}× was predicted"
         )
-    notes = list(_notes(report))
+    notes = [*_price_notes(report, best), *_notes(report)]
     if (best.predicted_interval or (0, 0))[0] <= 1 < _trusted(best):
         notes.insert(
             0, "These prompts are too few or too unlike to show a gain on others. Sweep more of them."
@@ -102,14 +120,34 @@ def _advice(report: Report) -> Advice:
     )
 
 
+def skip_notes(skipped: Sequence[Skipped]) -> Iterator[str]:
+    for one in skipped[:_SKIPS_NAMED]:
+        yield f"Prompt {one.index + 1} was skipped. {one.reason}"
+    if len(skipped) > _SKIPS_NAMED:
+        yield f"{len(skipped):,} prompts were skipped in all; the saved report lists them."
+
+
+def _price_notes(report: Report, best: Result) -> Iterator[str]:
+    if (prices := report.prices) is None:
+        return
+    labels, assigned = report.draft_labels(), prices.assigned(report.has_weights)
+    if unpriced := [label for name, label in labels.items() if name not in assigned]:
+        yield f"These prices do not cover {', '.join(unpriced)}, so that is left out."
+    if prices.measured and best.draft_length not in (timed := assigned[best.draft].rounds):
+        yield (
+            f"The server's rounds were timed at length {', '.join(map(str, sorted(timed)))}. Length "
+            f"{best.draft_length} is priced on a straight line from there: start it so, and measure again."
+        )
+    if prices.target and not named_alike(report.target.name, prices.target):
+        own = short_name(report.target.name)
+        yield f"These prices were measured with {prices.target}, and the rounds are those of {own}."
+
+
 def _notes(report: Report) -> Iterator[str]:
     if not report.finished:
         done = len(report.prompts) + len(report.skipped)
         yield f"This sweep is unfinished: {done:,} of {count(report.planned, 'prompt')} are done."
-    for skipped in report.skipped[:_SKIPS_NAMED]:
-        yield f"Prompt {skipped.index + 1} was skipped. {skipped.reason}"
-    if len(report.skipped) > _SKIPS_NAMED:
-        yield f"{len(report.skipped):,} prompts were skipped in all; the saved report lists them."
+    yield from skip_notes(report.skipped)
     own = {name for prompt in report.prompts for name in prompt.settings}
     if titles := [str(field.title).lower() for name, field in Settings.model_fields.items() if name in own]:
         rows = count(sum(bool(prompt.settings) for prompt in report.prompts), "prompt")
@@ -126,7 +164,9 @@ def _notes(report: Report) -> Iterator[str]:
     for row in finalists(report) if report.timing == "steady" else []:
         if abs(miss(row)) > DOUBTFUL:
             yield f"The replay is an estimate here, and {miss_clause(report, row)}."
-    if report.batch_costs and (crowded := crowding(report.batch_costs.contention)):
+    if report.batch_costs and report.prices:
+        yield "Concurrent requests were timed on this machine, so they are left out."
+    elif report.batch_costs and (crowded := crowding(report.batch_costs.contention)):
         yield f"Concurrent requests are not priced: {crowded}."
     if report.results and report.results[0].rounds_exact and (apart := _replays_matched(report)[False]):
         yield (

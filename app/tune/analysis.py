@@ -47,6 +47,10 @@ class Pricer:
     """Prices each prompt with the timings nearest its own length. The report must have a prompt."""
 
     def __init__(self, report: Report) -> None:
+        if prices := report.prices:  # they have one context length
+            assigned = prices.assigned(report.has_weights)
+            self._costs = {name: {0: prices.costs(entry)} for name, entry in assigned.items()}
+            return
         banded = defaultdict(list)
         for timing in usable(report.timings):
             banded[band(timing.context)].append(timing)
@@ -89,7 +93,9 @@ def interval(times: Sequence[Times]) -> Interval | None:
 
 def results(report: Report) -> list[Result]:
     pricer = Pricer(report)
-    return [_result(report, pricer, draft.name, length) for draft in report.drafts for length in LENGTHS]
+    return [
+        _result(report, pricer, draft.name, length) for draft in report.priced_drafts for length in LENGTHS
+    ]
 
 
 def best_fixed(rows: Sequence[Result], draft: str) -> Result:
@@ -105,7 +111,7 @@ def by_category(report: Report, rows: Sequence[Result]) -> list[CategoryResult]:
     pricer, groups = Pricer(report), defaultdict(list)
     for prompt in report.prompts:
         groups[prompt.category or "no category"].append(prompt)
-    bests = [best_fixed(rows, draft.name) for draft in report.drafts]
+    bests = [best_fixed(rows, draft.name) for draft in report.priced_drafts]
     return [
         CategoryResult(
             category=category,
@@ -129,7 +135,7 @@ def _result(report: Report, pricer: Pricer, draft: str, length: Length) -> Resul
     )
     tokens = sum(prompt.output_tokens for prompt in report.prompts)
     predicted = {prompt.index: pricer.times(prompt, draft, length) for prompt in report.prompts}
-    measured = real_runs(report, draft, length)
+    measured = {} if report.prices else real_runs(report, draft, length)
     return Result.model_construct(  # a damaged file's sums may pass the bounds that its parts kept
         draft=draft,
         draft_length=length,

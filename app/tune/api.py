@@ -3,14 +3,21 @@
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from os import PathLike
-from typing import Any, cast
+from typing import Any
 
 from ..loading.jobs import running
 from ..loading.requests import ModelName, listed
+from ..paths import user_path
+from ..servers.address import Address
 from ..terminal.signals import interruptible
+from ..trace.outputs import check_output, holds_work, unused_beside
 from .job import tune_job
-from .records import Report
+from .price_command import prices_in
+from .prices import Prices
 from .saving import ReportFile
+from .server_advice import concluded_servers
+from .server_job import ServerSweep, refuse_beside_servers, server_job
+from .server_records import ServerReport
 from .sweep import PromptSource, prompts_of, sweep_of, swept_models
 
 
@@ -20,21 +27,29 @@ def tune(
     target: ModelName | None = None,
     drafts: Sequence[ModelName] = (),
     pairs: Sequence[str] = (),
+    server: str | Sequence[str] = (),
     sample: int | None = None,
     logged: bool = True,
     template_options: Mapping[str, Any] | None = None,
     checks: int | None = None,
     max_batch: int | None = None,
+    prices: Prices | str | PathLike[str] | None = None,
     out: str | PathLike[str] | None = None,
     prompt_text: bool = True,
     **settings: Any,
-) -> Report:
+) -> Any:
     """Find the best draft and draft length for `prompts`: a file's path, a list, or a built-in set.
 
     With `out`, each finished prompt is saved there, and the same call resumes after an interrupt.
+    Returns a `Report`. With `server`, it measures those servers instead, and returns a `ServerReport`.
     """
+    if server:
+        refuse_beside_servers(target=target, pairs=pairs, prices=prices, checks=checks)
+    models = (
+        ("", [*map(str, listed(drafts))]) if server else swept_models(target, listed(drafts), listed(pairs))
+    )
     sweep = sweep_of(
-        *swept_models(target, listed(drafts), listed(pairs)),
+        *models,
         prompts_of(prompts),
         settings,
         sample=sample,
@@ -44,7 +59,13 @@ def tune(
         max_batch=max_batch,
     )
     inputs = [prompts] if isinstance(prompts, str | PathLike) else []
-    report_file = ReportFile(sweep, out, prompt_text=prompt_text, others=inputs)
+    if server:
+        check_output(out, ".json", others=inputs)
+        return _sweep_servers(
+            ServerSweep([*map(Address.with_own_key, listed(server))], sweep), out, prompt_text
+        )
+    inputs += [prices] if isinstance(prices, str | PathLike) else []
+    report_file = ReportFile(sweep.priced(prices_in(prices)), out, prompt_text=prompt_text, others=inputs)
     with interruptible() if out else nullcontext():
         try:
             with running(tune_job, report_file.sweep) as events:
@@ -52,4 +73,19 @@ def tune(
                     report_file.add(event)
         finally:
             report = report_file.close()
-    return cast(Report, report)
+    return report
+
+
+def _sweep_servers(asked: ServerSweep, out: str | PathLike[str] | None, prompt_text: bool) -> ServerReport:
+    """Whatever ends it, the prompts that were done are saved, though never over an earlier result."""
+    report = None
+    try:
+        for event in server_job(asked):
+            report = event if isinstance(event, ServerReport) else report
+    finally:
+        if report and out:
+            file = user_path(out)
+            file = file if report.finished or not holds_work(file) else unused_beside(file)
+            concluded_servers(report).save(file, prompt_text=prompt_text)
+    assert report
+    return concluded_servers(report)

@@ -1,6 +1,7 @@
 """`draftscope tune`."""
 
 import sys
+from collections import deque
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -10,18 +11,23 @@ from typer import Option
 
 from ..errors import DraftscopeError
 from ..prompts.options import template_options_in
+from ..servers.address import Address
 from ..terminal.flags import Drafts, Pairs, Target, TemplateOptions, with_settings
 from ..terminal.progress import INTERRUPTED, destination, run_with_progress
 from ..terminal.text import plain
 from ..trace.outputs import check_output
 from ..trace.reading import read_document
 from ..trace.writing import write_text
-from .advice import concluded
+from .advice import with_prices
 from .job import tune_job
-from .records import Report, check_step_times, results_csv
+from .price_command import checked_step_times, prices_in
+from .records import Report, results_csv
 from .saving import ReportFile
+from .server_advice import concluded_servers
+from .server_job import ServerSweep, refuse_beside_servers, server_job
+from .server_records import ServerReport
 from .sweep import SWEEP_SETTINGS, Swept, prompts_of, sweep_of, swept_models
-from .terminal import print_report, print_what_if
+from .terminal import print_report, print_server_report, print_what_if
 
 
 @with_settings(SWEEP_SETTINGS)
@@ -29,6 +35,12 @@ def tune(
     target: Target = None,
     draft: Drafts = None,
     pair: Pairs = None,
+    server: Annotated[
+        list[str] | None,
+        Option(
+            metavar="URL", help="Measure this server instead of running models; repeat it for a baseline."
+        ),
+    ] = None,
     prompts: Annotated[
         Path | None, Option(help="Text, CSV, TSV, JSON, JSONL or Parquet; else a built-in set.")
     ] = None,
@@ -40,6 +52,7 @@ def tune(
     what_if: Annotated[
         str | None, Option(metavar="TARGET,DRAFT[,POSITION]", help="Also predict from these times, in ms.")
     ] = None,
+    prices: Annotated[Path | None, Option(help="Advise by these prices, from draftscope prices.")] = None,
     out: Annotated[Path | None, Option(help="Save the report here as it grows, and resume from it.")] = None,
     csv: Annotated[Path | None, Option(help="Save the results here as CSV.")] = None,
     prompt_text: Annotated[bool, Option(help="Keep the prompts' text in the saved report.")] = True,
@@ -47,28 +60,45 @@ def tune(
     **settings: Any,
 ) -> None:
     """Find the best draft and draft length for your prompts on this machine."""
-    times = _step_times(what_if) if what_if else None
-    check_output(csv, ".csv", others=[prompts, saved, out])
-    console, finished = Console(), True
-    if saved:
-        if target or draft or pair or prompts:
+    times = checked_step_times(what_if.split(","), "--what-if takes") if what_if else None
+    check_output(csv, ".csv", others=[prompts, saved, out, prices])
+    console, finished, priced = Console(), True, prices_in(prices)
+    options: dict[str, Any] = {
+        "sample": sample,
+        "checks": checks,
+        "max_batch": max_batch,
+        "logged": logged,
+        "template_options": template_options_in(template_option or []),
+    }
+    opened = read_document(saved, Report, ServerReport) if saved else None
+    if server or isinstance(opened, ServerReport):
+        refuse_beside_servers(
+            target=target, pair=pair, what_if=what_if, prices=prices, csv=csv, checks=checks
+        )
+    if opened:
+        if target or draft or pair or prompts or server:
             raise DraftscopeError("--open shows a report and runs nothing. Leave out the models and prompts.")
-        check_output(out, ".json", ".csv", others=[saved])
-        report = concluded(read_document(saved, Report))
+        check_output(out, ".json", ".csv", others=[saved, prices])
+        if isinstance(opened, ServerReport):
+            _show_servers(concluded_servers(opened), console, out, prompt_text)
+            return
+        report = with_prices(opened, priced or opened.prices)
         if out:
             report.save(out, prompt_text=prompt_text)
+    elif server:
+        check_output(out, ".json", others=[prompts])
+        sweep = sweep_of("", draft or [], prompts_of(prompts), settings, **options)
+        _sweep_servers(
+            ServerSweep([*map(Address.with_own_key, server)], sweep), console, out, prompt_text
+        )
+        return
     else:
         sweep = sweep_of(
-            *swept_models(target, draft or [], pair or []),
-            prompts_of(prompts),
-            settings,
-            sample=sample,
-            checks=checks,
-            max_batch=max_batch,
-            logged=logged,
-            template_options=template_options_in(template_option or []),
+            *swept_models(target, draft or [], pair or []), prompts_of(prompts), settings, **options
         )
-        report_file = ReportFile(sweep, out, prompt_text=prompt_text, others=[prompts, csv])
+        report_file = ReportFile(
+            sweep.priced(priced), out, prompt_text=prompt_text, others=[prompts, csv, prices]
+        )
         console.quiet = not report_file.leads
         finished, swept = _sweep(report_file, console)
         if swept is None:
@@ -100,12 +130,20 @@ def _sweep(report_file: ReportFile, console: Console) -> tuple[bool, Report | No
     return finished, report
 
 
-def _step_times(text: str) -> list[float]:
+def _sweep_servers(asked: ServerSweep, console: Console, out: Path | None, prompt_text: bool) -> None:
+    """Whatever ends it, the prompts that were done are shown and saved."""
+    reports: deque[ServerReport] = deque(maxlen=1)
     try:
-        times = [float(part) for part in text.split(",")]
-    except ValueError:
-        times = []
-    if len(times) not in (2, 3):
-        raise DraftscopeError("--what-if takes a target step and a draft step in ms, such as --what-if 25,3.")
-    check_step_times(*times)
-    return times
+        finished = run_with_progress(server_job, asked, console, reports.append)
+    finally:
+        if reports:
+            file = out and destination(out, reports[0].finished, console)
+            _show_servers(concluded_servers(reports[0]), console, file, prompt_text)
+    if not finished:
+        raise typer.Exit(INTERRUPTED)
+
+
+def _show_servers(report: ServerReport, console: Console, out: Path | None, prompt_text: bool) -> None:
+    print_server_report(console, report)
+    if out:
+        report.save(out, prompt_text=prompt_text)

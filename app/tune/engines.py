@@ -19,7 +19,10 @@ from .analysis import best_fixed
 from .records import EngineSettings, Report, Result, SweptDraft
 
 _SAMPLING = ("temperature", "top_k", "top_p")
+_OPTIONAL = ("min_p", "repetition_penalty", "presence_penalty")
 _USUAL_LENGTH = 3
+# Older builds have other defaults, so these are left out only where an older build is ruled out anyway.
+_LLAMA_DEFAULTS, _LLAMA_DEFAULTS_SINCE = {"--spec-draft-n-max": 3, "--spec-draft-p-min": 0}, 9235
 _NO_GAIN = " That gains nothing here, so leave speculation off unless you measure a gain."
 
 Written = tuple[str, list[str]]  # the code, and notes on it
@@ -39,7 +42,7 @@ def engine_settings(report: Report) -> list[EngineSettings]:
         ranked = sorted(rows, key=lambda row: -row.tokens_per_pass)
     else:
         advised = report.advice and report.advice.draft
-        rows = [best_fixed(report.results, draft.name) for draft in report.drafts]
+        rows = [best_fixed(report.results, draft.name) for draft in report.priced_drafts]
         ranked = sorted(rows, key=lambda row: (row.draft != advised, -row.predicted_speedup))
     return [_settings(engine, report, ranked) for engine in _ENGINES]
 
@@ -51,11 +54,14 @@ def _standing(report: Report, engine: str, row: Result) -> str:
     worth = f"{row.tokens_per_pass:.2f} tokens a pass"
     if report.timing == "disturbed" or advice is None:
         return f"The timings were disturbed, so this is only a starting point: {chosen}, {worth}."
-    worth += f", predicted here at {gain(row.predicted_speedup)}"
+    worth += (
+        f", predicted {'with these prices' if report.prices else 'here'} at {gain(row.predicted_speedup)}"
+    )
     if row.measured_speedup is not None:
         worth += f" and measured at {gain(row.measured_speedup)}"
     if advice.draft is None:
-        return f"The advice is not to speculate on this machine. To try on another, take {chosen}: {worth}."
+        where = "at these prices" if report.prices else "on this machine"
+        return f"The advice is not to speculate {where}. To try it anyway, take {chosen}: {worth}."
     if (advice.draft, advice.draft_length) == (row.draft, row.draft_length):
         return f"As advised, {chosen}: {worth}."
     lacks = "has no auto length like ours" if advice.draft == row.draft else "cannot run the advised draft"
@@ -73,7 +79,8 @@ def _settings(engine: _Engine, report: Report, ranked: list[Result]) -> EngineSe
             continue
         code, notes = engine.write(report, options, int(best.draft_length))
         notes = [_standing(report, engine.name, best), *notes, *options.notes, *passed_over]
-        return EngineSettings(engine=engine.name, version=engine.version, code=code, notes=notes)
+        least = f"build {options.least}" if engine.name == "llama.cpp" else options.least
+        return EngineSettings(engine=engine.name, version=engine.version, least=least, code=code, notes=notes)
     return EngineSettings(engine=engine.name, version=engine.version, code=None, notes=passed_over)
 
 
@@ -100,8 +107,10 @@ def _unsafe_name(report: Report, draft: SweptDraft) -> str | None:
 
 def _requests_note(report: Report) -> str:
     names = ("temperature",) if report.settings.greedy else _SAMPLING
-    asked = ", ".join(f"{name} {getattr(report.settings, name):g}" for name in names)
-    return f"The figures hold for requests with {asked}."
+    changed = report.settings.model_dump(include={*_OPTIONAL}, exclude_defaults=True)
+    asked = ", ".join(f"{name} {getattr(report.settings, name):g}" for name in (*names, *changed))
+    own = ", unless a row had its own" if any(prompt.settings for prompt in report.prompts) else ""
+    return f"The figures hold for requests with {asked}{own}."
 
 
 def _command(*lines: Sequence[object]) -> str:
@@ -127,12 +136,14 @@ def _transformers(report: Report, draft: EngineOptions, length: int) -> Written:
             ")",
         ]
     names = ["max_new_tokens", "repetition_penalty", *(() if settings.greedy else _SAMPLING)]
+    names += ["min_p"] if settings.min_p and not settings.greedy else []
     arguments = {**draft.options, "do_sample": not settings.greedy} | {
         name: getattr(settings, name) for name in names
     }
+    notes = ["It has no presence penalty, which this sweep used."] * bool(settings.presence_penalty)
     lines += ["output = model.generate(", "    **inputs.to(model.device),"]
     lines += [f"    {name}={value}," for name, value in arguments.items()]
-    return "\n".join([*lines, ")", "print(tokenizer.decode(output[0]))"]), []
+    return "\n".join([*lines, ")", "print(tokenizer.decode(output[0]))"]), notes
 
 
 def _vllm(report: Report, draft: EngineOptions, length: int) -> Written:
@@ -144,11 +155,12 @@ def _vllm(report: Report, draft: EngineOptions, length: int) -> Written:
 def _llama_cpp(report: Report, draft: EngineOptions, length: int) -> Written:
     server = ["llama-server", "--model", f"./{short_name(report.target.name)}.gguf"]
     notes = [_requests_note(report), "Convert the weights to GGUF first. Quantising them changes acceptance."]
-    return _command(server, *draft.options.items()), notes
+    defaults = _LLAMA_DEFAULTS if int(draft.least) >= _LLAMA_DEFAULTS_SINCE else {}
+    return _command(server, *(flag for flag in draft.options.items() if flag not in defaults.items())), notes
 
 
 _ENGINES = [
     _Engine("transformers", "5.27.1", True, _transformers),
     _Engine("vLLM", "0.35.0", False, _vllm),
-    _Engine("llama.cpp", "commit f5e6915c2", False, _llama_cpp),
+    _Engine("llama.cpp", "build 12651", False, _llama_cpp),
 ]

@@ -14,6 +14,7 @@ from ..loading.hub import is_on_disk
 from ..prompts.files import prompts_in
 from ..prompts.options import option_lines, template_options_in
 from ..prompts.rows import Prompt, Prompts
+from ..servers.address import Address
 from ..trace.records import NO_DRAFT
 from ..trace.settings import checked
 from ..trace.words import count, short_name
@@ -23,8 +24,11 @@ from ..web.links import settings_in, settings_query
 from ..web.policy import Policy
 from ..web.site import Values
 from .records import MOST_DRAFTS, Report, SweepOptions
+from .server_job import ServerSweep
+from .server_records import ServerReport
 from .sweep import SWEEP_SETTINGS, Sweep, prompts_of, sweep_of, swept_models
 
+_MY_SERVERS = "My servers…"
 _NUMBERS = {
     "sample": ("Random sample", "Empty takes every prompt"),
     "checks": ("Prompts run for real", "Empty takes 3 to 8"),
@@ -42,9 +46,10 @@ class TuneForm:
         policy, pairs = self._policy, self._policy.pairs.values()
         local = [] if policy.hosted else list(catalogue.local_checkpoints())
         drafts = [pair.draft for pair in pairs if pair.draft != NO_DRAFT]
+        servers = [_MY_SERVERS] if policy.servers or not policy.hosted else []
         shared: dict[str, Any] = {"allow_custom_value": not policy.hosted, "min_width": 260}
         self._target = gr.Dropdown(
-            list(dict.fromkeys([*(pair.target for pair in pairs), *local])),
+            [*dict.fromkeys([*(pair.target for pair in pairs), *local]), *servers],
             value=policy.default_pair.target,
             label="Target",
             scale=2,
@@ -58,6 +63,23 @@ class TuneForm:
             scale=3,
             **shared,
         )
+
+    def add_servers(self) -> None:
+        """The boxes that take the place of the drafts when the target is a server."""
+        listed = [*self._policy.servers, "", ""]
+        shared: dict[str, Any] = {"max_lines": 1, "visible": False, "min_width": 200}
+        with gr.Row(elem_classes="ds-tune-servers"):
+            self._urls = [
+                gr.Textbox(listed[0], label="Server URL", info="llama.cpp, vLLM or SGLang", **shared),
+                gr.Textbox(listed[1], label="Baseline server URL", info="With speculation off", **shared),
+            ]
+            # The key is no part of the form, which the browser stores.
+            self.key = gr.Textbox("", label="Server key", info="If needed. Never saved", type="password", **shared)
+            self._its_draft = gr.Textbox("", label="Its draft", info="Optional: names its prices", **shared)
+        boxes = [self._drafts, *self._urls, self.key, self._its_draft]
+        shown = f"(name === '{_MY_SERVERS}') === (n > 0)"
+        show = f"(name) => {[*range(len(boxes))]}.map((n) => ({{ __type__: 'update', visible: {shown} }}))"
+        gr.on(None, None, self._target, boxes, js=show)
 
     def add_prompts(self) -> None:
         with gr.Row(elem_classes="ds-tune-prompts"):
@@ -90,19 +112,30 @@ class TuneForm:
     @property
     def boxes(self) -> list[Component]:
         settings = [*self._boxes.values(), self._logged, *self._settings.inputs.values()]
-        return [*self.models, self._lines, self._file, *settings]
+        return [*self.models, *self._urls, self._its_draft, self._lines, self._file, *settings]
 
-    def read(self, values: Values) -> Sweep:
+    def read(self, values: Values) -> Sweep | ServerSweep:
         policy = self._policy
         if not policy.live_tune:
             raise DraftscopeError(
                 "Live sweeps are off on this server. Run draftscope tune on your own machine."
             )
+        if values[self._target] == _MY_SERVERS:
+            urls = [url for box in self._urls if (url := (values[box] or "").strip())]
+            if not urls:
+                raise DraftscopeError("Give the server's URL, such as http://127.0.0.1:8080.")
+            addresses = [policy.address(url, values[self.key]) for url in urls]
+            named = (values[self._its_draft] or "").strip()
+            return ServerSweep(addresses, self._sweep(values, "", [named] if named else []))
         if not (values[self._target] and values[self._drafts]):
             raise DraftscopeError("Name a target and at least one draft. A draft may be lookup.")
         target, drafts = swept_models(values[self._target], values[self._drafts], [])
         for draft in drafts:
             policy.check_models(target, draft)
+        return self._sweep(values, target, drafts)
+
+    def _sweep(self, values: Values, target: str, drafts: list[str]) -> Sweep:
+        policy = self._policy
         typed = {name: str(values[box] or "").strip() for name, box in self._boxes.items()}
         settings = self._settings.read(values)
         around = typed["template_options"] + str(settings["system"] or "")
@@ -126,6 +159,12 @@ class TuneForm:
         shown = self._settings.showing(settings)
         shown |= {box: query.get(name, "") for name, box in self._boxes.items()}
         shown[self._logged] = checked(SweepOptions, logged=query.get("logged")).logged
+        if "server1" in query:
+            urls = [Address.parse(url).url if (url := query.get(f"server{n}")) else "" for n in (1, 2)]
+            if "server3" in query or (self._policy.hosted and not {*urls} <= {*self._policy.servers, ""}):
+                return shown | {self._target: NOT_OFFERED}
+            named = {self._target: _MY_SERVERS, self._its_draft: query.get("draft1", "")}
+            return shown | named | dict(zip(self._urls, urls, strict=True))
         drafts = [query[f"draft{n}"] for n in range(1, MOST_DRAFTS + 1) if f"draft{n}" in query]
         try:
             for draft in drafts or [NO_DRAFT]:
@@ -134,8 +173,10 @@ class TuneForm:
             return shown | {self._target: NOT_OFFERED}
         return shown | {self._target: query["target"], self._drafts: drafts}
 
-    def showing_prompts(self, report: Report) -> Shown:
+    def showing_prompts(self, report: Report | ServerReport) -> Shown:
         """A report holds the text of the prompts that ran, which is not always all that was given."""
+        if isinstance(report, ServerReport):
+            return {self._lines: Missing("A sweep over servers does not hold its prompts.")}
         texts = [prompt.text or "" for prompt in report.prompts]
         if texts and {*texts} <= {prompt.text for prompt in prompts_of(None).items}:
             return {self._lines: "", self._file: None}
@@ -185,10 +226,14 @@ class TuneForm:
         return f"The first sweep downloads {', '.join(map(short_name, missing))}." if missing else ""
 
 
-def query_of(report: Report) -> dict[str, str]:
+def query_of(report: Report | ServerReport) -> dict[str, str]:
     """The models and every setting that is not a default. Never the prompts."""
-    query = {"target": report.target.name}
-    query |= {f"draft{n}": draft.name for n, draft in enumerate(report.drafts, start=1)}
+    if isinstance(report, ServerReport):
+        query = {f"server{n}": one.info.url for n, one in enumerate(report.servers, start=1)}
+        drafts = [one.draft for one in report.servers if one.draft]
+    else:
+        query, drafts = {"target": report.target.name}, [draft.name for draft in report.drafts]
+    query |= {f"draft{n}": draft for n, draft in enumerate(drafts, start=1)}
     query |= settings_query(report.settings)
     query |= {name: str(value) for name, value in report.options.model_dump(exclude_defaults=True).items()}
     if options := report.template_options:

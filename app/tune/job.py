@@ -75,7 +75,7 @@ class _Sweeper:
         if not self._report.prompts:
             raise DraftscopeError(f"No prompt could run. {self._report.skipped[0].reason}")
 
-        rows = results(self._report)
+        rows = results(self._report.model_copy(update={"prices": None}))
         bests = [best_fixed(rows, draft) for draft in self._drafts]
         done = {check.index for check in self._report.checks}
         yield from self._share(
@@ -181,6 +181,7 @@ class _Sweeper:
             warnings=list(dict.fromkeys(warnings)),
             planned=len(sweep.prompts),
             options=sweep.options,
+            prices=sweep.prices,
             resume_key=sweep.key,
         )
 

@@ -1,6 +1,6 @@
 """The plots of a sweep. Every draft is a shade of amber, with a marker of its own."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import cycle
 from typing import Any
 
@@ -10,6 +10,7 @@ from ..trace.costs import expected_speedup
 from ..viewer.figure import DRAFT, NEUTRAL, Figure, figure, text
 from .analysis import best_fixed, pooled
 from .records import FIXED_LENGTHS, LONGEST_SWEPT, Report, Result
+from .server_records import ServerResult
 
 _SHADES = (DRAFT, "#b5533c", "#8f8a2e", "#a9746e")
 _MARKS = ("circle", "square", "diamond", "triangle-up", "cross", "x", "star", "triangle-down")
@@ -35,11 +36,14 @@ def report_plots(report: Report) -> dict[str, Figure]:
 
 
 def _styles(report: Report) -> Iterator[tuple[str, dict[str, Any]]]:
-    labels = report.draft_labels()
-    for draft, colour, mark in zip(report.drafts, cycle(_SHADES), _MARKS):
-        name = text(labels[draft.name][-60:])
+    labels = report.draft_labels(priced=True)
+    return zip(labels, _styled(labels.values()), strict=True)
+
+
+def _styled(labels: Iterable[str]) -> Iterator[dict[str, Any]]:
+    for label, colour, mark in zip(labels, cycle(_SHADES), _MARKS):
         line, marker = {"color": colour, "width": 2}, {"color": colour, "symbol": mark, "size": 7}
-        yield draft.name, {"name": name, "mode": "lines+markers", "line": line, "marker": marker}
+        yield {"name": text(label[-60:]), "mode": "lines+markers", "line": line, "marker": marker}
 
 
 def _place(row: Result) -> float:
@@ -67,9 +71,9 @@ def _tokens(report: Report) -> Figure:
 
 def _speedups(report: Report) -> Figure:
     lines = []
-    for draft, (name, style) in zip(report.drafts, _styles(report), strict=True):
+    for draft, (name, style) in zip(report.priced_drafts, _styles(report), strict=True):
         lines.append(_curve(report, name, "predicted_speedup", "× predicted", style))
-        if (alpha := best_fixed(report.results, name).alpha) is not None:
+        if not report.prices and (alpha := best_fixed(report.results, name).alpha) is not None:
             costs = pooled(report.timings, name)
             c = costs.draft_step / costs.step if draft.model else 0
             lines.append(
@@ -83,8 +87,9 @@ def _speedups(report: Report) -> Figure:
                 )
             )
     key = {"color": NEUTRAL, "dash": "dash", "width": 1.3}
-    lines.append(go.Scatter(x=[None], y=[None], name="paper's formula", mode="lines", line=key))
-    return figure(lines, x=_LENGTH_AXIS, y=_SPEEDUP_AXIS, height=320, shapes=_BREAK_EVEN)
+    if not report.prices:
+        lines.append(go.Scatter(x=[None], y=[None], name="paper's formula", mode="lines", line=key))
+    return figure(lines, x=_LENGTH_AXIS, y=_SPEEDUP_AXIS, height=320, shapes=_BREAK_EVEN, showlegend=True)
 
 
 def _batches(report: Report) -> Figure:
@@ -100,6 +105,18 @@ def _batches(report: Report) -> Figure:
                 **style,
             )
         )
-    sizes = sorted({row.batch for row in report.batches})
+    return _by_requests(lines, sorted({row.batch for row in report.batches}))
+
+
+def server_batches(rows: Sequence[ServerResult], labels: Sequence[str]) -> Figure:
+    lines = []
+    for number, style in enumerate(_styled(labels)):
+        if own := [row for row in rows if row.server == number and row.speedup]:
+            x, y = [row.requests for row in own], [round(row.speedup or 0, 4) for row in own]
+            lines.append(go.Scatter(x=x, y=y, hovertemplate="%{y:.2f}× measured<extra></extra>", **style))
+    return _by_requests(lines, sorted({row.requests for row in rows}))
+
+
+def _by_requests(lines: list[go.Scatter], sizes: list[int]) -> Figure:
     x = {"title": "concurrent requests", "type": "log", "tickvals": sizes, "showgrid": False}
     return figure(lines, x=x, y=_SPEEDUP_AXIS, height=280, shapes=_BREAK_EVEN, showlegend=True)

@@ -11,7 +11,6 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, JsonValue, model_validator
 
 from ..engine.drafters import draft_label
-from ..errors import DraftscopeError
 from ..trace.costs import Work, linear_costs
 from ..trace.records import (
     Count,
@@ -26,6 +25,7 @@ from ..trace.records import (
 from ..trace.settings import LONGEST_DRAFT, Settings
 from ..trace.steadiness import Interval, TimingState
 from ..trace.writing import write_text
+from .prices import Prices, check_step_times
 
 LONGEST_SWEPT = 12
 MOST_DRAFTS = 8
@@ -168,7 +168,8 @@ class BatchResult(Record):
 
 class EngineSettings(Record):
     engine: str
-    version: str
+    version: str  # whose source was read
+    least: str | None = None  # the oldest known to take the code
     code: str | None  # None where the engine cannot run any of the drafts
     notes: list[str]
 
@@ -211,6 +212,7 @@ class Report(Document):
     timings: list[Timing] = Field(default_factory=list)
     checks: list[Check] = Field(default_factory=list)
     batch_costs: BatchCosts | None = None
+    prices: Prices | None = None  # another machine's, which then stand in for all that was timed here
     # The rest follows from the above, and is worked out afresh wherever a report is shown.
     timing: TimingState | None = None
     results: list[Result] = Field(default_factory=list)
@@ -234,7 +236,19 @@ class Report(Document):
             raise ValueError("the prompts have no timings")
         if not {check.index for check in self.checks} <= {prompt.index for prompt in self.prompts}:
             raise ValueError("a check has no prompt")
+        if not self.priced_drafts:
+            raise ValueError("its prices are for none of its drafts")
         return self
+
+    @property
+    def priced_drafts(self) -> list[SweptDraft]:
+        """Those that have results. A server's prices may cover only some."""
+        known = self.prices and self.prices.assigned(self.has_weights)
+        return [draft for draft in self.drafts if known is None or draft.name in known]
+
+    @property
+    def has_weights(self) -> dict[str, bool]:
+        return {draft.name: draft.model is not None for draft in self.drafts}
 
     @property
     def finished(self) -> bool:
@@ -257,10 +271,11 @@ class Report(Document):
         tallies = [prompt.tallies[draft][str(length)] for prompt in self.prompts]
         return work_of_tallies(sum(prompt.output_tokens for prompt in self.prompts), tallies)
 
-    def draft_labels(self) -> dict[str, str]:
+    def draft_labels(self, *, priced: bool = False) -> dict[str, str]:
         """Short names, unless two would be alike."""
         short = {draft.name: draft_label(draft.name) for draft in self.drafts}
-        return {name: label if [*short.values()].count(label) == 1 else name for name, label in short.items()}
+        names = [draft.name for draft in (self.priced_drafts if priced else self.drafts)]
+        return {name: short[name] if [*short.values()].count(short[name]) == 1 else name for name in names}
 
     def what_if(
         self, target_ms: float, draft_ms: float, position_ms: float = 0.0
@@ -296,11 +311,6 @@ class Report(Document):
 
     def __repr__(self) -> str:
         return f"<Report on {self.target.name}: {self.advice.headline if self.advice else 'no result yet'}>"
-
-
-def check_step_times(target_ms: float, *others: float) -> None:
-    if not (0 < target_ms < 1e9 and all(0 <= ms < 1e9 for ms in others)):
-        raise DraftscopeError("The target's step must take more than 0 ms, and the others 0 or more.")
 
 
 def results_csv(report: Report) -> str:

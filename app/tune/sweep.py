@@ -4,12 +4,13 @@ import hashlib
 import json
 import random
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from os import PathLike
 from typing import Any
 
 from pydantic import Field, JsonValue
 
+from ..engine.drafters import has_weights
 from ..engine.drafters.lookup import LOOKUP
 from ..errors import DraftscopeError
 from ..loading import catalogue
@@ -21,6 +22,7 @@ from ..prompts.options import check_template_options
 from ..prompts.rows import Prompt, Prompts, prompts_from
 from ..trace.records import NO_DRAFT
 from ..trace.settings import Settings, checked
+from .prices import Prices
 from .records import MOST_DRAFTS, Report, SweepOptions
 
 BUILT_IN = ASSETS / "tune" / "prompts.jsonl"
@@ -45,8 +47,17 @@ class Sweep:
     template_options: dict[str, Any] = field(default_factory=dict)
     options: SweepOptions = field(default_factory=SweepOptions)
     notes: list[str] = field(default_factory=list)
+    prices: Prices | None = None
     earlier: Report | None = None  # an unfinished report to go on from
     shared: bool = False  # whether to share the prompts with the other processes of `accelerate launch`
+
+    def priced(self, prices: Prices | None) -> "Sweep":
+        """Real runs here would check nothing of another machine's prices, so by default there are none."""
+        if prices is None:
+            return self
+        prices.check_covers({draft: has_weights(draft) for draft in self.drafts})
+        options = self.options.model_copy(update={"checks": self.options.checks or 0})
+        return replace(self, prices=prices, options=options)
 
     @property
     def key(self) -> str:

@@ -1,6 +1,7 @@
 """The Tune tab: which draft, and how long, on the visitor's prompts."""
 
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -8,11 +9,19 @@ import gradio as gr
 from pydantic import ValidationError
 
 from ..errors import DraftscopeError
+from ..trace.reading import read_document
+from ..trace.settings import checked
+from ..viewer.facts import View
 from ..web.controls import follow_downloads, plain_text
 from ..web.form import Shown
 from ..web.results import ResultTab
-from ..web.site import Site, Values, run_buttons
+from ..web.site import OPENING, Site, Values, run_buttons
 from ..web.viewer import Feed
+from .advice import with_prices
+from .prices import Prices
+from .server_job import ServerSweep, server_job
+from .server_records import ServerReport
+from .server_view import server_report_view
 from .form import TuneForm, query_of
 from .job import tune_job
 from .records import Report
@@ -27,30 +36,36 @@ _GROWING = ("prompts", "skipped", "timings", "checks", "warnings")
 _GROWTH = 1.3  # a partial report is drawn whole, and so ever more rarely. In between, only its additions go
 
 
-class TuneTab(ResultTab[Report]):
+class TuneTab(ResultTab[Any]):
     def __init__(self, site: Site) -> None:
-        super().__init__(site, "tune", Report, report_view, query_of)
+        super().__init__(site, "tune", Report, _view, query_of)
         with gr.Column(elem_classes="ds-form"):
             self._inputs = inputs = TuneForm(site.policy)
             with gr.Column(visible=site.policy.live_tune, elem_classes="ds-tune-inputs"):
                 with gr.Row(elem_classes="ds-bar"):
                     inputs.add_models()
                     start, stop = run_buttons("Tune")
+                inputs.add_servers()
                 inputs.add_prompts()
                 note = plain_text("")
             if not site.policy.live_tune:
                 plain_text(_OFF, elem_id="tune-off")
-            self.add_examples("Open a saved report…")
+            self.add_examples("Open a saved report or prices…")
             with gr.Accordion("Settings", open=False, visible=site.policy.live_tune):
                 inputs.add_settings()
-        self.add_viewer(inputs.boxes, [start.click], stop, inputs.models)
+        self.add_viewer(inputs.boxes, [start.click], stop, inputs.models, [inputs.key])
+        self.view.apply(self._answer, None, self.view, **OPENING)
         follow_downloads(inputs.download_note, inputs.models, note, self.view)
 
     def run(self, values: Values, request: gr.Request, feed: Feed) -> Iterator[None]:
         sweep, sent = self._inputs.read(values), values[self.view]
+        if isinstance(sweep, ServerSweep):
+            yield from self._run_on_servers(sweep, request, feed)
+            return
         # The server keeps no report. To resume one, the browser hands it back.
         if isinstance(sent, dict) and "report" in sent:
-            sweep = replace(sweep, earlier=self._earlier(sweep, str(sent["report"])))
+            earlier = self._earlier(sweep, str(sent["report"]))
+            sweep = replace(sweep, earlier=earlier, prices=earlier.prices)
         latest, drawn = None, 0
         for batch in self.site.follow(request, "tune", feed, tune_job, sweep):
             before = latest
@@ -67,13 +82,47 @@ class TuneTab(ResultTab[Report]):
         if latest:
             feed.add("open", view=report_view(latest), **_live(latest))
 
-    def _earlier(self, sweep: Sweep, held: str) -> Report:
-        if len(held) > self.site.policy.upload_megabytes * 2**20:
-            raise DraftscopeError("That report is too large to resume here. Use draftscope tune.")
+    def _run_on_servers(self, sweep: ServerSweep, request: gr.Request, feed: Feed) -> Iterator[None]:
+        latest, drawn = None, 0
+        for batch in self.site.follow(request, "tune", feed, server_job, sweep):
+            latest = next((event for event in reversed(batch) if isinstance(event, ServerReport)), latest)
+            if latest and not latest.finished and len(latest.prompts) > _GROWTH * drawn:
+                drawn = len(latest.prompts)
+                feed.add("open", view=server_report_view(latest), running=True, **_live(latest))
+            yield
+        if latest:
+            feed.add("open", view=server_report_view(latest), **_live(latest))
+
+    def read(self, upload: Any) -> Report | ServerReport:
+        return read_document(upload, Report, ServerReport)
+
+    def _open_file(self, upload: Any, request: gr.Request) -> str:
+        """Prices go to the browser, which holds the report that they are for."""
+        with suppress(DraftscopeError):
+            return Feed().add("prices", prices=read_document(upload, Prices).model_dump(mode="json")).text
+        return super()._open_file(upload, request)
+
+    def _answer(self, event: gr.EventData) -> str:
+        """The browser hands back its report, with the prices to go by, or with none."""
+        sent = event._data if isinstance(event._data, dict) else {}
         try:
-            earlier = Report.model_validate_json(held)
+            prices = checked(Prices, **sent["prices"]) if isinstance(sent.get("prices"), dict) else None
+            report = with_prices(self._held(str(sent.get("report"))), prices)
+        except DraftscopeError as error:
+            return Feed().add("error", text=str(error)).text
+        origin = sent.get("origin") if sent.get("origin") in ("live", "recording") else "file"
+        return Feed().add("open", **self._saved(report) | {"origin": origin}).text
+
+    def _held(self, held: str) -> Report:
+        if len(held) > self.site.policy.upload_megabytes * 2**20:
+            raise DraftscopeError("That report is too large for this page. Use draftscope tune.")
+        try:
+            return Report.model_validate_json(held)
         except ValidationError:
             raise DraftscopeError("That report is damaged. Start a new sweep.") from None
+
+    def _earlier(self, sweep: Sweep, held: str) -> Report:
+        earlier = self._held(held)
         if difference := sweep.difference(earlier):
             raise DraftscopeError(
                 f"The inputs above are not this sweep's: {difference}. "
@@ -82,11 +131,15 @@ class TuneTab(ResultTab[Report]):
         return earlier
 
     def form_for(self, query: Mapping[str, str]) -> Shown:
-        return self._inputs.showing(query) if "target" in query else {}
+        return self._inputs.showing(query) if query.keys() & {"target", "server1"} else {}
 
-    def form_of(self, document: Report) -> Shown:
+    def form_of(self, document: Report | ServerReport) -> Shown:
         return super().form_of(document) | self._inputs.showing_prompts(document)
 
 
-def _live(report: Report) -> dict[str, Any]:
+def _view(report: Report | ServerReport) -> View:
+    return report_view(report) if isinstance(report, Report) else server_report_view(report)
+
+
+def _live(report: Report | ServerReport) -> dict[str, Any]:
     return {"origin": "live", "link": query_of(report)}

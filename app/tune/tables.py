@@ -46,7 +46,8 @@ def length_table(report: Report) -> TextTable:
             f"{_rounds(row)} · {row.tokens_per_pass:.2f} · {gain(row.predicted_speedup)}"
         )
     return TextTable(
-        ["length", *report.draft_labels().values()], [[name, *cells] for name, cells in rows.items()]
+        ["length", *report.draft_labels(priced=True).values()],
+        [[name, *cells] for name, cells in rows.items()],
     )
 
 

@@ -8,17 +8,16 @@ from rich.table import Table as RichTable
 
 from ..terminal.text import plain
 from .advice import heads_hint
-from .records import LENGTHS, Length, Report
+from .records import LENGTHS, Advice, Length, Report
+from .server_records import ServerReport
+from .server_view import TITLES, server_tables
 from .tables import TextTable, batch_table, category_table, finalist_table, length_table
 
 _LONGEST_WORD = 22
 
 
 def print_report(console: Console, report: Report) -> None:
-    if advice := report.advice:
-        console.print(plain(advice.headline, "bold green" if advice.draft else "bold"), plain(advice.detail))
-        for note in advice.notes:
-            console.print(plain(note, "yellow"))
+    _print_advice(console, report.advice)
     if not report.results:
         return
     _print(console, "Speed-up, with 95% intervals over prompts", finalist_table(report))
@@ -26,7 +25,8 @@ def print_report(console: Console, report: Report) -> None:
     _print(console, "By category: tokens a pass · predicted speed-up", category_table(report))
     _print(console, "Concurrent requests: predicted speed-up", batch_table(report))
     for engine in report.engines:
-        console.print(plain(f"\n{engine.engine} (checked against {engine.version})", "bold"))
+        least = f" {engine.least} or later" if engine.least else ""
+        console.print(plain(f"\n{engine.engine}{least} (checked against {engine.version})", "bold"))
         for note in engine.notes:
             console.print(plain(note, "dim"))
         if engine.code:
@@ -39,6 +39,22 @@ def print_what_if(console: Console, report: Report, speedups: Mapping[tuple[str,
     labels = report.draft_labels()
     rows = [[str(length), *(f"{speedups[name, length]:.2f}×" for name in labels)] for length in LENGTHS]
     _print(console, "Predicted from your step times", TextTable(["length", *labels.values()], rows))
+    console.print(
+        plain("For advice from these times, save them with draftscope prices, and give --prices.", "dim")
+    )
+
+
+def print_server_report(console: Console, report: ServerReport) -> None:
+    _print_advice(console, report.advice)
+    for name, table in server_tables(report).items():
+        _print(console, TITLES[name], table)
+
+
+def _print_advice(console: Console, advice: Advice | None) -> None:
+    if advice:
+        console.print(plain(advice.headline, "bold green" if advice.draft else "bold"), plain(advice.detail))
+        for note in advice.notes:
+            console.print(plain(note, "yellow"))
 
 
 def _print(console: Console, title: str, table: TextTable) -> None:

@@ -6,7 +6,7 @@ from ..trace.settings import Settings
 from ..trace.words import count, short_name
 from ..viewer.facts import View, environment_facts, model_facts, settings_facts
 from .advice import concluded, heads_hint
-from .analysis import Pricer
+from .analysis import Pricer, best_fixed, pooled
 from .plots import report_plots
 from .records import Report, results_csv
 from .tables import batch_table, category_table, finalist_table, length_table
@@ -19,6 +19,7 @@ def report_view(report: Report, *, plots: bool = True) -> View:
     if not report.prompts:
         return view
     pricer, labels = Pricer(report), report.draft_labels()
+    own = pooled(report.timings, report.drafts[0].name)
     tables = {
         "finalists": finalist_table,
         "lengths": length_table,
@@ -33,8 +34,21 @@ def report_view(report: Report, *, plots: bool = True) -> View:
         "plots": report_plots(report) if plots else None,
         "work": [report.work(row.draft, row.draft_length)._asdict() for row in report.results],
         "costs": [pricer.mean_costs(report.prompts, row)._asdict() for row in report.results],
+        "checks": [seconds / own.step for seconds in own.checks],
+        "priceRows": _price_rows(report),
         "facts": _facts(report),
     }
+
+
+def _price_rows(report: Report) -> list[tuple[str, list[tuple[int, float]]]]:
+    """A whole round's seconds, at the lengths that a server timed, or at the best one."""
+    prices, rows = report.prices, []
+    for name, entry in prices.assigned(report.has_weights).items() if prices else ():
+        assert prices
+        sizes = sorted(entry.rounds)[-3:] if prices.measured else [int(best_fixed(report.results, name).draft_length)]
+        costs = prices.costs(entry)
+        rows.append((report.draft_labels()[name], [(n, costs.check(n) + n * costs.draft_step) for n in sizes]))
+    return rows
 
 
 def _facts(report: Report) -> list[list[str]]:
@@ -59,6 +73,11 @@ def _facts(report: Report) -> list[list[str]]:
             f"Up to {count(report.auto_length, 'guess')}, stopping once their joint confidence is below "
             f"{report.auto_confidence:g}. Its drafting cost is an estimate.",
         ],
+        *(
+            [["Prices", "; ".join(filter(None, [report.prices.source, report.prices.target]))]]
+            if report.prices
+            else []
+        ),
         ["Target", model_facts(report.target)],
         *(["Draft", model_facts(draft.model)] for draft in report.drafts if draft.model),
         *environment_facts(report.environment),

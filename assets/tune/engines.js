@@ -7,7 +7,7 @@ export function enginesCard(engines) {
   const choices = engines.map((engine, index) => button(engine.engine, () => choose(index)));
 
   function choose(index) {
-    const { engine, version, code, notes } = engines[index];
+    const { engine, version, least, code, notes } = engines[index];
     choices.forEach((choice, i) => choice.setAttribute("aria-pressed", String(i === index)));
     const block = code && h("pre.ds-mono", code);
     const copy = button("Copy", async () => {
@@ -25,7 +25,7 @@ export function enginesCard(engines) {
       h("p", code ? notes[0] : `${engine} cannot run any of these drafts.`),
       block,
       notes.slice(code ? 1 : 0).map((note) => h("p.ds-hint", note)),
-      h("p.ds-hint", `Checked against the source of ${engine} ${version}. Its speed was not measured.`),
+      h("p.ds-hint", least && `It needs ${engine} ${least} or later. `, `Checked against the source of ${engine} ${version}. Its speed was not measured.`),
     );
   }
 

@@ -3,12 +3,10 @@ import { card, h } from "../viewer/dom.js";
 import { plot } from "../viewer/plots.js";
 import { headline, provenance, warnings } from "../viewer/verdict.js";
 import { enginesCard } from "./engines.js";
-import { stepTimesCard } from "./step-times.js";
-import { table } from "./tables.js";
+import { pricesCard, stepTimesCard } from "./step-times.js";
+import { factsCard, hint, table } from "./tables.js";
 
-const hint = (text) => h("p.ds-hint", text);
-
-export function reportViewer({ view, origin, running }, { actions, resume }) {
+export function reportViewer({ view, origin, running }, { actions, resume, reprice }) {
   const { report, tables, plots } = view;
   const { advice } = report;
   const drawn = [];
@@ -21,7 +19,8 @@ export function reportViewer({ view, origin, running }, { actions, resume }) {
   const lead = report.resume_key ? `So far: ${advice.headline}` : advice.headline;
   const answer = card(
     null,
-    h(".ds-origin", provenance(origin, [report]), h("span", `target ${view.target}`), actions),
+    h(".ds-origin", provenance(origin, report.prices ? [] : [report]),
+ report.prices && h("span", `prices: ${report.prices.source}`), h("span", `target ${view.target}`), actions),
     headline({
       tone:
         report.timing === "disturbed"
@@ -52,9 +51,9 @@ export function reportViewer({ view, origin, running }, { actions, resume }) {
         hint("It depends on the models and the prompts alone, and is the most that a speed-up can be."),
       ),
       plotted(
-        "Predicted speed-up on this hardware",
+        `Predicted speed-up ${report.prices ? "with these prices" : "on this hardware"}`,
         plots.speedup,
-        hint("The paper's formula takes checking to be free and guesses to be independent."),
+        !report.prices && hint("The paper's formula takes checking to be free and guesses to be independent."),
       ),
     ),
     h(
@@ -65,7 +64,7 @@ export function reportViewer({ view, origin, running }, { actions, resume }) {
           table(tables.categories, "Figures by category"),
           hint("Each draft is at its best length over all the prompts."),
         ),
-      stepTimesCard(view),
+      report.prices ? pricesCard(view, reprice) : stepTimesCard(view, reprice),
     ),
     h(
       ".ds-tune-pair",
@@ -80,12 +79,8 @@ export function reportViewer({ view, origin, running }, { actions, resume }) {
           h("details", h("summary", "Show the numbers"), table(tables.batches, "Figures by batch")),
         ),
     ),
-    card(
-      "About this sweep",
-      h(
-        "dl.ds-facts",
-        view.facts.map(([name, value]) => [h("dt", name), h("dd", value)]),
-      ),
+    factsCard(
+      view.facts,
       h(
         "details",
         h("summary", "Every length: rounds · tokens a pass · predicted speed-up"),

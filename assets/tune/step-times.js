@@ -1,12 +1,28 @@
 // Prices the replayed rounds with step times from other hardware.
 import { linearCosts, speedup } from "../viewer/costs.js";
-import { card, fill, fixed, h } from "../viewer/dom.js";
-import { table } from "./tables.js";
+import { button, card, count, duration, fill, fixed, h } from "../viewer/dom.js";
+import { download } from "../viewer/saving.js";
+import { hint, table } from "./tables.js";
 
 const rounded = (seconds) => Number((1000 * seconds).toPrecision(3));
 
+export const savePrices = (prices) =>
+  button("Save prices", () => download("prices.json", JSON.stringify(prices()), "application/json"));
+
+/** What a report that follows another machine's prices has in place of the what-if. */
+export function pricesCard({ report: { prices }, priceRows }, reprice) {
+  const round = ([guesses, seconds]) => `${duration(seconds)} with ${count(guesses, "guess")}`;
+  const rows = priceRows.map(([label, rounds]) => [label, rounds.map(round).join("; ")]);
+  return card(
+    "The prices that this report follows",
+    hint(`From ${prices.source}. A step of the target alone takes ${duration(prices.step)}.`),
+    table({ headings: ["draft", "a whole round"], rows }, "Prices by draft"),
+    h(".ds-player", reprice && button("Go back to this sweep's own timings", () => reprice(null)), savePrices(() => prices)),
+  );
+}
+
 /** `work` and the measured `costs`, in seconds, are by row of the report's results. */
-export function stepTimesCard({ report, labels, work, costs }) {
+export function stepTimesCard({ report, labels, work, costs, checks }, reprice) {
   const field = (label, seconds) => {
     const start = seconds === null ? { placeholder: "as measured" } : { value: rounded(seconds) };
     const input = h("input", { type: "number", min: 0, step: "any", ...start, oninput: draw });
@@ -22,6 +38,14 @@ export function stepTimesCard({ report, labels, work, costs }) {
   );
   const fields = [target, position, ...drafts.filter(Boolean)];
   const answer = h("div", { "aria-live": "polite" });
+
+  function typedPrices() {
+    const step = target.typed() ?? costs[0].step;
+    const round = (share, size) => [size, position.typed() === null ? step * share : step + size * position.typed()];
+    const rounds = Object.fromEntries(checks.map(round).slice(1));
+    const priced = ({ name }, i) => ({ draft: name, rounds, draft_step: drafts[i]?.typed() ?? costs[firstRow(name)].draft_step });
+    return { format: 1, kind: "prices", source: "typed step times", measured: false, step, drafts: report.drafts.map(priced) };
+  }
 
   function draw() {
     if (target.typed() === 0 || !fields.every((box) => box.typed() >= 0 && box.typed() < 1e6)) {
@@ -43,7 +67,7 @@ export function stepTimesCard({ report, labels, work, costs }) {
       return [labels[i], String(best.draft_length), shown(best), shown(own.at(-1))];
     });
     const headings = ["draft", "best length", "predicted", "with auto"];
-    fill(answer, table({ headings, rows }, "Predicted from your step times"));
+    fill(answer, table({ headings, rows }, "Predicted from your step times"), reprice && fields.some((box) => box.typed() !== null) && h(".ds-player", button("Advise from these times", () => reprice(typedPrices())), savePrices(typedPrices)));
   }
 
   draw();

@@ -5,6 +5,8 @@ import { button, count, h } from "../viewer/dom.js";
 import { clipped } from "../web/earlier.js";
 import { download, linkButton } from "../viewer/saving.js";
 import { reportViewer } from "./report.js";
+import { serverReportViewer } from "./servers.js";
+import { savePrices } from "./step-times.js";
 import { stage } from "../web/stage.js";
 import { recall, remember } from "../web/storage.js";
 
@@ -24,11 +26,12 @@ function grow(result, { type, added }) {
 }
 
 function withoutText(report) {
-  const prompts = report.prompts.map((prompt) => ({
+  const stripped = (prompt) => ({
     ...prompt,
     text: null,
     settings: { ...prompt.settings, ...(prompt.settings?.stop && { stop: null }) },
-  }));
+  });
+  const prompts = report.servers ? report.prompts : report.prompts.map(stripped);
   return { ...report, prompts, settings: { ...report.settings, system: null, stop: [] } };
 }
 
@@ -49,25 +52,38 @@ function actions(result) {
     h("label.ds-tune-check", text, "with the prompts' text"),
     button("Save JSON", save),
     view.csv && button("Save CSV", () => download("results.csv", view.csv, "text/csv")),
+    view.prices && savePrices(() => view.prices),
     linkButton(() => linkTo("tune", Object.fromEntries(shared()))),
   );
 }
 
 function describe({ view: { target, report }, interrupted }) {
-  const state = report.resume_key && !interrupted && "unfinished";
-  return [clipped(target, 28), count(report.prompts.length, "prompt"), state];
+  const state = (report.resume_key || report.finished === false) && !interrupted && "unfinished";
+  const how = report.servers ? "servers" : report.prices && "other prices";
+  return [clipped(target, 28), count(report.prompts.length, "prompt"), how, state];
 }
 
 export function mount(root, trigger) {
+  let reprice = null; // of the report on show
+
   function draw(result) {
+    const settled = !result.running && !result.view.report.servers;
+    const held = () => ({ report: JSON.stringify(reportOf(result)), origin: result.origin });
+    reprice = settled && ((prices) => trigger("apply", { ...held(), prices }));
+    if (result.view.report.servers) return serverReportViewer(result, { actions: actions(result) });
     const goOn = () => resume(result, { report: JSON.stringify(reportOf(result)) });
     const resumable = result.view.report.resume_key && !result.running;
     return reportViewer(result, {
       actions: actions(result),
+      reprice,
       resume: resumable && button("Resume", goOn, { disabled: isLost() }),
     });
   }
   const kind = { verb: "Tune", draw, describe, grow, resumes: true };
   const { receive, resume } = stage(root, trigger, "tune", kind);
-  return receive;
+  return (message) => {
+    if (message.type !== "prices") return receive(message);
+    if (reprice) return reprice(message.prices);
+    receive({ type: "error", text: "Prices apply to a finished report of drafts. Show one, then open them." });
+  };
 }

@@ -112,10 +112,15 @@ class Deployment(NamedTuple):
         return abs(self.target.vocabulary - self.draft.vocabulary) if self.draft else 0
 
 
+# The releases from which a server can sample its draft. By default each takes the argmax.
+SAMPLED_SINCE = {"vLLM": "0.22.0", "llama.cpp": "11368"}
+
+
 class EngineOptions(NamedTuple):
     """transformers: arguments of `generate`, as code. vLLM: the speculative config. llama.cpp: flags."""
 
     options: Mapping[str, Any]
+    least: str  # the oldest release in which these were found. For llama.cpp, its build number
     notes: Sequence[str] = ()
     preamble: Sequence[str] = ()  # transformers: the lines that must run first
 

@@ -13,6 +13,7 @@ LOOKUP = "lookup"
 
 _LONGEST_MATCH = 3
 _SOURCE_CONTEXT = 8
+_SINCE = {"transformers": "4.39.0", "vLLM": "0.8.2", "llama.cpp": "9222"}
 _OWN_WAY = "Its lookup {}, so its tokens per pass will differ somewhat."
 
 
@@ -112,7 +113,7 @@ def _deploy(asked: Deployment) -> EngineOptions:
             "--spec-ngram-simple-size-n": min(2, asked.length),  # a match longer than the draft finds nothing
             "--spec-ngram-simple-size-m": asked.length,
         }
-    return EngineOptions(options, [_OWN_WAY.format(how)])
+    return EngineOptions(options, _SINCE[asked.engine], [_OWN_WAY.format(how)])
 
 
 KIND = DrafterKind(

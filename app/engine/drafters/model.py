@@ -11,12 +11,13 @@ from ...trace.words import short_name
 from ..prefill import prefill, unread
 from ..protocols import NO_GUESSES, Proposal
 from ..replay import Score, TeacherForced
-from .base import Deployment, Drafter, DrafterKind, EngineOptions, Setup, auto_class
+from .base import SAMPLED_SINCE, Deployment, Drafter, DrafterKind, EngineOptions, Setup, auto_class
 
 if TYPE_CHECKING:
     from torch import Tensor
 
 _ROWS_AT_ONCE = 256  # bounds the logits held in memory
+_SINCE = {"vLLM": "0.16.0", "llama.cpp": "9134"}
 _VOCABULARY_GAPS = {"vLLM": 0, "llama.cpp": 128}
 
 
@@ -116,9 +117,9 @@ def deploy(asked: Deployment) -> EngineOptions | str:
         options |= {"--spec-draft-n-max": asked.length, "--spec-draft-p-min": 0}
         switch = "--spec-draft-sampling"
     if asked.settings.greedy or asked.settings.draft_argmax:
-        return EngineOptions(options)
+        return EngineOptions(options, _SINCE[asked.engine])
     note = f"Without {switch} it drafts by argmax, which is accepted at another rate."
-    return EngineOptions(options | {switch: "probabilistic"}, [note])
+    return EngineOptions(options | {switch: "probabilistic"}, SAMPLED_SINCE[asked.engine], [note])
 
 
 def _for_transformers(asked: Deployment, draft: ModelDetails) -> EngineOptions | str:
@@ -139,7 +140,7 @@ def _for_transformers(asked: Deployment, draft: ModelDetails) -> EngineOptions |
         notes.append("The vocabularies differ in size, so it translates drafts its own way.")
     if asked.settings.draft_argmax and not asked.settings.greedy:
         notes.append("It samples the draft, and this sweep took its argmax, so acceptance will differ.")
-    return EngineOptions(options, notes, preamble)
+    return EngineOptions(options, "4.46.1" if asked.vocabulary_gap else "4.45.0", notes, preamble)
 
 
 def _rescore(trace: Trace) -> Score | None:
