@@ -1,0 +1,106 @@
+"""Another machine's prices reach every figure and the pasted command."""
+
+import pytest
+
+import app
+from app.tune.advice import with_prices
+from app.tune.prices import DraftPrices, Prices
+from app.tune.view import report_view
+
+from ..samples import FIXTURES, HOSTILE, TRACE
+from .test_report import DRAFT, FIXTURE, priced
+
+
+def measured(rounds, draft=DRAFT, **fields):
+    entry = DraftPrices(draft=draft, rounds=rounds)
+    return Prices(**{"source": "llama.cpp at there", "measured": True, "step": 0.02, "drafts": [entry]} | fields)
+
+
+def test_typed_times_give_the_what_ifs_figures_and_the_advice_follows():
+    report = app.load(FIXTURE)
+    for times, advised in (([25, 0.1, 0], DRAFT), ([25, 30, 30], None)):
+        own = app.load(FIXTURE, prices=app.prices(step_times=times))
+        expected = report.what_if(*times)
+        assert {(row.draft, row.draft_length): row.predicted_speedup for row in own.results} == pytest.approx(expected)
+        assert (own.advice.draft, "typed step times" in own.advice.detail) == (advised, True)
+        assert not any(row.measured_prompts for row in own.results) and not own.batches
+
+
+def test_the_headline_tables_categories_and_command_agree():
+    report = with_prices(app.load(FIXTURE), measured({2: 0.021, 5: 0.022, 6: 0.1}))
+    row = next(row for row in report.results if row.draft_length == 5)
+    work = report.work(DRAFT, 5)
+    costs = {0: 0.02, 1: 0.0205, 2: 0.021, 3: 0.021 + 0.001 / 3, 4: 0.021 + 0.002 / 3, 5: 0.022}
+    assert row.predicted_speedup == pytest.approx(work.tokens * 0.02 / sum(costs[n] * k for n, k in work.rounds.items()))
+    assert f"length 5 for about {row.predicted_speedup:.2f}×" in report.advice.headline
+    assert "llama.cpp at there" in report.advice.detail
+    assert {(one.draft, one.draft_length) for one in report.categories} == {(DRAFT, 5)}
+    assert "--spec-draft-n-max 5" in report.engines[2].code and "with these prices" in report.engines[2].notes[0]
+    assert any("do not cover prompt lookup" in note for note in report.advice.notes)
+    view = report_view(report)
+    assert view["tables"]["finalists"]["rows"][0][3].startswith(f"{row.predicted_speedup:.2f}×")
+    assert len(view["tables"]["lengths"]["headings"]) == 2
+
+
+def test_a_length_that_was_not_timed_and_another_target_are_said_to_be_so():
+    notes = " ".join(with_prices(app.load(FIXTURE), measured({1: 0.0201}, target="Other-8B.gguf")).advice.notes)
+    assert "timed at length 1" in notes and "measured with Other-8B.gguf" in notes
+
+
+def test_disturbed_timings_here_do_not_matter_to_prices_from_elsewhere():
+    disturbed = priced([1.0, 0.5, *[1.0] * 11], 0.1)
+    assert disturbed.timing == "disturbed"
+    assert with_prices(disturbed, measured({3: 0.025})).advice.draft == DRAFT
+
+
+@pytest.mark.parametrize(("draft", "cause"), [(None, "do not say which draft"), ("other", "are for other")])
+def test_prices_for_no_draft_here_are_refused(draft, cause):
+    with pytest.raises(app.DraftscopeError, match=cause):
+        with_prices(app.load(FIXTURE), measured({3: 0.03}, draft))
+
+
+def test_the_commands_make_a_file_and_follow_it(cli, tmp_path, tiny):
+    file, out = tmp_path / "prices.json", tmp_path / "out.json"
+    assert cli("prices", "--step-times", "25,1", "--out", file)[0] == 0
+    status, said, _ = cli("tune", "--open", FIXTURE, "--prices", file, "--out", out)
+    assert status == 0 and "typed step times" in " ".join(said.split())
+    assert app.load(out).prices == app.load(file)
+    report = app.tune(["the cat"], target=tiny(), drafts=[tiny(noise=0.1)], max_new_tokens=8, prices=file)
+    assert report.results[2].predicted_speedup == pytest.approx(report.what_if(25, 1)[report.drafts[0].name, 3])
+    assert report.checks == []
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["prices"], "either from"),
+        (["prices", "--step-times", "fast"], "such as 25,3"),
+        (["prices", "--step-times", "0,1"], "more than 0 ms"),
+        (["prices", TRACE], "a run on this machine"),
+        (["tune", "--open", FIXTURE, "--prices", TRACE], "needs a prices"),
+    ],
+)
+def test_bad_input_names_its_cause(cli, tmp_path, arguments, cause):
+    status, _, said = cli(*arguments, "--out", tmp_path / "out.json")
+    assert (status, cause in said, (tmp_path / "out.json").exists()) == (2, True, False)
+
+
+def test_a_hostile_source_reaches_no_command():
+    report = with_prices(app.load(FIXTURE), measured({3: 0.03}, source=HOSTILE))
+    assert not any("onerror" in (engine.code or "") for engine in report.engines)
+
+
+def test_saved_prices_and_a_saved_sweep_over_servers_open():
+    prices = app.load(FIXTURES / "prices-1.json")
+    assert app.prices(FIXTURES / "server-report-1.json") == prices
+    assert app.load(FIXTURE, prices=prices).advice.headline
+
+
+def test_each_pasted_setting_names_its_least_version_and_restates_no_default_there():
+    greedy = priced([1.0] * 13, 0.25)
+    assert [engine.least for engine in greedy.engines] == ["4.45.0", "0.16.0", "build 9134"]
+    assert "sampling" not in greedy.engines[2].code and "--spec-draft-p-min 0" in greedy.engines[2].code
+    sampled = priced([1.0] * 13, 0.25, settings=greedy.settings.but(temperature=1, min_p=0.1))
+    assert [engine.least for engine in sampled.engines] == ["4.45.0", "0.22.0", "build 11368"]
+    assert "p-min" not in sampled.engines[2].code
+    assert "min_p=0.1" in sampled.engines[0].code and "min_p 0.1" in " ".join(sampled.engines[1].notes)
