@@ -1,7 +1,7 @@
 """See where speculative decoding gains its speed. Only the names in `__all__` are public."""
 
 # `compare` and `tune` are also subpackages. Those load first, so the functions keep these names.
-from .api import compare, inspect, load, run, tune
+from .api import compare, inspect, load, prices, run, tune
 from .compare.records import Comparison
 from .errors import DraftscopeError
 from .trace.records import Trace
@@ -17,6 +17,7 @@ __all__ = [
     "compare",
     "inspect",
     "load",
+    "prices",
     "run",
     "tune",
 ]

@@ -5,19 +5,29 @@ from typing import Any
 
 from .compare.api import compare
 from .compare.records import Comparison
+from .errors import DraftscopeError
 from .explore.api import run
 from .learn.api import inspect
 from .trace.reading import read_document
 from .trace.records import Trace, notebook_html
+from .tune.advice import with_prices
 from .tune.api import tune
+from .tune.price_command import prices, prices_in
+from .tune.prices import Prices
 from .tune.records import Report
+from .tune.server_records import ServerReport
 
-__all__ = ["compare", "inspect", "load", "run", "tune"]
+__all__ = ["compare", "inspect", "load", "prices", "run", "tune"]
 
 
-def load(path: str | PathLike[str]) -> Any:
-    """Open a saved `Trace`, `Comparison` or `Report`. Needs no model and no torch."""
-    return read_document(path, Trace, Comparison, Report)
+def load(path: str | PathLike[str], *, prices: Prices | str | PathLike[str] | None = None) -> Any:
+    """Open any saved file. Needs no model and no torch. With `prices`, a report's advice follows them."""
+    document = read_document(path, Trace, Comparison, Report, ServerReport, Prices)
+    if prices is None:
+        return document
+    if not isinstance(document, Report):
+        raise DraftscopeError(f"Prices apply to a report, and {path} holds none. Leave them out.")
+    return with_prices(document, prices_in(prices))
 
 
 @notebook_html.register

@@ -15,6 +15,7 @@ from .learn.command import inspect
 from .terminal.signals import interruptible
 from .terminal.text import plain
 from .tune.command import tune
+from .tune.price_command import prices_command
 from .version import VERSION
 
 _cli = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -36,6 +37,7 @@ def serve(
 
 for _command in (run, compare, tune, inspect, export):
     _cli.command()(_command)
+_cli.command("prices")(prices_command)
 
 
 @_cli.callback(invoke_without_command=True)

@@ -31,7 +31,9 @@ def serving(program: str, *flags: object) -> Iterator[str]:
     port = free_port()
     address, threads = Address(f"http://127.0.0.1:{port}"), psutil.cpu_count()
     command = [program, "--host", "127.0.0.1", "--port", port, "-t", threads, "-c", 1024, "-np", 1, *flags]
-    with subprocess.Popen([*map(str, command)], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as server:
+    with subprocess.Popen(
+        [*map(str, command)], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+    ) as server:
         try:
             while server.poll() is None:
                 time.sleep(0.5)

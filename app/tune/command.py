@@ -88,9 +88,7 @@ def tune(
     elif server:
         check_output(out, ".json", others=[prompts])
         sweep = sweep_of("", draft or [], prompts_of(prompts), settings, **options)
-        _sweep_servers(
-            ServerSweep([*map(Address.with_own_key, server)], sweep), console, out, prompt_text
-        )
+        _sweep_servers(ServerSweep([*map(Address.with_own_key, server)], sweep), console, out, prompt_text)
         return
     else:
         sweep = sweep_of(

@@ -74,7 +74,9 @@ class TuneForm:
                 gr.Textbox(listed[1], label="Baseline server URL", info="With speculation off", **shared),
             ]
             # The key is no part of the form, which the browser stores.
-            self.key = gr.Textbox("", label="Server key", info="If needed. Never saved", type="password", **shared)
+            self.key = gr.Textbox(
+                "", label="Server key", info="If needed. Never saved", type="password", **shared
+            )
             self._its_draft = gr.Textbox("", label="Its draft", info="Optional: names its prices", **shared)
         boxes = [self._drafts, *self._urls, self.key, self._its_draft]
         shown = f"(name === '{_MY_SERVERS}') === (n > 0)"

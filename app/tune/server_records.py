@@ -40,8 +40,7 @@ class ServedRun(Record):
     passes: Count | None
     drafted: Count | None
     accepted: Count | None
-    rounds: dict[
-        _Size, tuple[Positive, Elapsed]]  # by the number of guesses: how many, and their seconds
+    rounds: dict[_Size, tuple[Positive, Elapsed]]  # by the number of guesses: how many, and their seconds
     same_text: bool | None = None  # as the baseline's, under greedy decoding
 
 

@@ -18,13 +18,13 @@ from ..web.results import ResultTab
 from ..web.site import OPENING, Site, Values, run_buttons
 from ..web.viewer import Feed
 from .advice import with_prices
+from .form import TuneForm, query_of
+from .job import tune_job
 from .prices import Prices
+from .records import Report
 from .server_job import ServerSweep, server_job
 from .server_records import ServerReport
 from .server_view import server_report_view
-from .form import TuneForm, query_of
-from .job import tune_job
-from .records import Report
 from .sweep import Sweep, Swept
 from .view import report_view
 

@@ -45,9 +45,15 @@ def _price_rows(report: Report) -> list[tuple[str, list[tuple[int, float]]]]:
     prices, rows = report.prices, []
     for name, entry in prices.assigned(report.has_weights).items() if prices else ():
         assert prices
-        sizes = sorted(entry.rounds)[-3:] if prices.measured else [int(best_fixed(report.results, name).draft_length)]
+        sizes = (
+            sorted(entry.rounds)[-3:]
+            if prices.measured
+            else [int(best_fixed(report.results, name).draft_length)]
+        )
         costs = prices.costs(entry)
-        rows.append((report.draft_labels()[name], [(n, costs.check(n) + n * costs.draft_step) for n in sizes]))
+        rows.append(
+            (report.draft_labels()[name], [(n, costs.check(n) + n * costs.draft_step) for n in sizes])
+        )
     return rows
 
 

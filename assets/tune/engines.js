@@ -25,7 +25,11 @@ export function enginesCard(engines) {
       h("p", code ? notes[0] : `${engine} cannot run any of these drafts.`),
       block,
       notes.slice(code ? 1 : 0).map((note) => h("p.ds-hint", note)),
-      h("p.ds-hint", least && `It needs ${engine} ${least} or later. `, `Checked against the source of ${engine} ${version}. Its speed was not measured.`),
+      h(
+        "p.ds-hint",
+        least && `It needs ${engine} ${least} or later. `,
+        `Checked against the source of ${engine} ${version}. Its speed was not measured.`,
+      ),
     );
   }
 

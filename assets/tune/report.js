@@ -19,8 +19,13 @@ export function reportViewer({ view, origin, running }, { actions, resume, repri
   const lead = report.resume_key ? `So far: ${advice.headline}` : advice.headline;
   const answer = card(
     null,
-    h(".ds-origin", provenance(origin, report.prices ? [] : [report]),
- report.prices && h("span", `prices: ${report.prices.source}`), h("span", `target ${view.target}`), actions),
+    h(
+      ".ds-origin",
+      provenance(origin, report.prices ? [] : [report]),
+      report.prices && h("span", `prices: ${report.prices.source}`),
+      h("span", `target ${view.target}`),
+      actions,
+    ),
     headline({
       tone:
         report.timing === "disturbed"
@@ -53,7 +58,8 @@ export function reportViewer({ view, origin, running }, { actions, resume, repri
       plotted(
         `Predicted speed-up ${report.prices ? "with these prices" : "on this hardware"}`,
         plots.speedup,
-        !report.prices && hint("The paper's formula takes checking to be free and guesses to be independent."),
+        !report.prices &&
+          hint("The paper's formula takes checking to be free and guesses to be independent."),
       ),
     ),
     h(

@@ -17,7 +17,11 @@ export function serverReportViewer({ view, origin, running }, { actions }) {
     card(
       null,
       h(".ds-origin", provenance(origin, []), h("span", `measured on servers of ${view.target}`), actions),
-      headline({ tone, headline: report.finished ? advice.headline : `So far: ${advice.headline}`, detail: "" }),
+      headline({
+        tone,
+        headline: report.finished ? advice.headline : `So far: ${advice.headline}`,
+        detail: "",
+      }),
       h("p.ds-reason", advice.detail),
       !running && warnings(advice.notes),
       table(tables.servers, tables.servers.title),

@@ -17,7 +17,11 @@ export function pricesCard({ report: { prices }, priceRows }, reprice) {
     "The prices that this report follows",
     hint(`From ${prices.source}. A step of the target alone takes ${duration(prices.step)}.`),
     table({ headings: ["draft", "a whole round"], rows }, "Prices by draft"),
-    h(".ds-player", reprice && button("Go back to this sweep's own timings", () => reprice(null)), savePrices(() => prices)),
+    h(
+      ".ds-player",
+      reprice && button("Go back to this sweep's own timings", () => reprice(null)),
+      savePrices(() => prices),
+    ),
   );
 }
 
@@ -41,10 +45,24 @@ export function stepTimesCard({ report, labels, work, costs, checks }, reprice) 
 
   function typedPrices() {
     const step = target.typed() ?? costs[0].step;
-    const round = (share, size) => [size, position.typed() === null ? step * share : step + size * position.typed()];
+    const round = (share, size) => [
+      size,
+      position.typed() === null ? step * share : step + size * position.typed(),
+    ];
     const rounds = Object.fromEntries(checks.map(round).slice(1));
-    const priced = ({ name }, i) => ({ draft: name, rounds, draft_step: drafts[i]?.typed() ?? costs[firstRow(name)].draft_step });
-    return { format: 1, kind: "prices", source: "typed step times", measured: false, step, drafts: report.drafts.map(priced) };
+    const priced = ({ name }, i) => ({
+      draft: name,
+      rounds,
+      draft_step: drafts[i]?.typed() ?? costs[firstRow(name)].draft_step,
+    });
+    return {
+      format: 1,
+      kind: "prices",
+      source: "typed step times",
+      measured: false,
+      step,
+      drafts: report.drafts.map(priced),
+    };
   }
 
   function draw() {
@@ -67,7 +85,17 @@ export function stepTimesCard({ report, labels, work, costs, checks }, reprice) 
       return [labels[i], String(best.draft_length), shown(best), shown(own.at(-1))];
     });
     const headings = ["draft", "best length", "predicted", "with auto"];
-    fill(answer, table({ headings, rows }, "Predicted from your step times"), reprice && fields.some((box) => box.typed() !== null) && h(".ds-player", button("Advise from these times", () => reprice(typedPrices())), savePrices(typedPrices)));
+    fill(
+      answer,
+      table({ headings, rows }, "Predicted from your step times"),
+      reprice &&
+        fields.some((box) => box.typed() !== null) &&
+        h(
+          ".ds-player",
+          button("Advise from these times", () => reprice(typedPrices())),
+          savePrices(typedPrices),
+        ),
+    );
   }
 
   draw();

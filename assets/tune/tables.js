@@ -5,7 +5,14 @@ const MOST_ROWS = 200;
 export const hint = (...text) => h("p.ds-hint", text);
 
 export const factsCard = (facts, ...more) =>
-  card("About this sweep", h("dl.ds-facts", facts.map(([name, value]) => [h("dt", name), h("dd", value)])), more);
+  card(
+    "About this sweep",
+    h(
+      "dl.ds-facts",
+      facts.map(([name, value]) => [h("dt", name), h("dd", value)]),
+    ),
+    more,
+  );
 
 /** A table of text cells whose first column names the rows. `marked` is the row that the advice names. */
 export function table({ headings, rows, marked }, label) {

@@ -84,6 +84,9 @@ export function mount(root, trigger) {
   return (message) => {
     if (message.type !== "prices") return receive(message);
     if (reprice) return reprice(message.prices);
-    receive({ type: "error", text: "Prices apply to a finished report of drafts. Show one, then open them." });
+    receive({
+      type: "error",
+      text: "Prices apply to a finished report of drafts. Show one, then open them.",
+    });
   };
 }

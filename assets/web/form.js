@@ -15,7 +15,7 @@ export const textOf = (value) =>
 
 /** The form is stored, so a key that was typed into a server's URL is left out of it. */
 const withoutKey = (name, value) =>
-  labelOf(name) === "Server URL" && value
+  /server URL$/i.test(labelOf(name)) && value
     ? value.replace(/^(\s*\w+:\/\/)?.*@/s, "$1").replace(/[?#].*/s, "")
     : value;
 

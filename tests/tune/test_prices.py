@@ -13,7 +13,9 @@ from .test_report import DRAFT, FIXTURE, priced
 
 def measured(rounds, draft=DRAFT, **fields):
     entry = DraftPrices(draft=draft, rounds=rounds)
-    return Prices(**{"source": "llama.cpp at there", "measured": True, "step": 0.02, "drafts": [entry]} | fields)
+    return Prices(
+        **{"source": "llama.cpp at there", "measured": True, "step": 0.02, "drafts": [entry]} | fields
+    )
 
 
 def test_typed_times_give_the_what_ifs_figures_and_the_advice_follows():
@@ -21,7 +23,9 @@ def test_typed_times_give_the_what_ifs_figures_and_the_advice_follows():
     for times, advised in (([25, 0.1, 0], DRAFT), ([25, 30, 30], None)):
         own = app.load(FIXTURE, prices=app.prices(step_times=times))
         expected = report.what_if(*times)
-        assert {(row.draft, row.draft_length): row.predicted_speedup for row in own.results} == pytest.approx(expected)
+        assert {(row.draft, row.draft_length): row.predicted_speedup for row in own.results} == pytest.approx(
+            expected
+        )
         assert (own.advice.draft, "typed step times" in own.advice.detail) == (advised, True)
         assert not any(row.measured_prompts for row in own.results) and not own.batches
 
@@ -31,11 +35,15 @@ def test_the_headline_tables_categories_and_command_agree():
     row = next(row for row in report.results if row.draft_length == 5)
     work = report.work(DRAFT, 5)
     costs = {0: 0.02, 1: 0.0205, 2: 0.021, 3: 0.021 + 0.001 / 3, 4: 0.021 + 0.002 / 3, 5: 0.022}
-    assert row.predicted_speedup == pytest.approx(work.tokens * 0.02 / sum(costs[n] * k for n, k in work.rounds.items()))
+    assert row.predicted_speedup == pytest.approx(
+        work.tokens * 0.02 / sum(costs[n] * k for n, k in work.rounds.items())
+    )
     assert f"length 5 for about {row.predicted_speedup:.2f}×" in report.advice.headline
     assert "llama.cpp at there" in report.advice.detail
     assert {(one.draft, one.draft_length) for one in report.categories} == {(DRAFT, 5)}
-    assert "--spec-draft-n-max 5" in report.engines[2].code and "with these prices" in report.engines[2].notes[0]
+    assert (
+        "--spec-draft-n-max 5" in report.engines[2].code and "with these prices" in report.engines[2].notes[0]
+    )
     assert any("do not cover prompt lookup" in note for note in report.advice.notes)
     view = report_view(report)
     assert view["tables"]["finalists"]["rows"][0][3].startswith(f"{row.predicted_speedup:.2f}×")
@@ -43,7 +51,9 @@ def test_the_headline_tables_categories_and_command_agree():
 
 
 def test_a_length_that_was_not_timed_and_another_target_are_said_to_be_so():
-    notes = " ".join(with_prices(app.load(FIXTURE), measured({1: 0.0201}, target="Other-8B.gguf")).advice.notes)
+    notes = " ".join(
+        with_prices(app.load(FIXTURE), measured({1: 0.0201}, target="Other-8B.gguf")).advice.notes
+    )
     assert "timed at length 1" in notes and "measured with Other-8B.gguf" in notes
 
 
@@ -66,7 +76,9 @@ def test_the_commands_make_a_file_and_follow_it(cli, tmp_path, tiny):
     assert status == 0 and "typed step times" in " ".join(said.split())
     assert app.load(out).prices == app.load(file)
     report = app.tune(["the cat"], target=tiny(), drafts=[tiny(noise=0.1)], max_new_tokens=8, prices=file)
-    assert report.results[2].predicted_speedup == pytest.approx(report.what_if(25, 1)[report.drafts[0].name, 3])
+    assert report.results[2].predicted_speedup == pytest.approx(
+        report.what_if(25, 1)[report.drafts[0].name, 3]
+    )
     assert report.checks == []
 
 

@@ -95,7 +95,9 @@ def test_it_says_where_the_gain_ends_unless_the_requests_queued(servers, overlap
 
 def test_a_refused_prompt_is_skipped_and_a_failure_keeps_the_rest(servers, cli, tmp_path, monkeypatch):
     monkeypatch.setenv("DRAFTSCOPE_SERVER_KEY", "a-secret-of-some-length")
-    replies = iter([None, None, (400, {}, b'{"error": "too long"}'), None, (500, {}, b"a-secret-of-some-length")])
+    replies = iter(
+        [None, None, (400, {}, b'{"error": "too long"}'), None, (500, {}, b"a-secret-of-some-length")]
+    )
     servers[0].routes["/completion"] = lambda _: next(replies) or servers[0].events()
     (file := tmp_path / "prompts.txt").write_text("one\ntwo\nthree\nfour\n")
     (out := tmp_path / "out.json").write_text("an earlier result")
@@ -103,7 +105,11 @@ def test_a_refused_prompt_is_skipped_and_a_failure_keeps_the_rest(servers, cli, 
     status, said, error = cli("tune", *flags, "--prompts", file, "--out", out)
     kept = tmp_path / "out.unfinished.json"
     report = app.load(kept)
-    assert (status, out.read_text(), [one.index for one in report.prompts]) == (2, "an earlier result", [0, 2])
+    assert (status, out.read_text(), [one.index for one in report.prompts]) == (
+        2,
+        "an earlier result",
+        [0, 2],
+    )
     assert [one.index for one in report.skipped] == [1] and isinstance(report.skipped[0], Skipped)
     assert "500" in error and "secret" not in said + error + kept.read_text()
     assert "unfinished" in cli("tune", "--open", kept)[1]
