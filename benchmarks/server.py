@@ -1,4 +1,4 @@
-"""Tune against a real llama-server: are its tokens per pass, and its speed-up with that server's prices, right?
+"""Tune against a real llama-server: its tokens per pass, and its speed-up with that server's prices.
 
     python -m benchmarks.server PATH/llama-server [--lengths 3 5] [--max-new-tokens N]
 

@@ -64,7 +64,7 @@ class TuneForm:
             **shared,
         )
 
-    def add_servers(self) -> None:
+    def _add_servers(self) -> None:
         """The boxes that take the place of the drafts when the target is a server."""
         listed = [*self._policy.servers, "", ""]
         shared: dict[str, Any] = {"max_lines": 1, "visible": False, "min_width": 200}
@@ -84,6 +84,7 @@ class TuneForm:
         gr.on(None, None, self._target, boxes, js=show)
 
     def add_prompts(self) -> None:
+        self._add_servers()
         with gr.Row(elem_classes="ds-tune-prompts"):
             self._lines = gr.Textbox(
                 label="Prompts",

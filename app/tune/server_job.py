@@ -29,7 +29,7 @@ from .server_records import MOST_SERVERS, Burst, ServedPrompt, ServerReport, Swe
 from .sweep import Sweep
 
 _WAVES = 3  # at each number of requests: the fewest that give an interval worth having
-_WARM_UP_TOKENS = 8
+_WARM_UP_TOKENS = 24
 _ABOUT_THE_PROMPT = (400, 413, 422)  # HTTP statuses
 
 _Steps = Generator[Status | ServerReport, None, None]
@@ -128,10 +128,11 @@ class _Sweeper:
                     short = settings.but(max_new_tokens=min(settings.max_new_tokens, _WARM_UP_TOKENS))
                     yield from _at_once(server, [(chat, short)], Status("Warming up"))
             found, wave = yield from self._wave([index], status)
-        except Refusal as refusal:
-            if refusal.status not in _ABOUT_THE_PROMPT:
-                raise
-            raise _Unusable(refusal) from None
+        except DraftscopeError as error:
+            refusal = error.__cause__ or error
+            if isinstance(refusal, Refusal) and refusal.status in _ABOUT_THE_PROMPT:
+                raise _Unusable(error) from None
+            raise
         traces = [trace for [trace] in found]
         runs = [run for trace in traces if (run := served_run(trace))]
         if len(runs) < len(traces):

@@ -45,7 +45,6 @@ class TuneTab(ResultTab[Any]):
                 with gr.Row(elem_classes="ds-bar"):
                     inputs.add_models()
                     start, stop = run_buttons("Tune")
-                inputs.add_servers()
                 inputs.add_prompts()
                 note = plain_text("")
             if not site.policy.live_tune:
