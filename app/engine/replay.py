@@ -28,11 +28,26 @@ class DrawnScore(Protocol):
         """Its score if it does, given the target's probability of each output token."""
 
 
+class Opinion(NamedTuple):
+    """What a draft made of one position, as the first of a round."""
+
+    confidence: float
+    favourites: Sequence[int]  # its two likeliest tokens
+
+
+@runtime_checkable
+class Opinionated(Protocol):
+    """A `Score` of a drafter that has a distribution."""
+
+    def opinion(self, done: int) -> Opinion | None: ...
+
+
 class Replayed(NamedTuple):
     drafted: int
     accepted: int
     emitted: int
     steps: int
+    wrong: int | None = None  # the guess at the cut, if there was one and it is known
 
 
 def replay(
@@ -42,8 +57,10 @@ def replay(
     rounds, done = [], 0
     while done < len(output):
         guess = score(done, min(length, budget - done - 1), floor)
-        accepted = _agreed(guess.ids, output[done : done + len(guess.ids)])
-        rounds.append(Replayed(len(guess.ids), accepted, min(accepted + 1, len(output) - done), guess.steps))
+        accepted = agreed(guess.ids, output[done : done + len(guess.ids)])
+        emitted = min(accepted + 1, len(output) - done)
+        wrong = guess.ids[accepted] if accepted < min(emitted, len(guess.ids)) else -1
+        rounds.append(Replayed(len(guess.ids), accepted, emitted, guess.steps, None if wrong < 0 else wrong))
         done += rounds[-1].emitted
     return rounds
 
@@ -68,13 +85,18 @@ class TeacherForced:
     confidences: Sequence[float] = ()
     probabilities: Sequence[float] = ()  # of the true tokens
     sampled: bool = False  # whether a real run would draw its guesses, so that `under_sampling` applies
+    favourites: Sequence[Sequence[int]] = ()
+
+    def opinion(self, done: int) -> Opinion | None:
+        known = done < len(self.favourites)
+        return Opinion(self.confidences[done], self.favourites[done]) if known else None
 
     def __call__(self, done: int, limit: int, floor: float) -> Proposal:
         if len(self.choices) < len(self.output):
             limit = max(0, min(limit, len(self.choices) - done))
         limit = confident_length(self.confidences[done : done + limit], limit, floor)
         ids = [*self.choices[done : done + limit], *[-1] * limit][:limit]
-        judged = ids[: _agreed(ids, self.output[done : done + limit]) + 1]
+        judged = ids[: agreed(ids, self.output[done : done + limit]) + 1]
         # A draft stops at its own end token, be that right or wrong.
         drafted = next((i + 1 for i, token in enumerate(judged) if token in self.end_ids), limit)
         return Proposal(ids[:drafted], steps=drafted)
@@ -88,5 +110,5 @@ class TeacherForced:
         return replace(self, choices=[token if draws.random() * p < q else -1 for token, p, q in tokens])
 
 
-def _agreed(guesses: Sequence[int], truth: Sequence[int]) -> int:
+def agreed(guesses: Sequence[int], truth: Sequence[int]) -> int:
     return next((i for i, token in enumerate(truth) if token != guesses[i]), len(truth))

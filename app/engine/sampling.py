@@ -82,10 +82,11 @@ class Sampler:
         return _token(token), q, confidence
 
     def grade(self, logits: Tensor, text: Sequence[int], truth: Sequence[int]) -> list[list[float]]:
-        """Three lists, by row: the first choice, the confidence, and the true token's probability."""
+        """Four lists, by row: the first choice, the second, the confidence, the true token's probability."""
         q = self.distributions(logits, text)
         true = q.gather(1, torch.tensor(truth, device=q.device)[:, None])
-        return to_host(q.argmax(-1), logits.softmax(-1).amax(-1), true)
+        first = q.argmax(-1, keepdim=True)
+        return to_host(first, q.scatter(1, first, -1).argmax(-1), logits.softmax(-1).amax(-1), true)
 
     def _draw(self, weights: Tensor) -> Tensor:
         # float64 keeps the far tail's share. MPS has none, so there this is done on the CPU.

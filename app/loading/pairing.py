@@ -213,6 +213,7 @@ class Pairing:
             min_confidence=self.settings.confidence_floor,
             min_joint_confidence=self.settings.joint_confidence_floor,
             argmax=self.settings.draft_argmax,
+            ngram_size=self.settings.ngram_size,
         )
         return self.kind.build(setup)
 

@@ -15,6 +15,9 @@ WANTED = "prompt, text, question, instruction, turns or messages"
 # These cannot change a prompt, so no note names them. A data frame's index column has no name.
 BOOKKEEPING = re.compile(r"|(.*_)?(id|idx|index)|uuid|timestamp|created(_at)?|method|url|stream")
 
+ID = re.compile(r"(.*_)?id|uuid")
+OWN_IDS = ("id", "custom_id", "request_id", "question_id", "prompt_id")  # before those of a user or a session
+
 _SPEAKERS = {
     "system": ("system", "developer"),
     "user": ("user", "human", "prompter"),

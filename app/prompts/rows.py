@@ -13,6 +13,8 @@ from .fields import (
     ADDED_FIELDS,
     BOOKKEEPING,
     CHAT_FIELDS,
+    ID,
+    OWN_IDS,
     PROMPT_FIELDS,
     RESPONSE_FIELDS,
     SYSTEM_FIELDS,
@@ -39,6 +41,7 @@ class Prompt(NamedTuple):
     refused: str | None = None  # why it is to be skipped
     settings: Mapping[str, Any] = {}  # its own
     tool_calls: Sequence[Any] = ()  # logged, after the response
+    id: str | None = None
 
     @property
     def text(self) -> str:
@@ -157,7 +160,7 @@ class _RowReader:
         if isinstance(self._fields.get("category"), str | Number):
             category = str(self._fields.pop("category")).strip()
         prompt = Prompt(
-            messages, category, response, self._template_options(), None, self._settings(), self._tool_calls
+            messages, category, response, self._template_options(), None, self._settings(), self._tool_calls, self._id()
         )
         try:
             # JSON can spell half a character; text cannot.
@@ -165,6 +168,11 @@ class _RowReader:
         except (TypeError, ValueError, RecursionError):
             raise DraftscopeError("it holds something that is not text. Mend or remove it.") from None
         return prompt
+
+    def _id(self) -> str | None:
+        names = sorted((name for name in self._fields if ID.fullmatch(name)), key=lambda name: name not in OWN_IDS)
+        ids = [self._fields[name] for name in names if isinstance(self._fields[name], str | int)]
+        return str(ids[0])[:80] if ids else None
 
     def _first(self, names: Iterable[str]) -> str | None:
         return next((name for name in names if name in self._fields), None)

@@ -9,8 +9,9 @@ from ..trace.costs import EVEN_UP_TO
 from ..trace.settings import Settings
 from ..trace.steadiness import MEASURE_AGAIN, crowding
 from ..trace.words import count, short_name
-from .analysis import best_fixed, by_category, results
+from .analysis import Pricer, best_fixed, by_category, by_variant, category_advice, results
 from .concurrency import by_batch, concurrency_line
+from .diagnosis import diagnoses
 from .engines import engine_settings
 from .prices import Prices
 from .records import Advice, Report, Result, Skipped
@@ -22,18 +23,21 @@ _SKIPS_NAMED = 3
 
 def concluded(report: Report) -> Report:
     """The report with all that follows from its measurements worked out afresh."""
-    rows = results(report) if report.prompts else []
+    pricer = Pricer(report) if report.prompts else None
+    rows = results(report, pricer) if pricer else []
     report = report.model_copy(update={"results": rows})
     problem = sweep_problem(report) if rows and not report.prices else None
     report = report.model_copy(
         update={
             "timing": "disturbed" if problem else "steady" if rows else None,
-            "categories": by_category(report, rows),
+            "categories": by_category(report, pricer, rows) if pricer else [],
+            "category_advice": category_advice(report, pricer) if pricer and not problem else [],
+            "variants": by_variant(report, pricer) if pricer else [],
             "batches": [] if problem or report.prices else by_batch(report, rows),
         }
     )
     report = report.model_copy(update={"advice": _no_advice(report, problem) if problem else _advice(report)})
-    return report.model_copy(update={"engines": engine_settings(report) if rows else []})
+    return report.model_copy(update={"engines": engine_settings(report) if rows else [], "diagnoses": diagnoses(report)})
 
 
 def heads_hint(report: Report) -> str:

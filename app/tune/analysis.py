@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from itertools import accumulate
 from statistics import median
 
-from ..trace.costs import CostModel, Split
+from ..trace.costs import CostModel, Split, Work
 from ..trace.steadiness import Interval, around
-from .records import LENGTHS, CategoryResult, Length, PromptResult, Report, Result, Timing, work_of_tallies
+from .records import FIXED_LENGTHS, LENGTHS, CategoryResult, Choice, Length, PromptResult, Report, Result, Timing, work_of_tallies
 from .trust import real_runs, usable
 
 _SHORT = 128  # below this many cached tokens, attention is too small a part of a pass to matter
@@ -47,6 +47,7 @@ class Pricer:
     """Prices each prompt with the timings nearest its own length. The report must have a prompt."""
 
     def __init__(self, report: Report) -> None:
+        self._nearest: dict[tuple[str, int], CostModel] = {}
         if prices := report.prices:  # they have one context length
             assigned = prices.assigned(report.has_weights)
             self._costs = {name: {0: prices.costs(entry)} for name, entry in assigned.items()}
@@ -72,10 +73,13 @@ class Pricer:
         return CostModel(step, [checking / row.rounds], drafting / (row.draft_steps or 1))
 
     def _price(self, prompt: PromptResult, draft: str, length: Length) -> tuple[float, Split]:
-        bands = self._costs[draft]
-        costs = bands[min(bands, key=lambda number: abs(number - band(prompt.context)))]
-        work = work_of_tallies(prompt.output_tokens, [prompt.tallies[draft][str(length)]])
-        return work.tokens * costs.step, costs.price(work)
+        tally, key = prompt.tallies[draft][str(length)], (draft, prompt.context)
+        if key not in self._nearest:
+            bands, own = self._costs[draft], band(prompt.context)
+            self._nearest[key] = bands[min(bands, key=lambda number: abs(number - own))]
+        costs = self._nearest[key]
+        sizes = {size: rounds for size, rounds in enumerate(tally.sizes) if rounds}
+        return prompt.output_tokens * costs.step, costs.price(Work(prompt.output_tokens, sizes, tally.steps))
 
 
 def speedup(times: Sequence[Times]) -> float:
@@ -91,8 +95,8 @@ def interval(times: Sequence[Times]) -> Interval | None:
     return around(alone / drafted, [n * (a / alone - d / drafted) for a, d in times])
 
 
-def results(report: Report) -> list[Result]:
-    pricer = Pricer(report)
+def results(report: Report, pricer: Pricer | None = None) -> list[Result]:
+    pricer = pricer or Pricer(report)
     return [
         _result(report, pricer, draft.name, length) for draft in report.priced_drafts for length in LENGTHS
     ]
@@ -104,13 +108,8 @@ def best_fixed(rows: Sequence[Result], draft: str) -> Result:
     return max(own, key=lambda row: row.predicted_speedup)
 
 
-def by_category(report: Report, rows: Sequence[Result]) -> list[CategoryResult]:
+def by_category(report: Report, pricer: Pricer, rows: Sequence[Result]) -> list[CategoryResult]:
     """Each draft at its best length overall, since a server runs one length for every request."""
-    if not any(prompt.category for prompt in report.prompts):
-        return []
-    pricer, groups = Pricer(report), defaultdict(list)
-    for prompt in report.prompts:
-        groups[prompt.category or "no category"].append(prompt)
     bests = [best_fixed(rows, draft.name) for draft in report.priced_drafts]
     return [
         CategoryResult(
@@ -118,13 +117,54 @@ def by_category(report: Report, rows: Sequence[Result]) -> list[CategoryResult]:
             prompts=len(prompts),
             draft=best.draft,
             draft_length=best.draft_length,
-            tokens_per_pass=sum(prompt.output_tokens for prompt in prompts)
-            / sum(prompt.tallies[best.draft][str(best.draft_length)].rounds for prompt in prompts),
+            tokens_per_pass=_tokens_per_pass(prompts, best.draft, best.draft_length),
             predicted_speedup=speedup([pricer.times(one, best.draft, best.draft_length) for one in prompts]),
         )
-        for category, prompts in groups.items()
+        for category, prompts in _categories(report).items()
         for best in bests
     ]
+
+
+def category_advice(report: Report, pricer: Pricer) -> list[Choice]:
+    """For those who can send each kind of request to a server of its own."""
+    drafts = [draft.name for draft in report.priced_drafts]
+    return [_best(pricer, name, prompts, drafts) for name, prompts in _categories(report).items()]
+
+
+def by_variant(report: Report, pricer: Pricer) -> list[Choice]:
+    """Each draft under each variant, priced with the timings of the sweep's own settings."""
+    found = []
+    for number, variant in enumerate(report.options.variants):
+        subject = ", ".join(f"{name.replace('_', ' ')} {value}" for name, value in variant.items())
+        prompts = [one.model_copy(update=dict(one.varied[number])) for one in report.prompts]
+        found += [_best(pricer, subject, prompts, [draft.name]) for draft in report.priced_drafts]
+    return found
+
+
+def _best(pricer: Pricer, subject: str, prompts: list[PromptResult], drafts: list[str]) -> Choice:
+    """Of the fixed lengths, which every engine has."""
+    times = {(draft, n): [pricer.times(one, draft, n) for one in prompts] for draft in drafts for n in FIXED_LENGTHS}
+    draft, length = max(times, key=lambda key: speedup(times[key]))
+    return Choice(
+        subject=subject,
+        prompts=len(prompts),
+        draft=draft,
+        draft_length=length,
+        tokens_per_pass=_tokens_per_pass(prompts, draft, length),
+        predicted_speedup=speedup(times[draft, length]),
+        predicted_interval=interval(times[draft, length]),
+    )
+
+
+def _categories(report: Report) -> dict[str, list[PromptResult]]:
+    groups = defaultdict(list)
+    for prompt in report.prompts if any(prompt.category for prompt in report.prompts) else []:
+        groups[prompt.category or "no category"].append(prompt)
+    return groups
+
+
+def _tokens_per_pass(prompts: Sequence[PromptResult], draft: str, length: Length) -> float:
+    return sum(one.output_tokens for one in prompts) / sum(one.tallies[draft][str(length)].rounds for one in prompts)
 
 
 def _result(report: Report, pricer: Pricer, draft: str, length: Length) -> Result:

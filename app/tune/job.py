@@ -9,13 +9,14 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from ..errors import DraftscopeError
 from ..prompts.chat import Chat
+from ..prompts.rows import Prompt
 from ..trace.events import Status, reporting
-from ..trace.settings import Settings
+from ..trace.settings import DRAFT_SETTINGS, Settings
 from ..trace.words import count
 from .analysis import band, best_fixed, pooled, results
-from .plan import check_count, resumed, spread, time_left
+from .plan import check_count, resumed, spread, time_left, with_few_samples
 from .processes import Processes
-from .records import BatchCosts, Check, PromptResult, Report, Result, Skipped, SweptDraft, Timing
+from .records import BatchCosts, Check, PromptResult, Report, Result, Skipped, SweptDraft, Timing, Varied
 from .replay import AUTO, LONGEST_PASS, PromptReplay
 from .sweep import Sweep, Swept
 from .timing import head_costs, time_real_run, time_rounds, time_wide_passes
@@ -125,6 +126,7 @@ class _Sweeper:
             for additions in self._processes.gather(found):
                 grown = {name: [*getattr(self._report, name), *new] for name, new in additions.items()}
                 self._report = self._report.model_copy(update=grown)
+            self._report = with_few_samples(self._report)
             finished = first + len(turn)
             pace = (monotonic() - self._timing_seconds - began) / finished
             left = time_left(pace * (len(todo) - finished) + checks_to_follow / size * self._check_seconds())
@@ -137,7 +139,7 @@ class _Sweeper:
         alone = self._report.timings[-1].passes[0] * self._report.prompts[-1].output_tokens
         return alone * 2 * len(self._drafts)
 
-    def _pairings(self, index: int) -> dict[str, "Pairing"]:
+    def _pairings(self, index: int, variant: dict[str, Any] | None = None) -> dict[str, "Pairing"]:
         from ..loading.pairing import pair_models
 
         prompt, settings = self._sweep.prompts[index], self._settings
@@ -147,7 +149,7 @@ class _Sweeper:
         chat = Chat(prompt.messages, options).with_system(settings.system)
         # By the prompt's place, so that neither resuming nor sharing changes its sample.
         settings = settings.but(seed=random.Random(f"{settings.seed or 0} {index}").getrandbits(31))
-        settings = settings.but(**prompt.settings)
+        settings = settings.but(**{**prompt.settings, **(variant or {})})
         return {
             name: pair_models(self._target, draft, settings, chat) for name, draft in self._drafts.items()
         }
@@ -191,16 +193,8 @@ class _Sweeper:
             replayed = PromptReplay(self._pairings(index))
         except DraftscopeError as error:
             return {"skipped": [Skipped(index=index, reason=str(error))]}
-        unwritten = bool(prompt.tool_calls) and not replayed.take_tool_calls(
-            prompt.response or "", prompt.tool_calls
-        )
-        if prompt.response and not replayed.output:
-            replayed.take_logged(prompt.response)
-        if not (logged := bool(replayed.output)):
-            yield from replayed.generate()
-        tallies = {}
-        for draft in self._drafts:
-            tallies[draft] = yield from replayed.tallies(draft)
+        logged, unwritten = yield from _fill(replayed, prompt)
+        findings = yield from replayed.findings()
         result = PromptResult(
             index=index,
             text=prompt.text,
@@ -209,7 +203,8 @@ class _Sweeper:
             settings=dict(prompt.settings),
             prompt_tokens=len(replayed.alone.prompt_ids),
             output_tokens=len(replayed.output),
-            tallies=tallies,
+            id=prompt.id,
+            **findings,
         )
         timings: list[Timing] = []
         near = [timing for timing in self._report.timings if band(timing.context) == band(result.context)]
@@ -222,10 +217,22 @@ class _Sweeper:
             began = monotonic()
             timings = yield from time_rounds(replayed, max(1, repeats))
             self._timing_seconds += monotonic() - began
+        for variant in self._sweep.options.variants:  # last, as each takes over the target's cache
+            result.varied.append((yield from self._varied(index, variant, replayed)))
         notes = dict.fromkeys(note for pairing in replayed.pairings.values() for note in pairing.warnings())
         notes |= {_UNWRITTEN: None} if unwritten else {}
         warnings = [note for note in notes if note not in self._report.warnings]
         return {"prompts": [result], "timings": timings, "warnings": warnings}
+
+    def _varied(self, index: int, variant: dict[str, Any], first: PromptReplay) -> Generator[object, None, Varied]:
+        replayed, tallies = PromptReplay(self._pairings(index, variant)), {}
+        if all(getattr(replayed.alone.settings, name) == getattr(first.alone.settings, name) for name in variant.keys() - DRAFT_SETTINGS):
+            replayed.take_from(first)
+        else:
+            yield from _fill(replayed, self._sweep.prompts[index])
+        for draft in self._drafts:
+            tallies[draft] = yield from replayed.tallies(draft)
+        return Varied(output_tokens=len(replayed.output), tallies=tallies)
 
     def _check(self, bests: list[Result], index: int) -> _Findings:
         replayed, runs = PromptReplay(self._pairings(index)), []
@@ -249,3 +256,14 @@ class _Sweeper:
             elif not isinstance(model, str):
                 drafts[name] = yield from time_wide_passes(model, largest)
         return BatchCosts(max_batch=largest, target=target, drafts=drafts, contention=meter.share())
+
+
+def _fill(replayed: PromptReplay, prompt: Prompt) -> Generator[object, None, tuple[bool, bool]]:
+    """Give a replay its output. Returns whether that was logged, and whether a tool call had to be left out."""
+    calls = prompt.tool_calls
+    unwritten = bool(calls) and not replayed.take_tool_calls(prompt.response or "", calls)
+    if prompt.response and not replayed.output:
+        replayed.take_logged(prompt.response)
+    if not (logged := bool(replayed.output)):
+        yield from replayed.generate()
+    return logged, unwritten

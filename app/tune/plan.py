@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from ..errors import DraftscopeError
 from .records import PromptResult, Report
+from .samples import worth_keeping
 from .sweep import Sweep
 
 
@@ -24,6 +25,19 @@ def resumed(earlier: Report | None, fresh: Report, sweep: Sweep) -> Report:
     if earlier.environment.hardware != fresh.environment.hardware:
         warnings.append(f"The sweep began on {earlier.environment.hardware}, so its timings mix machines.")
     return fresh.model_copy(update={"prompts": prompts, "warnings": list(dict.fromkeys(warnings)), **kept})
+
+
+def with_few_samples(report: Report) -> Report:
+    """A prompt is as bad as its best draft is on it."""
+    samples = {
+        one.index: (one.sample, one.output_tokens / min(own["auto"].rounds for own in one.tallies.values()))
+        for one in report.prompts
+        if one.sample
+    }
+    if not (dropped := samples.keys() - worth_keeping(samples)):
+        return report
+    prompts = [one.model_copy(update={"sample": None}) if one.index in dropped else one for one in report.prompts]
+    return report.model_copy(update={"prompts": prompts})
 
 
 def check_count(sweep: Sweep) -> int:

@@ -3,10 +3,11 @@
 import csv
 import io
 from collections.abc import Sequence
-from itertools import zip_longest
+from itertools import product, zip_longest
+from math import prod
 from os import PathLike
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Literal, Self
 
 from pydantic import Field, JsonValue, model_validator
 
@@ -21,11 +22,18 @@ from ..trace.records import (
     ModelDetails,
     Probability,
     Record,
+    Trace,
+    data_frame,
 )
 from ..trace.settings import LONGEST_DRAFT, Settings
 from ..trace.steadiness import Interval, TimingState
 from ..trace.writing import write_text
+from .drill import sample_trace
+from .samples import GroupTally, Sample
 from .prices import Prices, check_step_times
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
 
 LONGEST_SWEPT = 12
 MOST_DRAFTS = 8
@@ -66,8 +74,16 @@ def work_of_tallies(tokens: int, tallies: Sequence[Tally]) -> Work:
     return Work(tokens, dict(enumerate(map(sum, sizes))), sum(tally.steps for tally in tallies))
 
 
+class Varied(Record):
+    """One prompt under one combination of the varied settings."""
+
+    output_tokens: Positive
+    tallies: dict[str, dict[str, Tally]]
+
+
 class PromptResult(Record):
     index: Count
+    id: str | None = None  # the file's own
     text: str | None
     category: str | None
     logged: bool
@@ -75,6 +91,10 @@ class PromptResult(Record):
     prompt_tokens: Positive
     output_tokens: Positive
     tallies: dict[str, dict[str, Tally]]  # by draft, then by length
+    groups: dict[str, dict[str, GroupTally]] = Field(default_factory=dict)  # by draft, then by group
+    missed: dict[str, dict[str, Count]] = Field(default_factory=dict)  # by draft, then by token
+    sample: Sample | None = None
+    varied: list[Varied] = Field(default_factory=list)
 
     @property
     def context(self) -> int:
@@ -159,6 +179,53 @@ class CategoryResult(Record):
     predicted_speedup: float
 
 
+class Choice(Record):
+    """The best draft and length for some of the workload, or for one combination of the varied settings."""
+
+    subject: str
+    prompts: Count
+    draft: str
+    draft_length: Length
+    tokens_per_pass: float
+    predicted_speedup: float
+    predicted_interval: Interval | None
+
+
+class MissGroup(Record):
+    """Some of a draft's misses, and the draft's figures if it made none of those."""
+
+    family: str
+    name: str
+    label: str
+    tokens: Count  # positions of this sort
+    misses: Count
+    tokens_per_pass: float
+    predicted_speedup: float
+
+
+class MissExample(Record):
+    prompt: Count
+    position: Count
+    before: str
+    guess: str | None
+
+
+class MissedToken(Record):
+    token: str
+    misses: Count
+    examples: list[MissExample]
+
+
+class Diagnosis(Record):
+    draft: str
+    draft_length: Positive
+    tokens: Count
+    misses: Count
+    lead: str
+    groups: list[MissGroup]
+    most_missed: list[MissedToken]
+
+
 class BatchResult(Record):
     draft: str
     batch: Positive
@@ -189,6 +256,12 @@ class SweepOptions(Record):
     checks: Annotated[int, Field(ge=0)] | None = None  # prompts to run for real; None chooses
     max_batch: Annotated[int, Field(ge=2, le=LARGEST_BATCH)] | None = None
     logged: bool = True
+    vary: dict[str, list[JsonValue]] = Field(default_factory=dict)
+
+    @property
+    def variants(self) -> list[dict[str, JsonValue]]:
+        combined = product(*self.vary.values()) if self.vary else []
+        return [dict(zip(self.vary, values, strict=True)) for values in combined]
 
 
 class Report(Document):
@@ -217,6 +290,9 @@ class Report(Document):
     timing: TimingState | None = None
     results: list[Result] = Field(default_factory=list)
     categories: list[CategoryResult] = Field(default_factory=list)
+    category_advice: list[Choice] = Field(default_factory=list)
+    variants: list[Choice] = Field(default_factory=list)
+    diagnoses: list[Diagnosis] = Field(default_factory=list)
     batches: list[BatchResult] = Field(default_factory=list)
     engines: list[EngineSettings] = Field(default_factory=list)
     advice: Advice | None = None
@@ -229,9 +305,13 @@ class Report(Document):
             raise ValueError("a draft or a prompt is listed twice")
         if any(index >= self.planned for index in indices):
             raise ValueError("there are more prompts than were planned")
+        variants = prod(map(len, self.options.vary.values())) if self.options.vary else 0
         for prompt in self.prompts:
-            if set(prompt.tallies) != names or any(set(own) != lengths for own in prompt.tallies.values()):
-                raise ValueError("each prompt needs a tally for every draft and length")
+            for tallies in (prompt.tallies, *(one.tallies for one in prompt.varied)):
+                if set(tallies) != names or any(set(own) != lengths for own in tallies.values()):
+                    raise ValueError("each prompt needs a tally for every draft and length")
+            if len(prompt.varied) != variants or (prompt.sample and set(prompt.sample.drafts) != names):
+                raise ValueError("a prompt lacks a variant, or its sample a draft")
         if self.prompts and not self.timings:
             raise ValueError("the prompts have no timings")
         if not {check.index for check in self.checks} <= {prompt.index for prompt in self.prompts}:
@@ -265,7 +345,14 @@ class Report(Document):
         if Path(path).suffix.lower() == ".csv":
             write_text(path, results_csv(self))
         else:
-            Document.save(self if prompt_text else self._without_text(), path)
+            Document.save(self if prompt_text else without_text(self), path)
+
+    def trace(self, prompt_index: int, *, draft: str | None = None, draft_length: Length | None = None) -> Trace:
+        """The sample that was scored for one prompt, by default at the advised draft and length."""
+        return sample_trace(self, prompt_index, draft, draft_length)
+
+    def to_frame(self, table: Literal["results", "prompts", "misses"] = "results") -> "DataFrame":
+        return data_frame(self, table)
 
     def work(self, draft: str, length: Length) -> Work:
         tallies = [prompt.tallies[draft][str(length)] for prompt in self.prompts]
@@ -295,22 +382,21 @@ class Report(Document):
             for length in LENGTHS
         }
 
-    def _without_text(self) -> Self:
-        prompts = [
-            prompt.model_copy(
-                update={
-                    "text": None,
-                    "settings": prompt.settings | ({"stop": None} if "stop" in prompt.settings else {}),
-                }
-            )
-            for prompt in self.prompts
-        ]
-        return self.model_copy(
-            update={"prompts": prompts, "settings": self.settings.but(system=None, stop=())}
-        )
 
     def __repr__(self) -> str:
         return f"<Report on {self.target.name}: {self.advice.headline if self.advice else 'no result yet'}>"
+
+
+def without_text(report: Report) -> Report:
+    """With nothing of a prompt or an output: no text, no token and no id of one."""
+    stripped: dict[str, object] = {"text": None, "sample": None, "missed": {}}
+    prompts = [
+        one.model_copy(update=stripped | {"settings": one.settings | dict.fromkeys(one.settings.keys() & {"stop"})})
+        for one in report.prompts
+    ]
+    diagnoses = [one.model_copy(update={"most_missed": []}) for one in report.diagnoses]
+    settings = report.settings.but(system=None, stop=())
+    return report.model_copy(update={"prompts": prompts, "diagnoses": diagnoses, "settings": settings})
 
 
 def results_csv(report: Report) -> str:

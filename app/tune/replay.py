@@ -1,13 +1,16 @@
 """One prompt of a sweep: the target's text, and the rounds that each draft would have had over it."""
 
 import random
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Generator, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, cast
 
-from ..engine.replay import DrawnScore, Replayed, TeacherForced, replay
+from ..engine.replay import DrawnScore, Replayed, Score, TeacherForced, replay
 from ..trace.settings import Settings
+from .grading import Text, grade, missed_tokens
+from .samples import Sample
+from ..trace.records import SavedChat, StopReason
 from .records import FIXED_LENGTHS, LONGEST_SWEPT, Length, Tally
 
 if TYPE_CHECKING:
@@ -34,6 +37,8 @@ class PromptReplay:
             self.alone.settings.max_new_tokens, self._cache.max_length - len(self.alone.start_ids)
         )
         self._p: Sequence[float] = ()  # the target's, for each token of a sampled output
+        self._top: list[float] = []  # and for its first choice there
+        self._stop_reason: StopReason = "stopped"
 
     def generation(self, draft: str | None = None, length: Length = "auto") -> "Generation":
         """A real run from the end of the prompt. With no draft it is the baseline."""
@@ -49,9 +54,15 @@ class PromptReplay:
         generation.cache.mark()
         for round_ in generation.rounds():
             self.output += round_.emitted_ids
-            p += [one.p for one in round_.positions[0].candidates if one.id == self.output[-1]]
+            for token, position in zip(round_.emitted_ids, round_.positions, strict=False):
+                p += [one.p for one in position.candidates if one.id == token]
+                self._top.append(max(one.p for one in position.candidates))
             yield round_
-        self._p = () if greedy else p
+        self._p, self._stop_reason = () if greedy else p, generation.stop_reason
+
+    def take_from(self, other: "PromptReplay") -> None:
+        """Use the output of a replay whose settings differ in their drafting only."""
+        self.output, self._budget, self._p = other.output, other._budget, other._p
 
     def take_logged(self, response: str) -> None:
         """Use a logged response as the output. The target does not have to read it, or the prompt."""
@@ -73,19 +84,56 @@ class PromptReplay:
         self._budget = len(self.output) or self._budget
 
     def tallies(self, draft: str) -> Generator[object, None, dict[str, Tally]]:
-        """By length. Yields between lengths, so that the caller can stop."""
+        """By length."""
+        _, rounds = yield from self._rounds(draft)
+        return {length: _tally(own) for length, own in rounds.items()}
+
+    def findings(self) -> Generator[object, None, dict[str, Any]]:
+        """Every draft's rounds and misses, and the sample, as fields of a `PromptResult`."""
+        alone, label = self.alone, self.alone.target.tokenizer.label
+        pieces = [*map(alone.target.tokenizer.detokenizer(strip_start=alone.target.encoder_decoder), self.output)]
+        text = Text(alone.prompt_ids, alone.start_ids[-1], alone.end_ids, self.output, pieces, self._top)
+        labels, found = [*map(label, self.output)], defaultdict[str, dict[str, Any]](dict)
+        drafts, guesses = {}, {text.start_id}
+        for draft in self.pairings:
+            score, rounds = yield from self._rounds(draft)
+            graded = yield from grade(text, score)
+            found["tallies"][draft] = {length: _tally(own) for length, own in rounds.items()}
+            found["groups"][draft], found["missed"][draft] = graded.groups, missed_tokens(graded, labels)
+            drafts[draft] = graded.sample(rounds)
+            wrong = [one.wrong for own in rounds.values() for one in own]
+            guesses |= {one for one in (*wrong, *(miss.guess for miss in graded.misses.values())) if one is not None}
+        odd = {token: name for token, name, piece in zip(self.output, labels, pieces, strict=True) if name != piece}
+        plain = [one["role"] for one in alone.chat.messages] == ["system"] * bool(alone.settings.system) + ["user"]
+        sample = Sample(
+            chat=None if plain and not alone.chat.template_options else SavedChat.model_validate(alone.chat._asdict()),
+            seed=None if alone.settings.greedy else alone.settings.seed,
+            prompt_ids=alone.prompt_ids,
+            start_id=text.start_id,
+            end_ids=alone.end_ids,
+            output_ids=self.output,
+            pieces=pieces,
+            stop_reason=self._stop_reason,
+            labels=odd | {token: label(token) for token in guesses - {*self.output}},
+            target_top=[int(1000 * top) / 1000 for top in self._top],  # down, so none crosses a threshold
+            drafts=drafts,
+        )
+        return {**found, "sample": sample}
+
+    def _rounds(self, draft: str) -> Generator[object, None, tuple[Score, dict[str, list[Replayed]]]]:
+        """Yields between lengths, so that the caller can stop."""
         pairing, found = self.pairings[draft], {}
         score = yield from pairing.score(self.output, self._budget)
         if isinstance(score, DrawnScore) and score.sampled:
             draws = random.Random(f"accepted {pairing.settings.seed}")
             score = score.under_sampling((yield from self._target_probabilities()), draws)
         for length in reversed(FIXED_LENGTHS):  # a drafter may reuse a long guess for a shorter one
-            found[str(length)] = _tally(replay(self.output, score, length, budget=self._budget))
+            found[str(length)] = replay(self.output, score, length, budget=self._budget)
             yield length
         auto = replay(
             self.output, score, AUTO.longest_draft, budget=self._budget, floor=AUTO.joint_confidence_floor
         )
-        return {**dict(reversed(found.items())), "auto": _tally(auto)}
+        return score, {**dict(reversed(found.items())), "auto": auto}
 
     def _small_draft(self) -> str | None:
         """Chosen by size and not by timings, which would then decide how a near tie falls."""

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import math
 import random
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -35,6 +36,9 @@ _ALWAYS_IN_KEY = {
 }
 _ALWAYS_OF_A_PROMPT = Prompt._fields.index("settings")
 
+_VARIABLE = ("temperature", "top_k", "top_p", "min_p", "repetition_penalty", "presence_penalty", "max_new_tokens", "draft_argmax", "ngram_size")
+_MOST_VARIANTS = 8
+
 PromptSource = str | PathLike[str] | Iterable[Any] | None
 
 
@@ -65,9 +69,10 @@ class Sweep:
         settings = self.settings.model_dump(include=_ALWAYS_IN_KEY)
         settings |= self.settings.model_dump(exclude_defaults=True)
         prompts = [
-            one if one.settings or one.tool_calls else one[:_ALWAYS_OF_A_PROMPT] for one in self.prompts
+            one[: Prompt._fields.index("id") if one.settings or one.tool_calls else _ALWAYS_OF_A_PROMPT] for one in self.prompts
         ]
         asked = [self.target, self.drafts, prompts, settings, self.template_options]
+        asked += [self.options.vary] if self.options.vary else []
         return hashlib.sha256(json.dumps(asked, sort_keys=True).encode()).hexdigest()
 
     def difference(self, earlier: Report) -> str | None:
@@ -79,6 +84,7 @@ class Sweep:
             ("list of drafts", [draft.name for draft in earlier.drafts], self.drafts),
             ("set of template options", earlier.template_options, self.template_options),
             ("sample", earlier.options.sample, self.options.sample),
+            ("set of varied settings", earlier.options.vary, self.options.vary),
             ("number of prompts", earlier.planned, len(self.prompts)),
             ("replay of logged responses", earlier.options.logged, self.options.logged),
         ]
@@ -134,7 +140,7 @@ def swept_models(
 def sweep_of(
     target: str, drafts: list[str], prompts: Prompts, settings: Mapping[str, Any], **options: Any
 ) -> Sweep:
-    """`options` are sample, checks, max_batch, logged and template_options."""
+    """`options` are sample, checks, max_batch, logged, vary and template_options."""
     if swept := next((name for name in SWEPT_SETTINGS if settings.get(name) is not None), None):
         raise DraftscopeError(f"A sweep tries every draft length and auto, so leave {swept} out.")
     chosen, asked = checked(Settings, **settings), checked(_Options, **options)
@@ -145,6 +151,16 @@ def sweep_of(
         items = [items[place] for place in sorted(places)]
     if not asked.logged:
         items = [prompt._replace(response=None, tool_calls=()) for prompt in items]
+    vary = _checked_vary(asked.vary, chosen)
     template_options = check_template_options(asked.template_options)
-    kept = SweepOptions(**asked.model_dump(exclude={"template_options"}))
+    kept = SweepOptions(**asked.model_dump(exclude={"template_options", "vary"}), vary=vary)
     return Sweep(target, drafts, items, chosen, template_options, kept, notes)
+
+
+def _checked_vary(vary: Mapping[str, Sequence[Any]], settings: Settings) -> dict[str, list[Any]]:
+    if odd := next((name for name in vary if name not in _VARIABLE), None):
+        raise DraftscopeError(f"A sweep cannot vary {odd[:40]!r}. It can vary {', '.join(_VARIABLE)}.")
+    values = {name: [*dict.fromkeys(getattr(settings.but(**{name: one}), name) for one in own)] for name, own in vary.items()}
+    if vary and not 2 <= (variants := math.prod(map(len, values.values()))) <= _MOST_VARIANTS:
+        raise DraftscopeError(f"A sweep compares 2 to {_MOST_VARIANTS} variants, and this has {variants}.")
+    return values

@@ -7,7 +7,7 @@ from math import prod
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from ...trace.records import ModelDetails, Trace
-from ...trace.settings import Settings
+from ...trace.settings import NGRAM_SIZE, Settings
 from ..protocols import AcceptedPath, Cache, Capability, Codec, Decoder, Head, HeadRun, Proposal, Seen
 from ..replay import Score, confident_length
 
@@ -55,6 +55,7 @@ class Setup:
     min_confidence: float = 0.0
     min_joint_confidence: float = 0.0
     argmax: bool = False
+    ngram_size: int = NGRAM_SIZE
 
     def is_unsure(self, confidences: Sequence[float]) -> bool:
         """Whether to stop after guesses with these confidences."""

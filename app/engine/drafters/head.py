@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from ...trace.records import DraftStop
 from ..protocols import AcceptedPath, Proposal, Seen
-from ..replay import Score, TeacherForced, confident_length
+from ..replay import Opinion, Score, TeacherForced, confident_length
 from .base import Drafter, Setup
 
 if TYPE_CHECKING:
@@ -111,10 +111,17 @@ class _AskedAgain:
         key = done, limit if self.drafter.head.block else 0
         if key not in self._asked or self._asked[key][0] < limit:
             asked = self._graded(text, done, limit) if self.bars else self.drafter.draft(text, limit, _never)
-            self._asked[key] = limit, asked
+            self._asked[key] = limit, replace(asked, probabilities=())  # each is as wide as the vocabulary
         whole = self._asked[key][1]
         ids = whole.ids[: confident_length(whole.confidences, limit, floor)]
         return Proposal(ids, steps=self.drafter.steps(len(ids)))
+
+    def opinion(self, done: int) -> Opinion | None:
+        text = self.drafter.setup.start_ids + self.output[:done]
+        for row in self.drafter.rows(text, [], 1):
+            [first], [second], [confidence], _ = self.drafter.setup.sampler.grade(row, text, [0])
+            return Opinion(confidence, (int(first), int(second)))
+        return None
 
     def under_sampling(self, p: Sequence[float], draws: random.Random) -> "_AskedAgain":
         """Given the text, each token was an accepted guess with probability min(1, q/p), as for a model."""
@@ -125,7 +132,7 @@ class _AskedAgain:
         truth, sampler = self.output[done : done + limit], self.drafter.setup.sampler
         choices, confidences = [], []
         for depth, (token, row) in enumerate(zip(truth, self.drafter.rows(text, truth, limit), strict=False)):
-            _, [confidence], [q] = sampler.grade(row, text + truth[:depth], [token])
+            *_, [confidence], [q] = sampler.grade(row, text + truth[:depth], [token])
             choices.append(token if q > self.bars[done + depth] else -1)
             confidences.append(confidence)
         guessed = TeacherForced(truth, self.drafter.setup.end_ids, choices)(0, limit, 0)

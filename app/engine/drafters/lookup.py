@@ -5,13 +5,13 @@ from itertools import takewhile
 from typing import Any, NamedTuple
 
 from ...trace.records import Source
+from ...trace.settings import NGRAM_SIZE
 from ..protocols import Proposal
 from ..replay import Score
 from .base import Deployment, Drafter, DrafterKind, EngineOptions, Setup, Wording
 
 LOOKUP = "lookup"
 
-_LONGEST_MATCH = 3
 _SOURCE_CONTEXT = 8
 _SINCE = {"transformers": "4.39.0", "vLLM": "0.8.2", "llama.cpp": "9222"}
 _OWN_WAY = "Its lookup {}, so its tokens per pass will differ somewhat."
@@ -25,9 +25,9 @@ class Match(NamedTuple):
 class NgramIndex:
     """Where each n-gram of a growing text was last followed by something."""
 
-    def __init__(self, text: Sequence[int], end_ids: Collection[int] = ()) -> None:
+    def __init__(self, text: Sequence[int], end_ids: Collection[int] = (), longest: int = NGRAM_SIZE) -> None:
         self.text: list[int] = []
-        self._end_ids = end_ids
+        self._end_ids, self._longest = end_ids, longest
         self._starts: dict[tuple[int, ...], int] = {}
         self.extend(text)
 
@@ -48,13 +48,13 @@ class NgramIndex:
         return list(takewhile(lambda token: token not in self._end_ids, self.text[start:stop]))
 
     def _endings(self) -> list[tuple[int, ...]]:
-        return [tuple(self.text[-n:]) for n in range(min(_LONGEST_MATCH, len(self.text)), 0, -1)]
+        return [tuple(self.text[-n:]) for n in range(min(self._longest, len(self.text)), 0, -1)]
 
 
 class LookupDrafter(Drafter):
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
-        self._index = NgramIndex([], setup.end_ids)
+        self._index = NgramIndex([], setup.end_ids, setup.ngram_size)
 
     def prefill(self, block: int | None) -> Iterator[float]:
         self._catch_up([])
@@ -75,15 +75,15 @@ class LookupDrafter(Drafter):
         return Proposal(ids, "length" if len(ids) == limit else "no_match", source=source)
 
     def score(self, output: list[int]) -> Score:
-        return _score(self.setup.prompt_ids, output, self.setup.end_ids)
+        return _score(self.setup.prompt_ids, output, self.setup.end_ids, self.setup.ngram_size)
 
     def _catch_up(self, output: list[int]) -> None:
         # An encoder-decoder's own text lacks the prompt, which is the best place to copy from.
         self._index.extend((self.setup.prompt_ids + output)[len(self._index.text) :])
 
 
-def _score(prompt_ids: Sequence[int], output: Sequence[int], end_ids: Collection[int]) -> Score:
-    index, matches = NgramIndex(prompt_ids, end_ids), []
+def _score(prompt_ids: Sequence[int], output: Sequence[int], end_ids: Collection[int], longest: int) -> Score:
+    index, matches = NgramIndex(prompt_ids, end_ids, longest), []
     for token in output:
         matches.append(index.match())
         index.extend([token])
@@ -101,16 +101,16 @@ def _deploy(asked: Deployment) -> EngineOptions:
         how = "cannot see an encoder's prompt" if asked.target.encoder_decoder else "takes the first match"
         options: dict[str, Any] = {
             "prompt_lookup_num_tokens": asked.length,
-            "max_matching_ngram_size": _LONGEST_MATCH,
+            "max_matching_ngram_size": asked.settings.ngram_size,
         }
     elif asked.engine == "vLLM":
         how = "chooses among matches its own way"
-        options = {"method": "ngram", "prompt_lookup_min": 1, "prompt_lookup_max": _LONGEST_MATCH}
+        options = {"method": "ngram", "prompt_lookup_min": 1, "prompt_lookup_max": asked.settings.ngram_size}
     else:
         how = "matches one n-gram size only"
         options = {
             "--spec-type": "ngram-simple",
-            "--spec-ngram-simple-size-n": min(2, asked.length),  # a match longer than the draft finds nothing
+            "--spec-ngram-simple-size-n": min(max(1, asked.settings.ngram_size - 1), asked.length),  # a match longer than the draft finds nothing
             "--spec-ngram-simple-size-m": asked.length,
         }
     return EngineOptions(options, _SINCE[asked.engine], [_OWN_WAY.format(how)])
@@ -121,6 +121,6 @@ KIND = DrafterKind(
     "prompt lookup",
     LookupDrafter,
     wording=Wording("lookup", "lookup", "copied", "Lookup found nothing more to copy."),
-    rescore=lambda trace: _score(trace.prompt_ids, trace.output_ids, trace.end_ids),
+    rescore=lambda trace: _score(trace.prompt_ids, trace.output_ids, trace.end_ids, trace.settings.ngram_size),
     deploy=_deploy,
 )

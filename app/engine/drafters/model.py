@@ -67,19 +67,21 @@ class ModelDrafter(Drafter):
     def score(self, output: list[int]) -> TeacherForced:
         known = output[: self._context - len(self._start) + 1] if self._fits else []
         choices: list[int] = []
+        favourites: list[tuple[int, int]] = []
         confidences, probabilities = [], []
         for done in range(0, len(known), _ROWS_AT_ONCE):
             truth = known[done : done + _ROWS_AT_ONCE]
             ids = unread(self._cache, self._start + self._readable(known[:done]))
             logits = self._logits(ids, Proposal(self._readable(truth[:-1])))
             self._cache.commit(range(len(truth) - 1))
-            first, sure, true = self.setup.sampler.grade(
+            first, second, sure, true = self.setup.sampler.grade(
                 logits, self.setup.start_ids + known[:done] + truth[:-1], truth
             )
             choices += map(int, first)
+            favourites += zip(map(int, first), map(int, second), strict=True)
             confidences += sure
             probabilities += true
-        return TeacherForced(output, self.setup.end_ids, choices, confidences, probabilities, self._sampled)
+        return TeacherForced(output, self.setup.end_ids, choices, confidences, probabilities, self._sampled, favourites)
 
     def _readable(self, ids: Sequence[int]) -> list[int]:
         """An id beyond the draft's embedding is read as 0. That can only cost acceptance."""

@@ -1,0 +1,82 @@
+"""One draft's misses along one output, sorted into groups."""
+
+from bisect import bisect_right
+from collections import Counter, defaultdict
+from collections.abc import Generator, Mapping, Sequence
+from typing import NamedTuple
+
+from ..engine.misses import Copies, cause_of, kind_of, rounds_if_mended
+from ..engine.replay import Opinionated, Replayed, Score, agreed
+from .records import FIXED_LENGTHS, LONGEST_SWEPT
+from .samples import DraftSample, Miss, SampledRounds
+
+UNMENDED = "all:"
+PLACES = (0, 8, 32, 128, 512)  # where each band of an answer's positions starts
+CONTEXTS = (0, *(2**power for power in range(7, 24)))
+
+_BEFORE = 4  # tokens that tell how a token stands in its sentence
+
+
+class Text(NamedTuple):
+    """A known output, and what the target made of it."""
+
+    prompt_ids: Sequence[int]
+    start_id: int
+    end_ids: Sequence[int]
+    output: Sequence[int]
+    pieces: Sequence[str]
+    target_top: Sequence[float]  # empty if the target has not read it
+
+
+class Graded(NamedTuple):
+    misses: dict[int, Miss]
+    groups: dict[str, list[int]]  # each is a `GroupTally`, under a name such as "kind:number"
+
+    def sample(self, rounds: Mapping[str, Sequence[Replayed]]) -> DraftSample:
+        return DraftSample(misses=self.misses, rounds={name: self._packed(own) for name, own in rounds.items()})
+
+    def _packed(self, rounds: Sequence[Replayed]) -> SampledRounds:
+        other, done = {}, 0
+        for number, round_ in enumerate(rounds):
+            first = self.misses.get(done + round_.accepted)
+            if round_.accepted < round_.drafted and round_.wrong != (first and first.guess):
+                other[number] = round_.wrong
+            done += round_.emitted
+        drafted, accepted = ("".join(f"{one[part]:x}" for one in rounds) for part in (0, 1))
+        return SampledRounds(drafted=drafted, accepted=accepted, other_guesses=other)
+
+
+def grade(text: Text, score: Score) -> Generator[object, None, Graded]:
+    """A miss is a position where the first guess of a round would be wrong, so it holds for any length."""
+    output, copies = text.output, Copies(text.prompt_ids, text.end_ids)
+    runs, misses, members = [], {}, defaultdict(set)
+    for i, token in enumerate(output):
+        guess = score(i, min(LONGEST_SWEPT, len(output) - i), 0).ids
+        runs.append(agreed(guess, output[i : i + len(guess)]))
+        members[f"kind:{kind_of(''.join(text.pieces[max(0, i - _BEFORE) : i]), text.pieces[i])}"].add(i)
+        members[f"place:{PLACES[bisect_right(PLACES, i) - 1]}"].add(i)
+        members[f"context:{CONTEXTS[bisect_right(CONTEXTS, len(text.prompt_ids) + i) - 1]}"].add(i)
+        if not runs[i]:
+            opinion = score.opinion(i) if isinstance(score, Opinionated) else None
+            cause = cause_of(
+                token,
+                in_prompt=copies.holds(output[i - 1] if i else text.start_id, token),
+                target_top=text.target_top[i] if text.target_top else None,
+                draft=opinion,
+            )
+            known = guess[0] if guess and guess[0] >= 0 else None
+            misses[i] = Miss(cause=cause, guess=known, confidence=opinion and round(opinion.confidence, 3))
+            members[f"cause:{cause}"].add(i)
+        yield i
+    mended = {name: places & misses.keys() for name, places in members.items()}
+    groups = {
+        name: [len(members[name]), len(own), *(rounds_if_mended(runs, own, n) for n in FIXED_LENGTHS)]
+        for name, own in mended.items()
+    }
+    groups[UNMENDED] = [len(output), len(misses), *(rounds_if_mended(runs, (), n) for n in FIXED_LENGTHS)]
+    return Graded(misses, groups)
+
+
+def missed_tokens(graded: Graded, labels: Sequence[str]) -> dict[str, int]:
+    """`labels` are the output's."""
+    return dict(Counter(labels[position] for position in graded.misses))
