@@ -5,6 +5,7 @@ import inspect
 import json
 from dataclasses import dataclass, field, replace
 from importlib.util import find_spec
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -16,6 +17,7 @@ from ..errors import DraftscopeError, first_line
 from ..kernels.architecture import has_llama_step
 from ..kernels.memory import widening_bytes
 from ..trace.settings import Settings
+from .given import given_model, source_name
 from .hub import ModelFiles, locate
 from .hub_code import offline_options
 from .tokenizer import Tokenizer
@@ -32,6 +34,7 @@ class Checkpoint:
     tokenizer: Tokenizer
     adapter: ModelFiles | None = None  # LoRA weights, to be merged into those of `files`
     options: dict[str, Any] = field(default_factory=dict)  # for `from_pretrained`
+    module: PreTrainedModel | None = None  # a caller's own, which is never changed
 
     @property
     def name(self) -> str:
@@ -66,6 +69,8 @@ class Checkpoint:
 
     def bytes_needed(self, settings: Settings, device: torch.device) -> int:
         """An estimate of its weights once loaded."""
+        if self.module is not None:
+            return 0  # it is in memory already
         if self.files.gguf:
             return self._outline().num_parameters() * widened_dtype(settings, device).itemsize
         if self.unpacked:
@@ -101,7 +106,22 @@ def widened_dtype(settings: Settings, device: torch.device) -> torch.dtype:
 
 def open_checkpoint(name: str) -> Checkpoint:
     """Read a model's config and tokenizer, and refuse it now if it could never run here."""
+    if given := given_model(name):
+        return _passed_in(name, *given)
     return checkpoint_in(locate(name))
+
+
+def _passed_in(name: str, module: Any, tokenizer: Any) -> Checkpoint:
+    if not (isinstance(module, PreTrainedModel) and module.can_generate()):
+        raise DraftscopeError(
+            f"{name} is no transformers model that generates text. Load it with AutoModelForCausalLM, and merge "
+            "any adapter with merge_and_unload()."
+        )
+    if not isinstance(tokenizer, transformers.PreTrainedTokenizerBase):
+        raise DraftscopeError(f"{name} needs its tokenizer beside it: pass (model, tokenizer).")
+    _check_has_cache(name, module.config, type(module))
+    files = ModelFiles(name, Path(source_name(name)), None, module.get_memory_footprint())
+    return Checkpoint(files, module.config, type(module), Tokenizer(copy.deepcopy(tokenizer)), module=module)
 
 
 def checkpoint_in(files: ModelFiles) -> Checkpoint:

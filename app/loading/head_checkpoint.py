@@ -17,7 +17,8 @@ from ..heads import mtp
 from ..heads.layers import layer_config
 from ..heads.layouts import Layout, UnknownKindError, read_layout
 from ..trace.settings import Settings
-from .checkpoint import Checkpoint, checkpoint_in
+from .checkpoint import Checkpoint, checkpoint_in, open_checkpoint
+from .given import given_model
 from .hub import PICKLED_WEIGHTS, ModelFiles, locate, named_alike, weight_files
 from .hub_code import offline_options
 
@@ -48,6 +49,8 @@ def open_draft(name: str, target: Checkpoint) -> Checkpoint | HeadCheckpoint:
     """`name` is a model's, a head's, or the keyword for the head inside the target."""
     if name in keywords():
         return _inner_head(name, target)
+    if given_model(name):
+        return open_checkpoint(name)
     files = locate(name)
     return _head(files, target) if files.is_head else checkpoint_in(files)
 
@@ -99,6 +102,8 @@ def _inner_head(keyword: str, target: Checkpoint) -> HeadCheckpoint:
             f"{name} is quantised, and transformers loads an MTP head from plain safetensors only. Use the "
             "model that it was quantised from."
         )
+    if target.module is not None:
+        raise DraftscopeError(f"transformers dropped the MTP head of {name}. Give its name or folder instead.")
     names = _weight_names(target.files)
     stated = [getattr(config, key, None) for key in ("mtp_num_hidden_layers", "num_nextn_predict_layers")]
     if not (any(map(mtp.weight_names(config).match, names)) if names else any(stated)):

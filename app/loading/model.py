@@ -1,5 +1,6 @@
 """A model with its weights in memory."""
 
+import copy
 import math
 import re
 from collections import Counter
@@ -10,6 +11,7 @@ from typing import Any
 
 import torch
 from safetensors import SafetensorError, safe_open
+from torch import nn
 from transformers import GgufConfig, PreTrainedModel
 
 from ..engine.contention import ContentionMeter
@@ -41,7 +43,11 @@ class Model:
         self, checkpoint: Checkpoint, settings: Settings, device: torch.device, spare: int = 0
     ) -> None:
         """Load the weights, leaving `spare` bytes of a GPU for another model."""
-        module = _load(checkpoint, settings, device, spare)
+        if checkpoint.module is None:
+            module = _load(checkpoint, settings, device, spare)
+        else:
+            module = _twin(checkpoint.name, checkpoint.module, settings)
+            device = module.device
         self.checkpoint, self.device = checkpoint, device
         self.tokenizer, self.context = checkpoint.tokenizer, checkpoint.context
         self.embedding_size: int = module.get_input_embeddings().weight.shape[0]
@@ -241,6 +247,18 @@ def _load(checkpoint: Checkpoint, settings: Settings, device: torch.device, spar
         module = _merged(module, checkpoint.adapter)
     module.eval().requires_grad_(False)
     return module.to(device) if on_zero_gpu() else module
+
+
+def _twin(name: str, module: PreTrainedModel, settings: Settings) -> PreTrainedModel:
+    """Other layers over the same weights, as a kernel replaces layers and widens them."""
+    if settings.device not in ("auto", module.device.type, str(module.device)):
+        raise DraftscopeError(f"{name} is on {module.device}. Move it to {settings.device}, or leave device out.")
+    shared = {
+        id(weight): nn.Parameter(weight.detach(), requires_grad=False) if type(weight) is nn.Parameter else weight
+        for weight in module.parameters()
+    }
+    twin = copy.deepcopy(module, shared).eval()
+    return twin.to(getattr(torch, settings.dtype)) if settings.dtype != "auto" else twin
 
 
 def _merged(module: PreTrainedModel, adapter: ModelFiles) -> PreTrainedModel:

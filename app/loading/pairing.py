@@ -32,7 +32,7 @@ from .devices import clock_for, is_out_of_memory
 from .head import LoadedHead
 from .model import Model
 
-Draft = Model | LoadedHead | str  # a string is the keyword of a drafter that has no weights
+Draft = Model | LoadedHead | DrafterKind | str  # the last two have no weights; a string is a keyword
 
 
 def sampler_for(settings: Settings, forced_first_id: int | None = None, start: int = 0) -> Sampler:
@@ -287,6 +287,8 @@ def pair_models(target: Model, draft: Draft, settings: Settings, chat: Chat) -> 
     model = head = None
     if isinstance(draft, str):
         kind = KINDS[draft]
+    elif isinstance(draft, DrafterKind):
+        kind = draft
     elif isinstance(draft, LoadedHead):
         head, kind = draft, KINDS[draft.checkpoint.kind]
     else:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import torch
 from accelerate.utils.memory import clear_device_cache
 
-from ..engine.drafters import KINDS, draft_label, has_weights, keywords, model_names
+from ..engine.drafters import KINDS, custom, draft_label, has_weights, keywords, model_names
 from ..errors import DraftscopeError
 from ..trace.events import Status
 from ..trace.settings import Settings
@@ -17,6 +17,7 @@ from .catalogue import on_zero_gpu
 from .checkpoint import Checkpoint, open_checkpoint
 from .cold_start import cold_start
 from .devices import WEIGHTS_SHARE, choose_device, gpus_of, memory_of, unused_gpu
+from .given import given_drafter
 from .head_checkpoint import HeadCheckpoint, open_draft
 from .hub import ModelFiles, clean_name, download, is_gguf, locate
 from .model import Model
@@ -50,25 +51,25 @@ class ModelPool:
 
     def holds(self, names: Sequence[str], settings: Settings) -> bool:
         """`names` are a target and its drafts."""
-        keys = _keys([name for name in names if has_weights(name)], settings)
+        keys = _keys([name for name in names if _needs_weights(name)], settings)
         target = self._models.get(keys[0]) if keys else None
         return target is not None and all(key in self._models or key.name in target.heads for key in keys)
 
     def check(self, target: str, draft: str, settings: Settings) -> Generator[Status, None, str]:
         """What can be said of a pair before any weights are downloaded. One that cannot run raises."""
         yield Status("Checking the models")
-        if target in keywords():
+        if target in keywords() or given_drafter(target):
             raise DraftscopeError(f"{target!r} can only be a draft. The target must be a model.")
         yield from _download_gguf([target, draft])
         device, own = choose_device(settings.device), self.checkpoint(target)
-        other = self._draft_checkpoint(clean_name(draft), own) if has_weights(draft) else own
+        other = self._draft_checkpoint(clean_name(draft), own) if _needs_weights(draft) else own
         distinct = {checkpoint.name: checkpoint for checkpoint in (own, other)}.values()
         needed, room = sum(one.bytes_needed(settings, device) for one in distinct), memory_of(device)
         _check_fit(needed, device)
         findings = []
         if isinstance(other, HeadCheckpoint):
             findings.append(f"The {KINDS[other.kind].label} fits the target.")
-        elif has_weights(draft):
+        elif _needs_weights(draft):
             same = own.tokenizer.matches(other.tokenizer)
             findings.append(
                 "The tokenizers match." if same else "The tokenizers differ: drafts pass through text."
@@ -102,13 +103,13 @@ class ModelPool:
         [key], names = _keys([target], settings), [clean_name(draft) for draft in drafts]
         heads: dict[str, HeadCheckpoint] = {}
         attached = self._models[key].heads if key in self._models else {}
-        for name in filter(has_weights, names):
+        for name in filter(_needs_weights, names):
             if name not in attached and not self._loaded_checkpoint(name):
                 yield from _download_gguf([target, name])
                 own = self._checked.get(key.name) or self.checkpoint(target)
                 if isinstance(found := self._draft_checkpoint(name, own), HeadCheckpoint):
                     heads[name] = found
-        whole = [name for name in model_names(names) if name not in heads and name not in attached]
+        whole = [name for name in model_names(names) if _needs_weights(name) and name not in heads and name not in attached]
         model, *models = yield from self.acquire([target, *whole], settings)
         for head in heads.values():
             with cold_start():
@@ -116,6 +117,7 @@ class ModelPool:
                 yield Status(f"Loading {draft_label(head.name)}")
                 model.attach(head)
         loaded: dict[str, Draft] = {**model.heads, **dict(zip(whole, models, strict=True))}
+        loaded |= {name: custom.kind_of(guess) for name in names if (guess := given_drafter(name))}
         return model, [loaded.get(name, name) for name in names]
 
     def acquire(self, names: Sequence[str], settings: Settings) -> Generator[Status, None, list[Model]]:
@@ -132,6 +134,10 @@ class ModelPool:
     def loaded(self) -> list[str]:
         """Names, from the least to the most recently used."""
         return [key.name for key in self._models]
+
+    def forget(self, names: Sequence[str]) -> None:
+        self._models = OrderedDict(item for item in self._models.items() if item[0].name not in names)
+        self._checked = {}
 
     def clear(self) -> None:
         if not on_zero_gpu():  # there, models can only be placed at start-up
@@ -192,6 +198,10 @@ class ModelPool:
             except ValueError:
                 raise DraftscopeError(f"DRAFTSCOPE_MEMORY_GB is {text!r}. Set it to a number.") from None
         return min(memory_of(device) / 2, 9 * _GB) if device.type == "cpu" else memory_of(device) * 0.75
+
+
+def _needs_weights(draft: str) -> bool:
+    return has_weights(draft) and not given_drafter(draft)
 
 
 def _keys(names: Sequence[str], settings: Settings) -> list[_Key]:

@@ -17,6 +17,7 @@ from ..terminal.progress import INTERRUPTED, destination, run_with_progress
 from ..terminal.text import plain
 from ..trace.outputs import check_output
 from ..trace.reading import read_document
+from ..trace.settings import varied_in
 from ..trace.writing import write_text
 from .advice import with_prices
 from .job import tune_job
@@ -52,6 +53,9 @@ def tune(
     what_if: Annotated[
         str | None, Option(metavar="TARGET,DRAFT[,POSITION]", help="Also predict from these times, in ms.")
     ] = None,
+    vary: Annotated[
+        list[str] | None, Option(metavar="NAME=A,B", help="Also compare values of a setting: temperature=0,0.7.")
+    ] = None,
     prices: Annotated[Path | None, Option(help="Advise by these prices, from draftscope prices.")] = None,
     out: Annotated[Path | None, Option(help="Save the report here as it grows, and resume from it.")] = None,
     csv: Annotated[Path | None, Option(help="Save the results here as CSV.")] = None,
@@ -68,12 +72,13 @@ def tune(
         "checks": checks,
         "max_batch": max_batch,
         "logged": logged,
+        "vary": varied_in(vary or []),
         "template_options": template_options_in(template_option or []),
     }
     opened = read_document(saved, Report, ServerReport) if saved else None
     if server or isinstance(opened, ServerReport):
         refuse_beside_servers(
-            target=target, pair=pair, what_if=what_if, prices=prices, csv=csv, checks=checks
+            target=target, pair=pair, what_if=what_if, prices=prices, csv=csv, checks=checks, vary=vary
         )
     if opened:
         if target or draft or pair or prompts or server:

@@ -12,6 +12,8 @@ from typing import NamedTuple
 
 from ..engine.drafters import kind_named
 from ..engine.drafters.base import Deployment, EngineName, EngineOptions, auto_class
+from ..loading.given import source_name
+from ..trace.records import ModelDetails
 from ..loading.hub import is_gguf
 from ..trace.costs import EVEN_UP_TO
 from ..trace.words import gain, short_name
@@ -37,6 +39,7 @@ class _Engine(NamedTuple):
 
 def engine_settings(report: Report) -> list[EngineSettings]:
     """For a report that has its advice. The advised draft comes first, and then the next best."""
+    report = report.model_copy(update={"target": _from_disk(report.target)})
     if report.timing == "disturbed":
         rows = [row for row in report.results if row.draft_length == _USUAL_LENGTH]
         ranked = sorted(rows, key=lambda row: -row.tokens_per_pass)
@@ -45,6 +48,10 @@ def engine_settings(report: Report) -> list[EngineSettings]:
         rows = [best_fixed(report.results, draft.name) for draft in report.priced_drafts]
         ranked = sorted(rows, key=lambda row: (row.draft != advised, -row.predicted_speedup))
     return [_settings(engine, report, ranked) for engine in _ENGINES]
+
+
+def _from_disk(model: ModelDetails) -> ModelDetails:
+    return model.model_copy(update={"name": source_name(model.name)})
 
 
 def _standing(report: Report, engine: str, row: Result) -> str:
@@ -89,10 +96,10 @@ def _options(engine: _Engine, report: Report, draft: SweptDraft, length: int) ->
         model and model.encoder_decoder for model in (report.target, draft.model)
     ):
         return "these settings cover decoder-only models"
-    kind = kind_named(draft.kind)
+    kind, model = kind_named(draft.kind), draft.model and _from_disk(draft.model)
     if kind.has_weights != (draft.model is not None):
         return "the report does not say which model it is"
-    return kind.deploy(Deployment(engine.name, report.target, draft.model, length, report.settings))
+    return kind.deploy(Deployment(engine.name, report.target, model, length, report.settings))
 
 
 def _unsafe_name(report: Report, draft: SweptDraft) -> str | None:

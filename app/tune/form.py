@@ -16,7 +16,7 @@ from ..prompts.options import option_lines, template_options_in
 from ..prompts.rows import Prompt, Prompts
 from ..servers.address import Address
 from ..trace.records import NO_DRAFT
-from ..trace.settings import checked
+from ..trace.settings import checked, varied_in
 from ..trace.words import count, short_name
 from ..web.controls import NOT_OFFERED, SettingsControls, template_options_box, uploaded
 from ..web.form import Missing, Shown
@@ -103,6 +103,7 @@ class TuneForm:
             for name, (label, info) in _NUMBERS.items():
                 self._boxes[name] = gr.Textbox(label=label, info=info, max_lines=1, min_width=150)
             self._boxes["template_options"] = template_options_box()
+            self._boxes["vary"] = gr.Textbox(label="Vary", info="One a line, such as temperature=0,0.7", min_width=150)
             self._logged = gr.Checkbox(
                 True, label="Replay logged responses", info="Where the file has them", min_width=150
             )
@@ -151,6 +152,7 @@ class TuneForm:
             settings,
             logged=values[self._logged],
             template_options=template_options_in(typed.pop("template_options").splitlines()),
+            vary=varied_in(typed.pop("vary").splitlines()),
             **{name: text or None for name, text in typed.items()},
         )
         policy.check_settings(sweep.settings)
@@ -239,6 +241,8 @@ def query_of(report: Report | ServerReport) -> dict[str, str]:
     query |= {f"draft{n}": draft for n, draft in enumerate(drafts, start=1)}
     query |= settings_query(report.settings)
     query |= {name: str(value) for name, value in report.options.model_dump(exclude_defaults=True).items()}
+    if vary := report.options.vary:
+        query["vary"] = "\n".join(f"{name}={','.join(map(str, values))}" for name, values in vary.items())
     if options := report.template_options:
         query["template_options"] = option_lines(options)
     return query

@@ -244,6 +244,7 @@ class _Sweeper:
 
     def _time_batches(self, largest: int, bests: list[Result]) -> Generator[object, None, BatchCosts]:
         from ..loading.head import LoadedHead
+        from ..loading.model import Model
 
         # Larger batches favour shorter drafts, so the best single-request length is the longest needed.
         widest = largest * max(2, *(1 + best.drafted / best.rounds for best in bests))
@@ -253,7 +254,7 @@ class _Sweeper:
         for name, model in self._drafts.items():
             if isinstance(model, LoadedHead):
                 drafts[name] = head_costs(pooled(self._report.timings, name), target, model.head.block)
-            elif not isinstance(model, str):
+            elif isinstance(model, Model):
                 drafts[name] = yield from time_wide_passes(model, largest)
         return BatchCosts(max_batch=largest, target=target, drafts=drafts, contention=meter.share())
 

@@ -2,12 +2,12 @@
 
 import csv
 import io
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import product, zip_longest
 from math import prod
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import Field, JsonValue, model_validator
 
@@ -399,13 +399,16 @@ def without_text(report: Report) -> Report:
     return report.model_copy(update={"prompts": prompts, "diagnoses": diagnoses, "settings": settings})
 
 
-def results_csv(report: Report) -> str:
-    rows = []
+def result_rows(report: Report) -> Iterator[dict[str, Any]]:
     for result in report.results:
         row = {"target": report.target.name, **result.model_dump()}
         for kind in ("predicted", "measured"):
             row[f"{kind}_low"], row[f"{kind}_high"] = row.pop(f"{kind}_interval") or (None, None)
-        rows.append({name: _cell(value) for name, value in row.items()})
+        yield row
+
+
+def results_csv(report: Report) -> str:
+    rows = [{name: _cell(value) for name, value in row.items()} for row in result_rows(report)]
     text = io.StringIO()
     if rows:
         writer = csv.DictWriter(text, list(rows[0]), quoting=csv.QUOTE_NONNUMERIC)

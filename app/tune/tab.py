@@ -3,12 +3,15 @@
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
+import hashlib
+from itertools import accumulate
 from typing import Any
 
 import gradio as gr
 from pydantic import ValidationError
 
 from ..errors import DraftscopeError
+from ..explore.view import run_view
 from ..trace.reading import read_document
 from ..trace.settings import checked
 from ..viewer.facts import View
@@ -26,7 +29,7 @@ from .server_job import ServerSweep, server_job
 from .server_records import ServerReport
 from .server_view import server_report_view
 from .sweep import Sweep, Swept
-from .view import report_view
+from .view import exported_view, report_view
 
 _OFF = (
     "Live sweeps are off on this server: they hold the models for minutes, and the answer would be for its "
@@ -102,15 +105,28 @@ class TuneTab(ResultTab[Any]):
         return super()._open_file(upload, request)
 
     def _answer(self, event: gr.EventData) -> str:
-        """The browser hands back its report, with the prices to go by, or with none."""
+        """The browser hands back its report, to open one sample, to export it, or to have it priced anew."""
         sent = event._data if isinstance(event._data, dict) else {}
+        origin = sent.get("origin") if sent.get("origin") in ("live", "recording") else "file"
         try:
+            report = self._held(str(sent.get("report")))
+            if isinstance(sent.get("drill"), dict) and report.prompts:
+                return Feed().add("drilled", result=self._drilled(report, sent["drill"]) | {"origin": origin}).text
+            if sent.get("export"):
+                return Feed().add("exported", view=exported_view(report)).text
             prices = checked(Prices, **sent["prices"]) if isinstance(sent.get("prices"), dict) else None
-            report = with_prices(self._held(str(sent.get("report"))), prices)
+            return Feed().add("open", **self._saved(with_prices(report, prices)) | {"origin": origin}).text
         except DraftscopeError as error:
             return Feed().add("error", text=str(error)).text
-        origin = sent.get("origin") if sent.get("origin") in ("live", "recording") else "file"
-        return Feed().add("open", **self._saved(report) | {"origin": origin}).text
+
+    def _drilled(self, report: Report, asked: dict[str, Any]) -> dict[str, Any]:
+        """A result for the Explore tab."""
+        trace = report.trace(report.prompts[0].index, draft=str(asked.get("draft")), draft_length=asked.get("length"))
+        digest = hashlib.sha256(trace.model_dump_json().encode()).hexdigest()
+        position = asked.get("position")
+        ends = accumulate(len(round_.emitted_ids) for round_ in trace.rounds)
+        place = {"round": sum(end <= position for end in ends)} if isinstance(position, int) else {}
+        return self.site.describers["explore"](trace) | {"id": digest, "view": run_view(trace), **place}
 
     def _held(self, held: str) -> Report:
         if len(held) > self.site.policy.upload_megabytes * 2**20:

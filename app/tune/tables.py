@@ -5,7 +5,9 @@ from typing import NamedTuple
 
 from ..trace.words import gain
 from .advice import finalists
-from .records import Report, Result
+from .diagnosis import FAMILIES
+from ..trace.costs import EVEN_UP_TO
+from .records import Choice, Diagnosis, MissGroup, Report, Result
 
 
 class TextTable(NamedTuple):
@@ -57,10 +59,48 @@ def category_table(report: Report) -> TextTable:
     for row in report.categories:
         headings[row.draft] = f"{labels[row.draft]}, length {row.draft_length}"
         rows[row.category, row.prompts].append(f"{row.tokens_per_pass:.2f} · {gain(row.predicted_speedup)}")
+    best = {one.subject: [_advised(report, one)] for one in report.category_advice}
     return TextTable(
-        ["category", "prompts", *headings.values()],
-        [[name, f"{prompts:,}", *cells] for (name, prompts), cells in rows.items()],
+        ["category", "prompts", *headings.values(), *(["its own best setting"] if best else [])],
+        [[name, f"{prompts:,}", *cells, *best.get(name, [])] for (name, prompts), cells in rows.items()],
     )
+
+
+def _advised(report: Report, choice: Choice) -> str:
+    figure = gain(choice.predicted_speedup, choice.predicted_interval)
+    if choice.predicted_speedup < EVEN_UP_TO:
+        return f"don't speculate: {figure} at best"
+    return f"{report.draft_labels()[choice.draft]}, length {choice.draft_length}: {figure}"
+
+
+def variant_table(report: Report) -> TextTable:
+    labels = report.draft_labels()
+    return TextTable(
+        ["setting", "draft", "best length", "tokens a pass", "predicted"],
+        [
+            [
+                one.subject,
+                labels[one.draft],
+                str(one.draft_length),
+                f"{one.tokens_per_pass:.2f}",
+                gain(one.predicted_speedup, one.predicted_interval),
+            ]
+            for one in report.variants
+        ],
+    )
+
+
+def miss_table(diagnosis: Diagnosis, family: str) -> TextTable:
+    """A cause has a share of the misses. The other groups also have tokens of their own, and so a miss rate."""
+
+    def cells(group: MissGroup) -> list[str]:
+        rate = [] if family == "cause" else [f"{group.misses / max(1, group.tokens):.0%} of {group.tokens:,}"]
+        mended = f"{group.tokens_per_pass:.2f} · {gain(group.predicted_speedup)}"
+        return [group.label, f"{group.misses / max(1, diagnosis.misses):.0%}", *rate, mended]
+
+    rate = [] if family == "cause" else ["missed"]
+    rows = [cells(group) for group in diagnosis.groups if group.family == family]
+    return TextTable([FAMILIES[family], "of misses", *rate, "if mended"], rows)
 
 
 def batch_table(report: Report) -> TextTable:

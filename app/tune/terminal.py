@@ -7,11 +7,12 @@ from rich.console import Console
 from rich.table import Table as RichTable
 
 from ..terminal.text import plain
-from .advice import heads_hint
+from .advice import heads_hint, leader
+from .diagnosis import FAMILIES, diagnosis_notes
 from .records import LENGTHS, Advice, Length, Report
 from .server_records import ServerReport
 from .server_view import TITLES, server_tables
-from .tables import TextTable, batch_table, category_table, finalist_table, length_table
+from .tables import TextTable, batch_table, category_table, finalist_table, length_table, miss_table, variant_table
 
 _LONGEST_WORD = 22
 
@@ -24,6 +25,8 @@ def print_report(console: Console, report: Report) -> None:
     _print(console, "Every length: rounds · tokens a pass · predicted speed-up", length_table(report))
     _print(console, "By category: tokens a pass · predicted speed-up", category_table(report))
     _print(console, "Concurrent requests: predicted speed-up", batch_table(report))
+    _print(console, "Varied settings", variant_table(report))
+    _print_misses(console, report)
     for engine in report.engines:
         least = f" {engine.least} or later" if engine.least else ""
         console.print(plain(f"\n{engine.engine}{least} (checked against {engine.version})", "bold"))
@@ -50,6 +53,19 @@ def print_server_report(console: Console, report: ServerReport) -> None:
         _print(console, TITLES[name], table)
 
 
+def _print_misses(console: Console, report: Report) -> None:
+    """The leading draft's in full, and one sentence for each of the others."""
+    for diagnosis in sorted(report.diagnoses, key=lambda one: one.draft != leader(report).draft):
+        console.print(plain(f"\n{diagnosis.lead}", "bold"))
+        if diagnosis.draft == leader(report).draft:
+            for family in FAMILIES:
+                _print(console, "", miss_table(diagnosis, family))
+            if tokens := [f"{one.token!r} {one.misses:,}" for one in diagnosis.most_missed]:
+                console.print(plain(f"\nMost missed: {', '.join(tokens)}"))
+    for note in diagnosis_notes(report):
+        console.print(plain(note, "dim"))
+
+
 def _print_advice(console: Console, advice: Advice | None) -> None:
     if advice:
         console.print(plain(advice.headline, "bold green" if advice.draft else "bold"), plain(advice.detail))
@@ -72,4 +88,4 @@ def _print(console: Console, title: str, table: TextTable) -> None:
     for i, row in enumerate(table.rows):
         cells = (plain(cell.replace("× (", "×\n(")) for cell in row)
         drawn.add_row(*cells, style="bold" if i == table.marked else None)
-    console.print(plain(f"\n{title}", "bold"), drawn)
+    console.print(plain(f"\n{title}" if title else "", "bold"), drawn)

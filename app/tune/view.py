@@ -1,15 +1,24 @@
 """All that the Tune tab draws."""
 
+import base64
+import gzip
+from operator import truediv
 from statistics import fmean
 
+from pydantic_core import to_json
+
 from ..trace.settings import Settings
-from ..trace.words import count, short_name
+from ..trace.words import count, gain, short_name
 from ..viewer.facts import View, environment_facts, model_facts, settings_facts
-from .advice import concluded, heads_hint
+from .advice import concluded, finalists, heads_hint, leader
 from .analysis import Pricer, best_fixed, pooled
 from .plots import report_plots
-from .records import Report, results_csv
-from .tables import batch_table, category_table, finalist_table, length_table
+from .records import Diagnosis, Report, Result, results_csv
+from .tables import batch_table, category_table, finalist_table, length_table, miss_table, variant_table
+from .diagnosis import FAMILIES, diagnosis_notes
+from ..explore.view import run_view
+
+_EXPORTED_SAMPLES = 300  # views, over all settings
 
 
 def report_view(report: Report, *, plots: bool = True) -> View:
@@ -25,6 +34,7 @@ def report_view(report: Report, *, plots: bool = True) -> View:
         "lengths": length_table,
         "categories": category_table,
         "batches": batch_table,
+        "variants": variant_table,
     }
     return view | {
         "labels": [labels[draft.name] for draft in report.drafts],
@@ -36,7 +46,49 @@ def report_view(report: Report, *, plots: bool = True) -> View:
         "costs": [pricer.mean_costs(report.prompts, row)._asdict() for row in report.results],
         "checks": [seconds / own.step for seconds in own.checks],
         "priceRows": _price_rows(report),
+        "misses": [_miss_view(report, one) for one in _leader_first(report)],
+        "missNotes": [*diagnosis_notes(report)],
+        "leader": report.results.index(leader(report)),
+        "speedups": [[round(truediv(*pricer.times(one, row.draft, row.draft_length)), 4) for one in report.prompts] for row in report.results] if plots else None,
         "facts": _facts(report),
+    }
+
+
+def exported_view(report: Report) -> View:
+    """With each kept sample's own view, packed, as an exported page has no server to ask."""
+    view, report = report_view(report), concluded(report)
+    kept = [prompt.index for prompt in report.prompts if prompt.sample]
+    rows = dict.fromkeys(map(report.results.index, [leader(report), *finalists(report)] if kept else []))
+    drills = {
+        number: {index: _packed(drill_view(report, index, report.results[number])) for index in kept}
+        for number in [*rows][: max(1, _EXPORTED_SAMPLES // max(1, len(kept)))]
+    }
+    return view | {"drills": drills}
+
+
+def drill_view(report: Report, index: int, row: Result) -> View:
+    return run_view(report.trace(index, draft=row.draft, draft_length=row.draft_length))
+
+
+def _packed(view: View) -> str:
+    return base64.b64encode(gzip.compress(to_json(view), mtime=0)).decode()
+
+
+def _leader_first(report: Report) -> list[Diagnosis]:
+    return sorted(report.diagnoses, key=lambda one: one.draft != leader(report).draft)
+
+
+def _miss_view(report: Report, diagnosis: Diagnosis) -> View:
+    row = best_fixed(report.results, diagnosis.draft)
+    now = f"{row.tokens_per_pass:.2f} tokens a pass · {gain(row.predicted_speedup)}"
+    return {
+        "label": report.draft_labels()[diagnosis.draft],
+        "row": report.results.index(row),
+        "lead": diagnosis.lead,
+        "summary": f"Its first guess is wrong at {diagnosis.misses:,} of {count(diagnosis.tokens, 'token')}. At length "
+        f"{diagnosis.draft_length} it gives {now}. “If mended” is the replay with none of that group's misses.",
+        "tables": [miss_table(diagnosis, family)._asdict() for family in FAMILIES],
+        "tokens": [one.model_dump() for one in diagnosis.most_missed],
     }
 
 

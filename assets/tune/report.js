@@ -4,9 +4,11 @@ import { plot } from "../viewer/plots.js";
 import { headline, provenance, warnings } from "../viewer/verdict.js";
 import { enginesCard } from "./engines.js";
 import { pricesCard, stepTimesCard } from "./step-times.js";
+import { missesCard } from "./misses.js";
+import { promptsCard } from "./prompts.js";
 import { factsCard, hint, table } from "./tables.js";
 
-export function reportViewer({ view, origin, running }, { actions, resume, reprice }) {
+export function reportViewer({ view, origin, running }, { actions, resume, reprice, drill }) {
   const { report, tables, plots } = view;
   const { advice } = report;
   const drawn = [];
@@ -47,7 +49,18 @@ export function reportViewer({ view, origin, running }, { actions, resume, repri
     ],
   );
 
+  const settings = Object.keys(view.drills ?? {}).map(Number);
   const evidence = () => [
+    enginesCard(report.engines),
+    missesCard(view, drill),
+    promptsCard(view, settings.length ? settings : [...report.results.keys()], drill),
+    tables.categories.rows.length > 0 &&
+      card(
+        "By category: tokens a pass · predicted speed-up",
+        table(tables.categories, "Figures by category"),
+        hint("A draft's column is at its best length over all the prompts. An interval needs two prompts."),
+      ),
+    tables.variants.rows.length > 0 && card("Varied settings", table(tables.variants, "Figures by setting")),
     h(
       ".ds-halves",
       plotted(
@@ -64,17 +77,7 @@ export function reportViewer({ view, origin, running }, { actions, resume, repri
     ),
     h(
       ".ds-tune-pair",
-      tables.categories.rows.length > 0 &&
-        card(
-          "By category: tokens a pass · predicted speed-up",
-          table(tables.categories, "Figures by category"),
-          hint("Each draft is at its best length over all the prompts."),
-        ),
       report.prices ? pricesCard(view, reprice) : stepTimesCard(view, reprice),
-    ),
-    h(
-      ".ds-tune-pair",
-      enginesCard(report.engines),
       plots.batches &&
         plotted(
           "Predicted speed-up with concurrent requests",

@@ -1,9 +1,9 @@
 // The Tune tab's view. Reports live here, in the browser; the server keeps none.
-import { dropFromAddress, linkTo } from "../web/address.js";
+import { dropFromAddress, linkTo, openTab } from "../web/address.js";
 import { isLost } from "../web/connection.js";
 import { button, count, h } from "../viewer/dom.js";
 import { clipped } from "../web/earlier.js";
-import { download, linkButton } from "../viewer/saving.js";
+import { download, exportView, linkButton } from "../viewer/saving.js";
 import { reportViewer } from "./report.js";
 import { serverReportViewer } from "./servers.js";
 import { savePrices } from "./step-times.js";
@@ -25,17 +25,24 @@ function grow(result, { type, added }) {
   for (const [name, items] of Object.entries(added)) (result.later[name] ??= []).push(...items);
 }
 
+function sampled(result) {
+  const kept = result.view.report.prompts.filter(({ sample }) => sample);
+  return new Map(kept.map((prompt) => [prompt.index, prompt]));
+}
+
 function withoutText(report) {
   const stripped = (prompt) => ({
     ...prompt,
     text: null,
+    sample: null,
+    missed: {},
     settings: { ...prompt.settings, ...(prompt.settings?.stop && { stop: null }) },
   });
   const prompts = report.servers ? report.prompts : report.prompts.map(stripped);
-  return { ...report, prompts, settings: { ...report.settings, system: null, stop: [] } };
+  return { ...report, prompts, diagnoses: undefined, settings: { ...report.settings, system: null, stop: [] } };
 }
 
-function actions(result) {
+function actions(result, exportPage) {
   const { view, link } = result;
   function onchange({ target }) {
     withText = remember("prompt text", target.checked);
@@ -51,6 +58,7 @@ function actions(result) {
     ".ds-actions",
     h("label.ds-tune-check", text, "with the prompts' text"),
     button("Save JSON", save),
+    exportPage && view.csv && button("Export HTML", exportPage),
     view.csv && button("Save CSV", () => download("results.csv", view.csv, "text/csv")),
     view.prices && savePrices(() => view.prices),
     linkButton(() => linkTo("tune", Object.fromEntries(shared()))),
@@ -71,10 +79,23 @@ export function mount(root, trigger) {
     const held = () => ({ report: JSON.stringify(reportOf(result)), origin: result.origin });
     reprice = settled && ((prices) => trigger("apply", { ...held(), prices }));
     if (result.view.report.servers) return serverReportViewer(result, { actions: actions(result) });
+    const exportPage = () => {
+      const report = withText ? reportOf(result) : withoutText(reportOf(result));
+      trigger("apply", { report: JSON.stringify(report), export: true });
+    };
+    // The server keeps no report, so it is handed the part that holds this prompt.
+    function open(index, row, position) {
+      const { report } = result.view;
+      const part = { ...report, prompts: [samples.get(index)], checks: [], skipped: [] };
+      const { draft, draft_length: length } = report.results[row];
+      trigger("apply", { report: JSON.stringify(part), origin: result.origin, drill: { draft, length, position } });
+    }
+    const samples = sampled(result);
     const goOn = () => resume(result, { report: JSON.stringify(reportOf(result)) });
     const resumable = result.view.report.resume_key && !result.running;
     return reportViewer(result, {
-      actions: actions(result),
+      actions: actions(result, settled && exportPage),
+      drill: { open, canOpen: (index) => settled && samples.has(index) },
       reprice,
       resume: resumable && button("Resume", goOn, { disabled: isLost() }),
     });
@@ -82,6 +103,8 @@ export function mount(root, trigger) {
   const kind = { verb: "Tune", draw, describe, grow, resumes: true };
   const { receive, resume } = stage(root, trigger, "tune", kind);
   return (message) => {
+    if (message.type === "drilled") return openTab("explore", message.result);
+    if (message.type === "exported") return exportView(message.view, "report.html");
     if (message.type !== "prices") return receive(message);
     if (reprice) return reprice(message.prices);
     receive({

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from ...trace.settings import Settings
 from ...trace.words import short_name
-from . import heads, lookup, model, none, translated
+from . import custom, heads, lookup, model, none, translated
 from .base import DrafterKind
 
 _ENTRIES = [
@@ -17,6 +17,7 @@ _ENTRIES = [
     translated.KIND,
     lookup.KIND,
     *heads.KINDS,
+    custom.KIND,
     none.KIND,
 ]
 KINDS = {kind.name: kind for kind in _ENTRIES}

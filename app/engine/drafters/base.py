@@ -150,6 +150,7 @@ class DrafterKind:
     claims: Callable[[Settings, bool], bool] | None = None
     head: bool = False  # whether it runs a trained head, whose config says which kind it is
     in_target: bool = False  # whether that head lies in the target's checkpoint, and so is chosen by name too
+    given: bool = False  # whether it is only ever passed in, as an object
     needs: frozenset[Capability] = frozenset()  # of the target's decoder
     wording: Wording = Wording()  # noqa: RUF009
     # Its `Score` from a saved greedy trace alone, with no model, for Explore's what-if.
@@ -164,4 +165,4 @@ class DrafterKind:
     @property
     def keyword(self) -> bool:
         """Whether `--draft` takes its name."""
-        return self.in_target or not self.has_weights
+        return self.in_target or not (self.has_weights or self.given)

@@ -1,0 +1,48 @@
+"""A drafter that a user wrote in Python: a function from the ids so far to some guesses."""
+
+import operator
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from functools import partial
+from itertools import islice
+
+from ...errors import DraftscopeError
+from ..protocols import Proposal
+from .base import Drafter, DrafterKind, Setup
+
+Guesser = Callable[[list[int], int], Iterable[int]]
+
+
+class CustomDrafter(Drafter):
+    """Its guesses count as certain (q = 1), so the output is exact whatever they are."""
+
+    def __init__(self, guess: Guesser, setup: Setup) -> None:
+        super().__init__(setup)
+        self._guess = guess
+
+    def propose(self, text: list[int], limit: int) -> Proposal:
+        if not limit:
+            return Proposal()
+        guesses = self._guess(self.setup.prompt_ids + text[len(self.setup.start_ids) :], limit)
+        try:
+            ids = [*map(operator.index, islice(guesses, limit))]
+        except TypeError:
+            raise DraftscopeError(f"Your drafter gave {guesses!r:.60}. Return a list of token ids.") from None
+        if wrong := [token for token in ids if not 0 <= token < self.setup.vocabulary_size]:
+            raise DraftscopeError(
+                f"Your drafter guessed the id {wrong[0]}, and the target has {self.setup.vocabulary_size:,} tokens."
+            )
+        return Proposal(ids)
+
+
+def kind_of(guess: Guesser) -> DrafterKind:
+    return replace(KIND, build=partial(CustomDrafter, guess))
+
+
+KIND = DrafterKind(
+    "custom",
+    "your drafter",
+    partial(CustomDrafter, lambda ids, limit: []),
+    given=True,
+    deploy=lambda _: "it is your own code",
+)

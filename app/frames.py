@@ -1,0 +1,80 @@
+"""Results as pandas tables, for `to_frame`."""
+
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any
+
+from .errors import DraftscopeError
+from .explore.misses import cut_causes
+from .trace.records import Trace
+from .tune.advice import concluded
+from .tune.analysis import Pricer
+from .tune.records import LENGTHS, Report, result_rows
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+_Rows = Iterator[dict[str, Any]]
+
+
+def frame(document: Trace | Report, table: str) -> "DataFrame":
+    import pandas
+
+    tables = _OF_TRACES if isinstance(document, Trace) else _OF_REPORTS
+    if table not in tables:
+        raise DraftscopeError(f"There is no table {table!r:.40}. Choose from: {', '.join(tables)}.")
+    return pandas.DataFrame(tables[table](document if isinstance(document, Trace) else concluded(document)))
+
+
+def _rounds(trace: Trace) -> _Rows:
+    for number, (round_, cause) in enumerate(zip(trace.rounds, cut_causes(trace), strict=True)):
+        counts = {"drafted": round_.drafted, "accepted": round_.accepted, "emitted": len(round_.emitted_ids)}
+        times = round_.model_dump(include={"seconds", "draft_seconds", "verify_seconds"})
+        yield {"round": number, **counts, "text": "".join(round_.pieces), "miss": cause, **times}
+
+
+def _tokens(trace: Trace) -> _Rows:
+    """A row for each token of the output. p and q are None where they were not recorded."""
+    for number, round_ in enumerate(trace.rounds):
+        for i, (token, piece, state) in enumerate(zip(round_.emitted_ids, round_.pieces, round_.states, strict=False)):
+            known = [one for one in round_.positions[i].candidates if one.id == token] if round_.positions else []
+            guess = round_.draft_ids[i] if i < len(round_.draft_ids) else token if state == "accepted" else None
+            yield {
+                "round": number,
+                "position": i,
+                "id": token,
+                "text": piece,
+                "state": state,
+                "guess": None if guess is None else trace.labels.get(guess),
+                "p": known[0].p if known else None,
+                "q": known[0].q if known else None,
+            }
+
+
+def _prompts(report: Report) -> _Rows:
+    """A row for each prompt, draft and length."""
+    pricer = Pricer(report) if report.prompts else None
+    for prompt in report.prompts:
+        assert pricer
+        own = prompt.model_dump(include={"index", "id", "category", "text", "prompt_tokens", "output_tokens"})
+        for draft in report.priced_drafts:
+            for length in LENGTHS:
+                rounds = prompt.tallies[draft.name][str(length)].rounds
+                alone, drafted = pricer.times(prompt, draft.name, length)
+                yield own | {
+                    "draft": draft.name,
+                    "draft_length": length,
+                    "rounds": rounds,
+                    "tokens_per_pass": prompt.output_tokens / rounds,
+                    "predicted_speedup": alone / drafted,
+                    "has_sample": prompt.sample is not None,
+                }
+
+
+def _misses(report: Report) -> _Rows:
+    for diagnosis in report.diagnoses:
+        for group in diagnosis.groups:
+            yield {"draft": diagnosis.draft, "draft_length": diagnosis.draft_length, **dict(group)}
+
+
+_OF_TRACES: dict[str, Callable[[Any], _Rows]] = {"rounds": _rounds, "tokens": _tokens}
+_OF_REPORTS: dict[str, Callable[[Any], _Rows]] = {"results": result_rows, "prompts": _prompts, "misses": _misses}

@@ -1,0 +1,82 @@
+"""Models and drafters that a Python caller passes as objects. For one call, each has a name like any other."""
+
+import re
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from itertools import count
+from os import PathLike
+from typing import Any
+
+from ..errors import DraftscopeError
+from .jobs import LOCK, shared_pool
+
+_LOADED = re.compile(r" \(loaded(?: \d+)?\)$")
+_objects: dict[str, Any] = {}
+_naming = threading.Lock()
+
+
+def given_model(name: str) -> tuple[Any, Any] | None:
+    """The model and its tokenizer."""
+    found = _objects.get(name)
+    return found if isinstance(found, tuple) else None
+
+
+def given_drafter(name: str) -> Callable[..., Any] | None:
+    found = _objects.get(name)
+    return None if isinstance(found, tuple) else found
+
+
+def source_name(name: str) -> str:
+    """What a model that was passed in had been loaded from."""
+    return _LOADED.sub("", name)
+
+
+@contextmanager
+def naming() -> Iterator[Callable[[Any], Any]]:
+    """Gives a function from a target or draft, in any form, to its name. A list gives a list."""
+    names: dict[tuple[int, ...], str] = {}
+
+    def name(thing: Any) -> Any:
+        if thing is None or isinstance(thing, str | PathLike):
+            return thing
+        if isinstance(thing, list | tuple) and not _is_model_pair(thing):
+            return [*map(name, thing)]
+        thing = tuple(thing) if _is_model_pair(thing) else thing
+        key = tuple(map(id, thing)) if isinstance(thing, tuple) else (id(thing),)
+        if key not in names:
+            names[key] = _register(thing)
+        return names[key]
+
+    try:
+        yield name
+    finally:
+        # The caller may train the model before the next call, so nothing made from it is kept.
+        if models := [one for one in names.values() if given_model(one)]:
+            with LOCK:
+                shared_pool().forget(models)
+        for one in names.values():
+            del _objects[one]
+
+
+def _is_model_pair(thing: Any) -> bool:
+    return isinstance(thing, list | tuple) and len(thing) == 2 and hasattr(thing[0], "forward")
+
+
+def _register(thing: Any) -> str:
+    if isinstance(thing, tuple):
+        stem, mark = getattr(thing[0], "name_or_path", "") or type(thing[0]).__name__, "loaded"
+    elif hasattr(thing, "forward"):
+        raise DraftscopeError("A loaded model needs its tokenizer. Pass them together: (model, tokenizer).")
+    elif callable(thing) and not isinstance(thing, type):
+        stem, mark = getattr(thing, "__name__", type(thing).__name__).strip("<>"), "yours"
+    else:
+        raise DraftscopeError(
+            "A target or draft is a name, a folder or (model, tokenizer). A draft may also be a function of "
+            f"(ids, limit). This is {type(thing).__name__}."
+        )
+    with _naming:
+        marks = (mark if n == 1 else f"{mark} {n}" for n in count(1))
+        name = next(name for own in marks if (name := f"{stem} ({own})") not in _objects)
+        _objects[name] = thing
+    return name
