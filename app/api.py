@@ -7,10 +7,12 @@ from .compare.api import compare
 from .compare.records import Comparison
 from .errors import DraftscopeError
 from .explore.api import run
+from .explore.verdict import pair_name, verdict
+from .frames import frame
 from .learn.api import inspect
 from .trace.reading import read_document
-from .trace.records import Trace, notebook_html
-from .tune.advice import with_prices
+from .trace.records import Trace, data_frame, in_short, notebook_html
+from .tune.advice import concluded, leader, with_prices
 from .tune.api import tune
 from .tune.price_command import prices, prices_in
 from .tune.prices import Prices
@@ -31,7 +33,25 @@ def load(path: str | PathLike[str], *, prices: Prices | str | PathLike[str] | No
 
 
 @notebook_html.register
-def _viewer(document: Trace | Comparison) -> str:
+def _viewer(document: Trace | Comparison | Report) -> str:
     from .export.standalone import notebook_frame
 
     return notebook_frame(document)
+
+
+@in_short.register
+def _trace_in_short(trace: Trace) -> str:
+    said = verdict(trace)
+    return f"{pair_name(trace)}: {said.headline} {said.detail}".strip()
+
+
+@in_short.register
+def _report_in_short(report: Report) -> str:
+    report = concluded(report)
+    assert report.advice
+    lead = [one.lead for one in report.diagnoses if one.draft == leader(report).draft]
+    return "\n".join([f"{report.advice.headline} {report.advice.detail}".strip(), *lead])
+
+
+data_frame.register(Trace, frame)
+data_frame.register(Report, frame)

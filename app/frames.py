@@ -35,9 +35,15 @@ def _rounds(trace: Trace) -> _Rows:
 def _tokens(trace: Trace) -> _Rows:
     """A row for each token of the output. p and q are None where they were not recorded."""
     for number, round_ in enumerate(trace.rounds):
-        for i, (token, piece, state) in enumerate(zip(round_.emitted_ids, round_.pieces, round_.states, strict=False)):
-            known = [one for one in round_.positions[i].candidates if one.id == token] if round_.positions else []
-            guess = round_.draft_ids[i] if i < len(round_.draft_ids) else token if state == "accepted" else None
+        for i, (token, piece, state) in enumerate(
+            zip(round_.emitted_ids, round_.pieces, round_.states, strict=False)
+        ):
+            known = (
+                [one for one in round_.positions[i].candidates if one.id == token] if round_.positions else []
+            )
+            guess = (
+                round_.draft_ids[i] if i < len(round_.draft_ids) else token if state == "accepted" else None
+            )
             yield {
                 "round": number,
                 "position": i,
@@ -77,4 +83,8 @@ def _misses(report: Report) -> _Rows:
 
 
 _OF_TRACES: dict[str, Callable[[Any], _Rows]] = {"rounds": _rounds, "tokens": _tokens}
-_OF_REPORTS: dict[str, Callable[[Any], _Rows]] = {"results": result_rows, "prompts": _prompts, "misses": _misses}
+_OF_REPORTS: dict[str, Callable[[Any], _Rows]] = {
+    "results": result_rows,
+    "prompts": _prompts,
+    "misses": _misses,
+}

@@ -44,7 +44,8 @@ def main() -> None:
         began = time.perf_counter()
         app.load(file)
         samples = sum(prompt.sample is not None for prompt in report.prompts)
-        print(f"{file.stat().st_size / 1e6:.1f} MB, {samples} samples; load: {time.perf_counter() - began:.2f} s")
+        seconds = time.perf_counter() - began
+        print(f"{file.stat().st_size / 1e6:.1f} MB, with {samples} samples; it loads in {seconds:.2f} s")
         page, opens = watched_page(launch_chromium(playwright)), []
         with serving() as server:
             for _ in range(3):

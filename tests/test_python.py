@@ -86,7 +86,10 @@ def test_frames_add_up_and_print_is_short():
     assert "".join(trace.to_frame("tokens").text) == "".join(trace.to_frame().text) == trace.text
     assert trace.to_frame("rounds").seconds.sum() == pytest.approx(trace.summary.decode_seconds)
     prompts, results = report.to_frame("prompts"), report.to_frame()
-    assert prompts.groupby(["draft", "draft_length"], sort=False).rounds.sum().tolist() == results.rounds.tolist()
+    assert (
+        prompts.groupby(["draft", "draft_length"], sort=False).rounds.sum().tolist()
+        == results.rounds.tolist()
+    )
     assert report.to_frame("misses").empty
     assert all(len(str(one)) < 400 for one in (trace, report, app.load(FIXTURES / "comparison-1.json")))
     with pytest.raises(app.DraftscopeError, match="rounds, tokens"):

@@ -4,8 +4,9 @@ from collections.abc import Mapping, Sequence
 from os import PathLike
 from typing import Any
 
+from ..loading.given import Given, naming
 from ..loading.jobs import result_of
-from ..loading.requests import ModelName, listed
+from ..loading.requests import listed
 from ..prompts.single import PromptInput
 from ..trace.records import Trace
 from .job import column_models, compare_entries, compare_job
@@ -15,8 +16,8 @@ from .records import Comparison
 def compare(
     prompt: PromptInput | None = None,
     *,
-    target: ModelName | None = None,
-    drafts: Sequence[ModelName] = (),
+    target: Given | None = None,
+    drafts: Sequence[Given] = (),
     pairs: Sequence[str] = (),
     servers: Sequence[str] = (),
     vary: Mapping[str, Sequence[Any]] | None = None,
@@ -24,7 +25,7 @@ def compare(
     **settings: Any,
 ) -> Comparison:
     """Run two to four columns on one prompt. `vary={"draft_length": [2, 6]}` gives each pair one for each."""
-    named = column_models(target, listed(drafts), listed(pairs), listed(servers))
-    return result_of(
-        Comparison, compare_job, compare_entries(prompt, named, vary or {}, listed(traces), settings)
-    )
+    with naming() as name:
+        named = column_models(name(target), listed(name(drafts)), listed(pairs), listed(servers))
+        entries = compare_entries(prompt, named, vary or {}, listed(traces), settings)
+        return result_of(Comparison, compare_job, entries)

@@ -23,6 +23,7 @@ from ..terminal.flags import (
 )
 from ..terminal.progress import INTERRUPTED, destination, run_with_progress
 from ..trace.outputs import check_output
+from ..trace.settings import varied_in
 from .job import column_models, compare_entries, compare_job
 from .records import Comparison
 from .terminal import comparison_report
@@ -47,7 +48,7 @@ def compare(
 ) -> None:
     """Run two to four pairs or servers on one prompt and name the winner."""
     pairs = column_models(target, draft or [], pair or [], server or [])
-    varied = dict(map(_varied, vary or []))
+    varied = varied_in(vary or [])
     text = prompt_text(prompt, prompt_file)
     asked = text and text_or_chat(text, prompt_file, raw=settings["raw"])
     settings["template_options"] = template_options_in(template_option or [])
@@ -65,10 +66,3 @@ def compare(
             comparison.save(destination(out, finished, console))
     if not finished:
         raise typer.Exit(INTERRUPTED)
-
-
-def _varied(text: str) -> tuple[str, list[str]]:
-    name, _, values = text.partition("=")
-    if not values:
-        raise DraftscopeError(f"--vary {text} has no values. Write it like --vary draft-length=2,6.")
-    return name.strip().lstrip("-").replace("-", "_"), [value.strip() for value in values.split(",")]

@@ -2,7 +2,7 @@
 
 import secrets
 from collections import defaultdict
-from collections.abc import Generator, Mapping, Sequence, Sized
+from collections.abc import Generator, Mapping, Sequence
 from dataclasses import replace
 from itertools import product
 from os import PathLike
@@ -22,7 +22,7 @@ from ..servers.server import NOT_SENT
 from ..trace.events import Status, TraceCollector
 from ..trace.reading import read_document
 from ..trace.records import NO_DRAFT, Trace
-from ..trace.settings import Settings
+from ..trace.settings import DRAFT_SETTINGS, Settings
 from ..trace.words import setting_text, short_name
 from .records import MOST_COLUMNS, NOT_RUN, Column, Comparison
 from .servers import with_baselines
@@ -36,7 +36,6 @@ Entry = Request | Trace  # a pair to run, or one that ran before
 _Events = Generator[Status | Comparison, None, None]
 
 _GROWTH = 1.3  # each snapshot holds every round, so they are taken ever more rarely
-_DRAFT_ONLY = {"draft_length", "min_confidence", "draft_argmax"}
 
 
 def column_models(
@@ -75,7 +74,11 @@ def compare_entries(
     return entries
 
 
-def check_entries(entries: Sized) -> None:
+def check_entries(entries: Sequence[object]) -> None:
+    if any(isinstance(entry, Trace) and entry.replayed for entry in entries):
+        raise DraftscopeError(
+            "A sample from Tune was replayed, so it has no times to compare. Run its prompt."
+        )
     if not 2 <= len(entries) <= MOST_COLUMNS:
         raise DraftscopeError(f"A comparison has 2 to {MOST_COLUMNS} columns, and this has {len(entries)}.")
 
@@ -94,7 +97,9 @@ def compare_job(entries: Sequence[Entry], pool: "ModelPool") -> _Events:
             yield from _run_server(index, seeded(entry, seed), columns, pool)
         elif isinstance(entry, Request):
             request = seeded(entry, seed)
-            groups[request.model_dump_json(exclude={"draft": True, "settings": _DRAFT_ONLY})][index] = request
+            groups[request.model_dump_json(exclude={"draft": True, "settings": DRAFT_SETTINGS})][index] = (
+                request
+            )
     for group in groups.values():
         yield from _run_or_split(group, columns, pool)
     yield Comparison(columns=with_baselines(columns))

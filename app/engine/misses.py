@@ -24,7 +24,9 @@ CAUSES: dict[MissCause, Group] = {
         "the target itself was unsure",
         "only a draft distilled from this target can follow it there; until then, keep drafts short",
     ),
-    "near": Group("a near miss: the draft's second choice", "check second guesses too, with a tree of drafts"),
+    "near": Group(
+        "a near miss: the draft's second choice", "check second guesses too, with a tree of drafts"
+    ),
     "confident": Group("the draft was confidently wrong", "fine-tune the draft on the target's own answers"),
     "other": Group("the draft had no good guess", "try a larger draft, or a head trained for this target"),
 }

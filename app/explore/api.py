@@ -2,8 +2,9 @@
 
 from typing import Any
 
+from ..loading.given import Given, naming
 from ..loading.jobs import result_of
-from ..loading.requests import ModelName, run_request
+from ..loading.requests import run_request
 from ..prompts.single import PromptInput
 from ..trace.records import Trace
 from .job import run_job
@@ -12,8 +13,8 @@ from .job import run_job
 def run(
     prompt: PromptInput,
     *,
-    target: ModelName | None = None,
-    draft: ModelName | None = None,
+    target: Given | None = None,
+    draft: Given | None = None,
     pair: str | None = None,
     server: str | None = None,
     baseline: bool = True,
@@ -24,6 +25,9 @@ def run(
     `prompt` is text, a list of messages, or an object with `messages` and `tools`.
     `draft` is a model, "lookup" or "none"; `pair` names a catalogue entry instead. `settings` are the
     command line's: max_new_tokens, temperature, template_options and so on. Models stay loaded between calls.
+    Either model may also be (model, tokenizer), and the draft a function of (ids, limit).
     `server` is the URL of llama.cpp, vLLM or SGLang, in place of the models.
     """
-    return result_of(Trace, run_job, run_request(prompt, target, draft, pair, baseline, settings, server))
+    with naming() as name:
+        request = run_request(prompt, name(target), name(draft), pair, baseline, settings, server)
+        return result_of(Trace, run_job, request)

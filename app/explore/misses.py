@@ -14,7 +14,9 @@ def cut_causes(trace: Trace) -> list[MissCause | None]:
         if round_.positions and round_.rejected:
             position = round_.positions[round_.accepted]
             top = max((one.p for one in position.candidates), default=None)
-            cause = cause_of(token, in_prompt=copies.holds(before, token), target_top=top, draft=_opinion(position))
+            cause = cause_of(
+                token, in_prompt=copies.holds(before, token), target_top=top, draft=_opinion(position)
+            )
         causes.append(cause)
         before = token
     return causes

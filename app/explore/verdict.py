@@ -61,6 +61,10 @@ def verdict(trace: Trace) -> Verdict:
     if not trace.speculative:
         return Verdict("unknown", "The target alone.", f"{took}, one each.", notes)
     took += f" instead of {tokens:,}." if passes < tokens else ": no guess saved one."
+    if trace.replayed:
+        return Verdict(
+            "unknown", f"{tokens / passes:.2f} tokens a pass, replayed and not timed.", took, notes
+        )
     speedup, cost = trace.summary.speedup, round_cost(trace)
     if speedup is None or cost is None:
         headline = "Stopped." if trace.stop_reason == "stopped" else "No speed-up measured."
@@ -120,6 +124,8 @@ def closing_sum(trace: Trace) -> str | None:
 
 
 def timing_line(trace: Trace) -> str:
+    if trace.replayed:
+        return "Nothing was timed. Tune counted these rounds over the target's known text."
     summary = trace.summary
     line = f"The prompt took {summary.prefill_seconds:.2f} s and decoding {summary.decode_seconds:.2f} s."
     if summary.end_to_end_speedup is not None and trace.speculative and summary.timing != "disturbed":

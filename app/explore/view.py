@@ -1,6 +1,7 @@
 """All that the browser draws of a run."""
 
 from ..engine.drafters import kind_named
+from ..engine.misses import CAUSES
 from ..trace.records import Trace, token_states
 from ..viewer.facts import (
     View,
@@ -12,6 +13,7 @@ from ..viewer.facts import (
     server_facts,
 )
 from .analysis import round_cost, what_if
+from .misses import cut_causes
 from .plots import run_plots
 from .verdict import pair_name, rule, timing_line, verdict
 
@@ -34,6 +36,7 @@ def run_view(trace: Trace) -> View:
             *head_facts(trace.head),
             *(server_facts(trace) if trace.server else environment_facts(trace.environment)),
         ],
+        "misses": [cause and CAUSES[cause].label for cause in cut_causes(trace)],
         "whatIf": what_if_view(trace),
         "plots": run_plots(trace),
     }

@@ -6,20 +6,31 @@ from typing import Annotated
 import typer
 
 from ..compare.records import Comparison
+from ..errors import DraftscopeError
 from ..trace.outputs import check_output
 from ..trace.reading import read_document
 from ..trace.records import Trace
 from ..trace.writing import is_stream, write_text
+from ..tune.records import Report, without_text
 
 
 def export(
-    file: Annotated[Path, typer.Argument(help="A saved trace or comparison.")],
+    file: Annotated[Path, typer.Argument(help="A saved trace, comparison or report.")],
     out: Annotated[Path | None, typer.Option(help="The page to write; FILE.html by default.")] = None,
+    prompt_text: Annotated[
+        bool, typer.Option(help="Keep a report's prompts and outputs in the page.")
+    ] = True,
 ) -> None:
     """Write one HTML file with the interactive viewer, which works offline."""
     from .standalone import standalone_page
 
-    document = read_document(file, Trace, Comparison)
+    document = read_document(file, Trace, Comparison, Report)
+    if not prompt_text:
+        if not isinstance(document, Report):
+            raise DraftscopeError(
+                f"{file.name} is a run's own text, so --no-prompt-text would leave nothing."
+            )
+        document = without_text(document)
     page = out or file.with_suffix(".html")
     check_output(page, ".html", ".htm", others=[file])
     write_text(page, standalone_page(document))

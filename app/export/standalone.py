@@ -5,14 +5,19 @@ import html
 import json
 import posixpath
 import re
+from collections.abc import Callable
 from functools import cache
+from typing import Any
 
 from ..compare.records import Comparison
 from ..compare.view import comparison_view
 from ..explore.view import run_view
 from ..paths import ASSETS
 from ..trace.records import Trace
+from ..tune.records import Report
+from ..tune.view import exported_view
 from ..viewer.assets import PLOTLY, stylesheets
+from ..viewer.facts import View
 
 DATA_SLOT = '"@view@"'  # assets/viewer/saving.js fills the same slots in the browser
 PLOTLY_SLOT = "/*@plotly@*/"
@@ -23,15 +28,20 @@ _POLICY = (
 )
 
 
-def standalone_page(document: Trace | Comparison) -> str:
-    view = run_view(document) if isinstance(document, Trace) else comparison_view(document)
+def standalone_page(document: Trace | Comparison | Report) -> str:
+    views: dict[type, Callable[[Any], View]] = {
+        Trace: run_view,
+        Comparison: comparison_view,
+        Report: exported_view,
+    }
+    view = views[type(document)](document)
     head, _, tail = page_shell().partition(DATA_SLOT)
     # With no "<" left, nothing in the data can close its script element.
     data = json.dumps(view).replace("<", "\\u003c")
     return head + data + tail.replace(PLOTLY_SLOT, PLOTLY.read_text(encoding="utf-8"), 1)
 
 
-def notebook_frame(document: Trace | Comparison) -> str:
+def notebook_frame(document: Trace | Comparison | Report) -> str:
     """The page in a frame, so that neither it nor the notebook can touch the other."""
     return (
         '<iframe title="Draftscope" sandbox="allow-scripts allow-downloads" '
@@ -43,7 +53,9 @@ def notebook_frame(document: Trace | Comparison) -> str:
 @cache
 def page_shell() -> str:
     """The page with slots for its view and for plotly, which a browser has fetched already."""
-    styles = "".join(file.read_text(encoding="utf-8") for file in stylesheets("viewer", "explore", "compare"))
+    styles = "".join(
+        file.read_text(encoding="utf-8") for file in stylesheets("viewer", "explore", "compare", "tune")
+    )
     return f"""<!doctype html>
 <html lang="en">
 <head>

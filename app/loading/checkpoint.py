@@ -114,8 +114,8 @@ def open_checkpoint(name: str) -> Checkpoint:
 def _passed_in(name: str, module: Any, tokenizer: Any) -> Checkpoint:
     if not (isinstance(module, PreTrainedModel) and module.can_generate()):
         raise DraftscopeError(
-            f"{name} is no transformers model that generates text. Load it with AutoModelForCausalLM, and merge "
-            "any adapter with merge_and_unload()."
+            f"{name} is no transformers model that generates text. Load it with AutoModelForCausalLM, "
+            "and merge any adapter with merge_and_unload()."
         )
     if not isinstance(tokenizer, transformers.PreTrainedTokenizerBase):
         raise DraftscopeError(f"{name} needs its tokenizer beside it: pass (model, tokenizer).")

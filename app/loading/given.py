@@ -1,8 +1,8 @@
-"""Models and drafters that a Python caller passes as objects. For one call, each has a name like any other."""
+"""Models and drafters that a Python caller passes as objects. For one call, each has a name."""
 
 import re
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from itertools import count
 from os import PathLike
@@ -10,6 +10,8 @@ from typing import Any
 
 from ..errors import DraftscopeError
 from .jobs import LOCK, shared_pool
+
+Given = str | PathLike[str] | tuple[Any, Any] | Callable[[list[int], int], Iterable[int]]
 
 _LOADED = re.compile(r" \(loaded(?: \d+)?\)$")
 _objects: dict[str, Any] = {}

@@ -103,7 +103,9 @@ def _inner_head(keyword: str, target: Checkpoint) -> HeadCheckpoint:
             "model that it was quantised from."
         )
     if target.module is not None:
-        raise DraftscopeError(f"transformers dropped the MTP head of {name}. Give its name or folder instead.")
+        raise DraftscopeError(
+            f"transformers dropped the MTP head of {name}. Give its name or folder instead."
+        )
     names = _weight_names(target.files)
     stated = [getattr(config, key, None) for key in ("mtp_num_hidden_layers", "num_nextn_predict_layers")]
     if not (any(map(mtp.weight_names(config).match, names)) if names else any(stated)):

@@ -1,14 +1,18 @@
 """The process's loaded models, and the lock that lets one job at a time use them."""
 
 import logging
+import sys
 import threading
 from collections import deque
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing, contextmanager
 from functools import cache
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
+from tqdm import tqdm
+
 from ..errors import DraftscopeError
+from ..trace.events import Status
 from ..trace.records import Trace
 from .cold_start import cold_start
 
@@ -23,6 +27,7 @@ _Result = TypeVar("_Result")
 Job = Callable[[Asked, "ModelPool"], Generator[Event, None, None]]
 
 LOCK = threading.Lock()
+_PATIENCE = 2  # seconds
 
 
 @cache
@@ -77,7 +82,27 @@ def running(job: Job[Asked, Event], asked: Asked) -> Iterator[Iterator[Event]]:
         yield events
 
 
+def with_progress(events: Iterable[Event]) -> Iterator[Event]:
+    """For the Python calls: a bar in a terminal or a notebook, once a call has taken a while."""
+    watched = sys.stderr.isatty() or "ipykernel" in sys.modules
+    shape = "{desc} {bar} {elapsed}"
+    with tqdm(
+        total=1,
+        delay=_PATIENCE,
+        mininterval=0.5,
+        miniters=0,
+        leave=False,
+        bar_format=shape,
+        disable=not watched,
+    ) as bar:
+        for event in events:
+            if isinstance(event, Status) and not bar.disable:
+                bar.set_description_str("".join(filter(str.isprintable, event.text)), refresh=False)
+                bar.update((event.fraction or 0) - bar.n)
+            yield event
+
+
 def result_of(kind: type[_Result], job: Job[Asked, Any], asked: Asked) -> _Result:
     """Run a job to its end, and return its last event of this kind."""
     with running(job, asked) as events:
-        return deque((event for event in events if isinstance(event, kind)), maxlen=1).pop()
+        return deque((event for event in with_progress(events) if isinstance(event, kind)), maxlen=1).pop()

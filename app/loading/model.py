@@ -252,9 +252,13 @@ def _load(checkpoint: Checkpoint, settings: Settings, device: torch.device, spar
 def _twin(name: str, module: PreTrainedModel, settings: Settings) -> PreTrainedModel:
     """Other layers over the same weights, as a kernel replaces layers and widens them."""
     if settings.device not in ("auto", module.device.type, str(module.device)):
-        raise DraftscopeError(f"{name} is on {module.device}. Move it to {settings.device}, or leave device out.")
+        raise DraftscopeError(
+            f"{name} is on {module.device}. Move it to {settings.device}, or leave device out."
+        )
     shared = {
-        id(weight): nn.Parameter(weight.detach(), requires_grad=False) if type(weight) is nn.Parameter else weight
+        id(weight): nn.Parameter(weight.detach(), requires_grad=False)
+        if type(weight) is nn.Parameter
+        else weight
         for weight in module.parameters()
     }
     twin = copy.deepcopy(module, shared).eval()

@@ -109,7 +109,11 @@ class ModelPool:
                 own = self._checked.get(key.name) or self.checkpoint(target)
                 if isinstance(found := self._draft_checkpoint(name, own), HeadCheckpoint):
                     heads[name] = found
-        whole = [name for name in model_names(names) if _needs_weights(name) and name not in heads and name not in attached]
+        whole = [
+            name
+            for name in model_names(names)
+            if _needs_weights(name) and name not in heads and name not in attached
+        ]
         model, *models = yield from self.acquire([target, *whole], settings)
         for head in heads.values():
             with cold_start():

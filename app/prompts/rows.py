@@ -160,7 +160,14 @@ class _RowReader:
         if isinstance(self._fields.get("category"), str | Number):
             category = str(self._fields.pop("category")).strip()
         prompt = Prompt(
-            messages, category, response, self._template_options(), None, self._settings(), self._tool_calls, self._id()
+            messages,
+            category,
+            response,
+            self._template_options(),
+            None,
+            self._settings(),
+            self._tool_calls,
+            self._id(),
         )
         try:
             # JSON can spell half a character; text cannot.
@@ -170,7 +177,9 @@ class _RowReader:
         return prompt
 
     def _id(self) -> str | None:
-        names = sorted((name for name in self._fields if ID.fullmatch(name)), key=lambda name: name not in OWN_IDS)
+        names = sorted(
+            (name for name in self._fields if ID.fullmatch(name)), key=lambda name: name not in OWN_IDS
+        )
         ids = [self._fields[name] for name in names if isinstance(self._fields[name], str | int)]
         return str(ids[0])[:80] if ids else None
 

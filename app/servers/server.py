@@ -33,7 +33,7 @@ from .chats import chat_request
 from .transport import Transport
 
 # What only the server's own flags decide.
-NOT_SENT = ("draft_length", "min_confidence", "draft_argmax", "device", "dtype", "kernel")
+NOT_SENT = ("draft_length", "min_confidence", "draft_argmax", "ngram_size", "device", "dtype", "kernel")
 _UNMISTAKABLE_KEY = 12  # characters. A shorter one may be a word that the model has every right to say
 LONGEST_TOKEN = 1024  # characters
 TURN_ON = "To turn speculation on, start the server with"

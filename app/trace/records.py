@@ -3,7 +3,7 @@
 from functools import singledispatch
 from os import PathLike
 from statistics import fmean
-from typing import Annotated, Any, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import (
     BaseModel,
@@ -20,6 +20,9 @@ from .settings import LONGEST_DRAFT, Settings
 from .steadiness import Interval, Steadiness, TimedRound, TimingState, assess
 from .words import count
 from .writing import write_text
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
 
 FORMAT = 1
 MOST_SERVER_GUESSES = 4096
@@ -39,6 +42,7 @@ UNSENT_ID = 2**31 - 1  # stands for a token that a server counted but did not se
 DrafterName = Annotated[str, Field(pattern=r"^[a-z][a-z0-9_-]{0,39}$")]  # an entry of the drafter registry
 TokenState = Literal["accepted", "correction", "bonus", "plain", "discarded", "unknown"]
 DraftStop = Literal["length", "confidence", "end", "budget", "context", "no_match"]
+MissCause = Literal["copy", "unsure", "near", "confident", "other"]
 StopReason = Literal["end_token", "stop_string", "max_new_tokens", "context", "stopped"]
 
 
@@ -54,6 +58,9 @@ class Document(Record):
     def save(self, path: str | PathLike[str]) -> None:
         """Write this as JSON. The file is replaced whole or not at all."""
         write_text(path, self.model_dump_json(), ".json")
+
+    def __str__(self) -> str:
+        return in_short(self)
 
     def _repr_html_(self) -> str | None:
         return notebook_html(self)
@@ -181,6 +188,15 @@ class ServerRound(Round):
     def judged(self) -> int:
         """0 for the sums of several rounds, which do not say where the cuts were."""
         return min(self.drafted, self.accepted + 1) if self.passes == 1 else 0
+
+
+class ReplayedRound(ServerRound):
+    """A round that Tune counted over a known text. Like a server's, it holds no guess beyond its cut."""
+
+    passes: Literal[1] = 1
+    cause: MissCause | None  # of the miss at its cut
+    confidence: Probability | None = None  # the draft's, there
+    target_top: Probability | None = None  # the target's probability of its own first choice, there
 
 
 def passes_in(round_: Round) -> int:
@@ -316,8 +332,21 @@ def notebook_html(document: Document) -> str | None:
     return None
 
 
+@singledispatch
+def in_short(document: Document) -> str:
+    """What `print` shows."""
+    return repr(document)
+
+
+@singledispatch
+def data_frame(document: Document, table: str) -> "DataFrame":
+    raise NotImplementedError
+
+
 def _server_round(fields: Any) -> Any:
-    return ServerRound.model_validate(fields) if isinstance(fields, dict) and "passes" in fields else fields
+    if not (isinstance(fields, dict) and "passes" in fields):
+        return fields
+    return (ReplayedRound if "cause" in fields else ServerRound).model_validate(fields)
 
 
 def _server_model(fields: Any) -> Any:
@@ -347,6 +376,7 @@ class Trace(Document):
     labels: dict[int, str] = {}
     prefill_seconds: Seconds
     rounds: list[Annotated[SerializeAsAny[Round], BeforeValidator(_server_round)]] = []
+    replayed: bool = False  # by Tune, so that its rounds are counted and not timed
     server: ServerInfo | None = None
     totals: Totals | None = None  # from a server that does not time its rounds
     baseline: Baseline | None = None
@@ -357,9 +387,12 @@ class Trace(Document):
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         remote = self.server is not None
-        parts = [*(isinstance(one, ServerRound) for one in self.rounds), isinstance(self.target, ServerModel)]
-        if any(part != remote for part in parts) or (self.totals and not remote):
+        kind = ServerRound if remote else ReplayedRound if self.replayed else Round
+        mixed = any(type(one) is not kind for one in self.rounds) or (self.totals and not remote)
+        if mixed or isinstance(self.target, ServerModel) != remote:
             raise ValueError("it mixes a server's records with those of a local run")
+        if self.replayed and (remote or self.baseline or self.pass_seconds):
+            raise ValueError("a replay has no timings")
         if self.totals and not self.rounds:
             return self
         if [token for round_ in self.rounds for token in round_.emitted_ids] != self.output_ids:
@@ -417,6 +450,9 @@ class Trace(Document):
             decode_seconds=decode,
             total_seconds=total,
         )
+
+    def to_frame(self, table: Literal["rounds", "tokens"] = "rounds") -> "DataFrame":
+        return data_frame(self, table)
 
     def _steadiness(self) -> Steadiness:
         rounds = [

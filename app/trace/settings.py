@@ -1,6 +1,7 @@
 """What a user asks for."""
 
 import re
+from collections.abc import Iterable
 from typing import Any, Literal, Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
@@ -13,6 +14,13 @@ AUTO_LENGTH = 5
 AUTO_CONFIDENCE = 0.5
 LONGEST_DRAFT = 64
 MOST_STOPS = 64
+NGRAM_SIZE = 3
+DRAFT_SETTINGS = {
+    "draft_length",
+    "min_confidence",
+    "draft_argmax",
+    "ngram_size",
+}  # none changes what is asked
 MACHINE_SETTINGS = ("device", "dtype", "kernel")
 
 _Checked = TypeVar("_Checked", bound=BaseModel)
@@ -30,6 +38,19 @@ def checked(kind: type[_Checked], /, **fields: Any) -> _Checked:
     title = kind.model_fields[name].title or name.replace("_", " ").capitalize()
     reason = problem["msg"].removeprefix("Value error, ").removeprefix("Input ")
     raise DraftscopeError(f"{title} {'is missing' if problem['type'] == 'missing' else reason}.")
+
+
+def varied_in(texts: Iterable[str]) -> dict[str, list[str]]:
+    """From lines or flags such as draft-length=2,6."""
+    varied = {}
+    for text in filter(str.strip, texts):
+        name, _, values = text.partition("=")
+        if not values:
+            raise DraftscopeError(
+                f"--vary {text[:60]} has no values. Write it like --vary temperature=0,0.7."
+            )
+        varied[name.strip().lstrip("-").replace("-", "_")] = [value.strip() for value in values.split(",")]
+    return varied
 
 
 class Settings(BaseModel):
@@ -65,6 +86,13 @@ class Settings(BaseModel):
     )
     draft_argmax: bool = Field(
         default=False, title="Draft by argmax", description="While the target samples, as in vLLM"
+    )
+    ngram_size: int = Field(
+        default=NGRAM_SIZE,
+        ge=1,
+        le=16,
+        title="N-gram size",
+        description="The most tokens that lookup matches",
     )
     device: str = Field(
         default="auto", title="Device", description="auto takes the fastest of cuda, mps and cpu"

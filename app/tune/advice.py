@@ -37,7 +37,9 @@ def concluded(report: Report) -> Report:
         }
     )
     report = report.model_copy(update={"advice": _no_advice(report, problem) if problem else _advice(report)})
-    return report.model_copy(update={"engines": engine_settings(report) if rows else [], "diagnoses": diagnoses(report)})
+    return report.model_copy(
+        update={"engines": engine_settings(report) if rows else [], "diagnoses": diagnoses(report)}
+    )
 
 
 def heads_hint(report: Report) -> str:

@@ -8,7 +8,17 @@ from statistics import median
 
 from ..trace.costs import CostModel, Split, Work
 from ..trace.steadiness import Interval, around
-from .records import FIXED_LENGTHS, LENGTHS, CategoryResult, Choice, Length, PromptResult, Report, Result, Timing, work_of_tallies
+from .records import (
+    FIXED_LENGTHS,
+    LENGTHS,
+    CategoryResult,
+    Choice,
+    Length,
+    PromptResult,
+    Report,
+    Result,
+    Timing,
+)
 from .trust import real_runs, usable
 
 _SHORT = 128  # below this many cached tokens, attention is too small a part of a pass to matter
@@ -143,7 +153,11 @@ def by_variant(report: Report, pricer: Pricer) -> list[Choice]:
 
 def _best(pricer: Pricer, subject: str, prompts: list[PromptResult], drafts: list[str]) -> Choice:
     """Of the fixed lengths, which every engine has."""
-    times = {(draft, n): [pricer.times(one, draft, n) for one in prompts] for draft in drafts for n in FIXED_LENGTHS}
+    times = {
+        (draft, n): [pricer.times(one, draft, n) for one in prompts]
+        for draft in drafts
+        for n in FIXED_LENGTHS
+    }
     draft, length = max(times, key=lambda key: speedup(times[key]))
     return Choice(
         subject=subject,
@@ -164,7 +178,9 @@ def _categories(report: Report) -> dict[str, list[PromptResult]]:
 
 
 def _tokens_per_pass(prompts: Sequence[PromptResult], draft: str, length: Length) -> float:
-    return sum(one.output_tokens for one in prompts) / sum(one.tallies[draft][str(length)].rounds for one in prompts)
+    return sum(one.output_tokens for one in prompts) / sum(
+        one.tallies[draft][str(length)].rounds for one in prompts
+    )
 
 
 def _result(report: Report, pricer: Pricer, draft: str, length: Length) -> Result:

@@ -5,8 +5,9 @@ from contextlib import nullcontext
 from os import PathLike
 from typing import Any
 
-from ..loading.jobs import running
-from ..loading.requests import ModelName, listed
+from ..loading.given import Given, naming
+from ..loading.jobs import running, with_progress
+from ..loading.requests import listed
 from ..paths import user_path
 from ..servers.address import Address
 from ..terminal.signals import interruptible
@@ -14,6 +15,7 @@ from ..trace.outputs import check_output, holds_work, unused_beside
 from .job import tune_job
 from .price_command import prices_in
 from .prices import Prices
+from .records import Report
 from .saving import ReportFile
 from .server_advice import concluded_servers
 from .server_job import ServerSweep, refuse_beside_servers, server_job
@@ -24,8 +26,8 @@ from .sweep import PromptSource, prompts_of, sweep_of, swept_models
 def tune(
     prompts: PromptSource = None,
     *,
-    target: ModelName | None = None,
-    drafts: Sequence[ModelName] = (),
+    target: Given | None = None,
+    drafts: Sequence[Given] = (),
     pairs: Sequence[str] = (),
     server: str | Sequence[str] = (),
     sample: int | None = None,
@@ -33,6 +35,7 @@ def tune(
     template_options: Mapping[str, Any] | None = None,
     checks: int | None = None,
     max_batch: int | None = None,
+    vary: Mapping[str, Sequence[Any]] | None = None,
     prices: Prices | str | PathLike[str] | None = None,
     out: str | PathLike[str] | None = None,
     prompt_text: bool = True,
@@ -44,32 +47,37 @@ def tune(
     Returns a `Report`. With `server`, it measures those servers instead, and returns a `ServerReport`.
     """
     if server:
-        refuse_beside_servers(target=target, pairs=pairs, prices=prices, checks=checks)
-    models = (
-        ("", [*map(str, listed(drafts))]) if server else swept_models(target, listed(drafts), listed(pairs))
-    )
-    sweep = sweep_of(
-        *models,
-        prompts_of(prompts),
-        settings,
-        sample=sample,
-        logged=logged,
-        template_options=template_options,
-        checks=checks,
-        max_batch=max_batch,
-    )
-    inputs = [prompts] if isinstance(prompts, str | PathLike) else []
-    if server:
-        check_output(out, ".json", others=inputs)
-        return _sweep_servers(
-            ServerSweep([*map(Address.with_own_key, listed(server))], sweep), out, prompt_text
+        refuse_beside_servers(target=target, pairs=pairs, prices=prices, checks=checks, vary=vary)
+    with naming() as name:
+        named = listed(name(drafts))
+        models = ("", [*map(str, named)]) if server else swept_models(name(target), named, listed(pairs))
+        sweep = sweep_of(
+            *models,
+            prompts_of(prompts),
+            settings,
+            sample=sample,
+            logged=logged,
+            template_options=template_options,
+            checks=checks,
+            max_batch=max_batch,
+            vary=vary,
         )
-    inputs += [prices] if isinstance(prices, str | PathLike) else []
-    report_file = ReportFile(sweep.priced(prices_in(prices)), out, prompt_text=prompt_text, others=inputs)
-    with interruptible() if out else nullcontext():
+        inputs = [prompts] if isinstance(prompts, str | PathLike) else []
+        if server:
+            check_output(out, ".json", others=inputs)
+            return _sweep_servers(
+                ServerSweep([*map(Address.with_own_key, listed(server))], sweep), out, prompt_text
+            )
+        inputs += [prices] if isinstance(prices, str | PathLike) else []
+        report_file = ReportFile(sweep.priced(prices_in(prices)), out, prompt_text=prompt_text, others=inputs)
+        return _sweep(report_file, saves=bool(out))
+
+
+def _sweep(report_file: ReportFile, *, saves: bool) -> Report | None:
+    with interruptible() if saves else nullcontext():
         try:
             with running(tune_job, report_file.sweep) as events:
-                for event in events:
+                for event in with_progress(events):
                     report_file.add(event)
         finally:
             report = report_file.close()
@@ -80,7 +88,7 @@ def _sweep_servers(asked: ServerSweep, out: str | PathLike[str] | None, prompt_t
     """Whatever ends it, the prompts that were done are saved, though never over an earlier result."""
     report = None
     try:
-        for event in server_job(asked):
+        for event in with_progress(server_job(asked)):
             report = event if isinstance(event, ServerReport) else report
     finally:
         if report and out:

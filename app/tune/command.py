@@ -54,7 +54,8 @@ def tune(
         str | None, Option(metavar="TARGET,DRAFT[,POSITION]", help="Also predict from these times, in ms.")
     ] = None,
     vary: Annotated[
-        list[str] | None, Option(metavar="NAME=A,B", help="Also compare values of a setting: temperature=0,0.7.")
+        list[str] | None,
+        Option(metavar="NAME=A,B", help="Also compare values of a setting: temperature=0,0.7."),
     ] = None,
     prices: Annotated[Path | None, Option(help="Advise by these prices, from draftscope prices.")] = None,
     out: Annotated[Path | None, Option(help="Save the report here as it grows, and resume from it.")] = None,

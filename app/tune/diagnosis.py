@@ -41,16 +41,17 @@ def diagnosis_notes(report: Report) -> Iterator[str]:
     graded = sum(bool(prompt.groups) for prompt in report.prompts)
     if graded < len(report.prompts):
         yield (
-            f"For {count(len(report.prompts) - graded, 'prompt')} this report holds no misses and no samples, "
-            "as an earlier release made it. Sweep again for those."
+            f"For {count(len(report.prompts) - graded, 'prompt')} this report holds no misses and no "
+            "samples, as an earlier release made it. Sweep again for those."
         )
     kept = sum(prompt.sample is not None for prompt in report.prompts)
     if graded and not kept:
         yield "This report was saved without text, so no prompt can be opened and no token is named."
     elif kept < graded:
-        yield f"Samples are kept for {count(kept, 'prompt')}: the worst, and a random few. The figures cover all."
+        yield f"Samples are kept for {count(kept, 'prompt')}: the worst, and a random few."
     if logged := sum(prompt.logged for prompt in report.prompts if prompt.groups):
-        yield f"The target did not read {count(logged, 'logged response')}, so no miss there counts as its doubt."
+        responses = count(logged, "logged response")
+        yield f"The target did not read {responses}, so no miss there is put down to its doubt."
 
 
 def _diagnosis(report: Report, prompts: list[PromptResult], row: Result) -> Diagnosis:
@@ -79,7 +80,12 @@ def _diagnosis(report: Report, prompts: list[PromptResult], row: Result) -> Diag
                         predicted_speedup=row.predicted_speedup * ratio,
                     )
                 )
-    groups.sort(key=lambda one: ([*FAMILIES].index(one.family), -one.tokens_per_pass * (one.family in ("cause", "kind"))))
+    groups.sort(
+        key=lambda one: (
+            [*FAMILIES].index(one.family),
+            -one.tokens_per_pass * (one.family in ("cause", "kind")),
+        )
+    )
     return Diagnosis(
         draft=row.draft,
         draft_length=length,
@@ -104,8 +110,8 @@ def _lead(report: Report, row: Result, groups: list[MissGroup], misses: int) -> 
     if report.timing == "steady":
         gain = f"{row.predicted_speedup:.2f}× to a predicted {top.predicted_speedup:.2f}×"
     return (
-        f"{label} loses most {where} ({top.misses / max(1, misses):.0%} of its misses), and mending all of those would "
-        f"take it from {gain}: {_GROUPS[top.family][top.name].action}."
+        f"{label} loses most {where} ({top.misses / max(1, misses):.0%} of its misses), and mending "
+        f"all of those would take it from {gain}: {_GROUPS[top.family][top.name].action}."
     )
 
 
@@ -114,7 +120,9 @@ def _most_missed(prompts: list[PromptResult], draft: str) -> list[MissedToken]:
     for prompt in prompts:
         counts.update(prompt.missed.get(draft, {}))
     return [
-        MissedToken(token=token, misses=misses, examples=[*islice(_examples(prompts, draft, token), _EXAMPLES)])
+        MissedToken(
+            token=token, misses=misses, examples=[*islice(_examples(prompts, draft, token), _EXAMPLES)]
+        )
         for token, misses in counts.most_common(_TOKENS)
     ]
 

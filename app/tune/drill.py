@@ -15,7 +15,9 @@ if TYPE_CHECKING:
 def sample_trace(report: "Report", index: int, draft: str | None, length: "Length | None") -> Trace:
     prompt = next((one for one in report.prompts if one.index == index), None)
     if prompt is None:
-        raise DraftscopeError(f"This report has no prompt {index!r}. They are counted from 0, less any skipped.")
+        raise DraftscopeError(
+            f"This report has no prompt {index!r}. They are counted from 0, less any skipped."
+        )
     if (sample := prompt.sample) is None:
         raise DraftscopeError(f"Prompt {index} has no sample: {_why_none(report, prompt)}.")
     labels, advice = report.draft_labels(), report.advice

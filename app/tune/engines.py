@@ -13,9 +13,9 @@ from typing import NamedTuple
 from ..engine.drafters import kind_named
 from ..engine.drafters.base import Deployment, EngineName, EngineOptions, auto_class
 from ..loading.given import source_name
-from ..trace.records import ModelDetails
 from ..loading.hub import is_gguf
 from ..trace.costs import EVEN_UP_TO
+from ..trace.records import ModelDetails
 from ..trace.words import gain, short_name
 from .analysis import best_fixed
 from .records import EngineSettings, Report, Result, SweptDraft

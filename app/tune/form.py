@@ -103,7 +103,9 @@ class TuneForm:
             for name, (label, info) in _NUMBERS.items():
                 self._boxes[name] = gr.Textbox(label=label, info=info, max_lines=1, min_width=150)
             self._boxes["template_options"] = template_options_box()
-            self._boxes["vary"] = gr.Textbox(label="Vary", info="One a line, such as temperature=0,0.7", min_width=150)
+            self._boxes["vary"] = gr.Textbox(
+                label="Vary", info="One a line, such as temperature=0,0.7", min_width=150
+            )
             self._logged = gr.Checkbox(
                 True, label="Replay logged responses", info="Where the file has them", min_width=150
             )

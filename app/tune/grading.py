@@ -33,7 +33,9 @@ class Graded(NamedTuple):
     groups: dict[str, list[int]]  # each is a `GroupTally`, under a name such as "kind:number"
 
     def sample(self, rounds: Mapping[str, Sequence[Replayed]]) -> DraftSample:
-        return DraftSample(misses=self.misses, rounds={name: self._packed(own) for name, own in rounds.items()})
+        return DraftSample(
+            misses=self.misses, rounds={name: self._packed(own) for name, own in rounds.items()}
+        )
 
     def _packed(self, rounds: Sequence[Replayed]) -> SampledRounds:
         other, done = {}, 0

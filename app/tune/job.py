@@ -224,9 +224,14 @@ class _Sweeper:
         warnings = [note for note in notes if note not in self._report.warnings]
         return {"prompts": [result], "timings": timings, "warnings": warnings}
 
-    def _varied(self, index: int, variant: dict[str, Any], first: PromptReplay) -> Generator[object, None, Varied]:
+    def _varied(
+        self, index: int, variant: dict[str, Any], first: PromptReplay
+    ) -> Generator[object, None, Varied]:
         replayed, tallies = PromptReplay(self._pairings(index, variant)), {}
-        if all(getattr(replayed.alone.settings, name) == getattr(first.alone.settings, name) for name in variant.keys() - DRAFT_SETTINGS):
+        if all(
+            getattr(replayed.alone.settings, name) == getattr(first.alone.settings, name)
+            for name in variant.keys() - DRAFT_SETTINGS
+        ):
             replayed.take_from(first)
         else:
             yield from _fill(replayed, self._sweep.prompts[index])
@@ -260,7 +265,7 @@ class _Sweeper:
 
 
 def _fill(replayed: PromptReplay, prompt: Prompt) -> Generator[object, None, tuple[bool, bool]]:
-    """Give a replay its output. Returns whether that was logged, and whether a tool call had to be left out."""
+    """Give a replay its output. Returns whether that was logged, and whether a tool call was left out."""
     calls = prompt.tool_calls
     unwritten = bool(calls) and not replayed.take_tool_calls(prompt.response or "", calls)
     if prompt.response and not replayed.output:

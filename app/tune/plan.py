@@ -36,7 +36,9 @@ def with_few_samples(report: Report) -> Report:
     }
     if not (dropped := samples.keys() - worth_keeping(samples)):
         return report
-    prompts = [one.model_copy(update={"sample": None}) if one.index in dropped else one for one in report.prompts]
+    prompts = [
+        one.model_copy(update={"sample": None}) if one.index in dropped else one for one in report.prompts
+    ]
     return report.model_copy(update={"prompts": prompts})
 
 

@@ -29,8 +29,8 @@ from ..trace.settings import LONGEST_DRAFT, Settings
 from ..trace.steadiness import Interval, TimingState
 from ..trace.writing import write_text
 from .drill import sample_trace
-from .samples import GroupTally, Sample
 from .prices import Prices, check_step_times
+from .samples import GroupTally, Sample
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -347,7 +347,9 @@ class Report(Document):
         else:
             Document.save(self if prompt_text else without_text(self), path)
 
-    def trace(self, prompt_index: int, *, draft: str | None = None, draft_length: Length | None = None) -> Trace:
+    def trace(
+        self, prompt_index: int, *, draft: str | None = None, draft_length: Length | None = None
+    ) -> Trace:
         """The sample that was scored for one prompt, by default at the advised draft and length."""
         return sample_trace(self, prompt_index, draft, draft_length)
 
@@ -382,7 +384,6 @@ class Report(Document):
             for length in LENGTHS
         }
 
-
     def __repr__(self) -> str:
         return f"<Report on {self.target.name}: {self.advice.headline if self.advice else 'no result yet'}>"
 
@@ -391,7 +392,9 @@ def without_text(report: Report) -> Report:
     """With nothing of a prompt or an output: no text, no token and no id of one."""
     stripped: dict[str, object] = {"text": None, "sample": None, "missed": {}}
     prompts = [
-        one.model_copy(update=stripped | {"settings": one.settings | dict.fromkeys(one.settings.keys() & {"stop"})})
+        one.model_copy(
+            update=stripped | {"settings": one.settings | dict.fromkeys(one.settings.keys() & {"stop"})}
+        )
         for one in report.prompts
     ]
     diagnoses = [one.model_copy(update={"most_missed": []}) for one in report.diagnoses]

@@ -7,11 +7,11 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any, cast
 
 from ..engine.replay import DrawnScore, Replayed, Score, TeacherForced, replay
+from ..trace.records import SavedChat, StopReason
 from ..trace.settings import Settings
 from .grading import Text, grade, missed_tokens
-from .samples import Sample
-from ..trace.records import SavedChat, StopReason
 from .records import FIXED_LENGTHS, LONGEST_SWEPT, Length, Tally
+from .samples import Sample
 
 if TYPE_CHECKING:
     from ..engine.generation import Generation
@@ -91,7 +91,9 @@ class PromptReplay:
     def findings(self) -> Generator[object, None, dict[str, Any]]:
         """Every draft's rounds and misses, and the sample, as fields of a `PromptResult`."""
         alone, label = self.alone, self.alone.target.tokenizer.label
-        pieces = [*map(alone.target.tokenizer.detokenizer(strip_start=alone.target.encoder_decoder), self.output)]
+        pieces = [
+            *map(alone.target.tokenizer.detokenizer(strip_start=alone.target.encoder_decoder), self.output)
+        ]
         text = Text(alone.prompt_ids, alone.start_ids[-1], alone.end_ids, self.output, pieces, self._top)
         labels, found = [*map(label, self.output)], defaultdict[str, dict[str, Any]](dict)
         drafts, guesses = {}, {text.start_id}
@@ -102,11 +104,21 @@ class PromptReplay:
             found["groups"][draft], found["missed"][draft] = graded.groups, missed_tokens(graded, labels)
             drafts[draft] = graded.sample(rounds)
             wrong = [one.wrong for own in rounds.values() for one in own]
-            guesses |= {one for one in (*wrong, *(miss.guess for miss in graded.misses.values())) if one is not None}
-        odd = {token: name for token, name, piece in zip(self.output, labels, pieces, strict=True) if name != piece}
-        plain = [one["role"] for one in alone.chat.messages] == ["system"] * bool(alone.settings.system) + ["user"]
+            guesses |= {
+                one for one in (*wrong, *(miss.guess for miss in graded.misses.values())) if one is not None
+            }
+        odd = {
+            token: name
+            for token, name, piece in zip(self.output, labels, pieces, strict=True)
+            if name != piece
+        }
+        plain = [one["role"] for one in alone.chat.messages] == ["system"] * bool(alone.settings.system) + [
+            "user"
+        ]
         sample = Sample(
-            chat=None if plain and not alone.chat.template_options else SavedChat.model_validate(alone.chat._asdict()),
+            chat=None
+            if plain and not alone.chat.template_options
+            else SavedChat.model_validate(alone.chat._asdict()),
             seed=None if alone.settings.greedy else alone.settings.seed,
             prompt_ids=alone.prompt_ids,
             start_id=text.start_id,

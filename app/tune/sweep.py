@@ -36,7 +36,17 @@ _ALWAYS_IN_KEY = {
 }
 _ALWAYS_OF_A_PROMPT = Prompt._fields.index("settings")
 
-_VARIABLE = ("temperature", "top_k", "top_p", "min_p", "repetition_penalty", "presence_penalty", "max_new_tokens", "draft_argmax", "ngram_size")
+_VARIABLE = (
+    "temperature",
+    "top_k",
+    "top_p",
+    "min_p",
+    "repetition_penalty",
+    "presence_penalty",
+    "max_new_tokens",
+    "draft_argmax",
+    "ngram_size",
+)
 _MOST_VARIANTS = 8
 
 PromptSource = str | PathLike[str] | Iterable[Any] | None
@@ -69,7 +79,8 @@ class Sweep:
         settings = self.settings.model_dump(include=_ALWAYS_IN_KEY)
         settings |= self.settings.model_dump(exclude_defaults=True)
         prompts = [
-            one[: Prompt._fields.index("id") if one.settings or one.tool_calls else _ALWAYS_OF_A_PROMPT] for one in self.prompts
+            one[: Prompt._fields.index("id") if one.settings or one.tool_calls else _ALWAYS_OF_A_PROMPT]
+            for one in self.prompts
         ]
         asked = [self.target, self.drafts, prompts, settings, self.template_options]
         asked += [self.options.vary] if self.options.vary else []
@@ -160,7 +171,10 @@ def sweep_of(
 def _checked_vary(vary: Mapping[str, Sequence[Any]], settings: Settings) -> dict[str, list[Any]]:
     if odd := next((name for name in vary if name not in _VARIABLE), None):
         raise DraftscopeError(f"A sweep cannot vary {odd[:40]!r}. It can vary {', '.join(_VARIABLE)}.")
-    values = {name: [*dict.fromkeys(getattr(settings.but(**{name: one}), name) for one in own)] for name, own in vary.items()}
+    values = {
+        name: [*dict.fromkeys(getattr(settings.but(**{name: one}), name) for one in own)]
+        for name, own in vary.items()
+    }
     if vary and not 2 <= (variants := math.prod(map(len, values.values()))) <= _MOST_VARIANTS:
         raise DraftscopeError(f"A sweep compares 2 to {_MOST_VARIANTS} variants, and this has {variants}.")
     return values

@@ -1,9 +1,9 @@
 """The Tune tab: which draft, and how long, on the visitor's prompts."""
 
+import hashlib
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
-import hashlib
 from itertools import accumulate
 from typing import Any
 
@@ -111,7 +111,11 @@ class TuneTab(ResultTab[Any]):
         try:
             report = self._held(str(sent.get("report")))
             if isinstance(sent.get("drill"), dict) and report.prompts:
-                return Feed().add("drilled", result=self._drilled(report, sent["drill"]) | {"origin": origin}).text
+                return (
+                    Feed()
+                    .add("drilled", result=self._drilled(report, sent["drill"]) | {"origin": origin})
+                    .text
+                )
             if sent.get("export"):
                 return Feed().add("exported", view=exported_view(report)).text
             prices = checked(Prices, **sent["prices"]) if isinstance(sent.get("prices"), dict) else None
@@ -121,7 +125,9 @@ class TuneTab(ResultTab[Any]):
 
     def _drilled(self, report: Report, asked: dict[str, Any]) -> dict[str, Any]:
         """A result for the Explore tab."""
-        trace = report.trace(report.prompts[0].index, draft=str(asked.get("draft")), draft_length=asked.get("length"))
+        trace = report.trace(
+            report.prompts[0].index, draft=str(asked.get("draft")), draft_length=asked.get("length")
+        )
         digest = hashlib.sha256(trace.model_dump_json().encode()).hexdigest()
         position = asked.get("position")
         ends = accumulate(len(round_.emitted_ids) for round_ in trace.rounds)

@@ -3,10 +3,10 @@
 from collections import defaultdict
 from typing import NamedTuple
 
+from ..trace.costs import EVEN_UP_TO
 from ..trace.words import gain
 from .advice import finalists
 from .diagnosis import FAMILIES
-from ..trace.costs import EVEN_UP_TO
 from .records import Choice, Diagnosis, MissGroup, Report, Result
 
 
@@ -91,7 +91,7 @@ def variant_table(report: Report) -> TextTable:
 
 
 def miss_table(diagnosis: Diagnosis, family: str) -> TextTable:
-    """A cause has a share of the misses. The other groups also have tokens of their own, and so a miss rate."""
+    """A cause has a share of the misses. The other groups also have a miss rate."""
 
     def cells(group: MissGroup) -> list[str]:
         rate = [] if family == "cause" else [f"{group.misses / max(1, group.tokens):.0%} of {group.tokens:,}"]

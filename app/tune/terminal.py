@@ -12,7 +12,15 @@ from .diagnosis import FAMILIES, diagnosis_notes
 from .records import LENGTHS, Advice, Length, Report
 from .server_records import ServerReport
 from .server_view import TITLES, server_tables
-from .tables import TextTable, batch_table, category_table, finalist_table, length_table, miss_table, variant_table
+from .tables import (
+    TextTable,
+    batch_table,
+    category_table,
+    finalist_table,
+    length_table,
+    miss_table,
+    variant_table,
+)
 
 _LONGEST_WORD = 22
 

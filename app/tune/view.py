@@ -7,16 +7,16 @@ from statistics import fmean
 
 from pydantic_core import to_json
 
+from ..explore.view import run_view
 from ..trace.settings import Settings
 from ..trace.words import count, gain, short_name
 from ..viewer.facts import View, environment_facts, model_facts, settings_facts
 from .advice import concluded, finalists, heads_hint, leader
 from .analysis import Pricer, best_fixed, pooled
+from .diagnosis import FAMILIES, diagnosis_notes
 from .plots import report_plots
 from .records import Diagnosis, Report, Result, results_csv
 from .tables import batch_table, category_table, finalist_table, length_table, miss_table, variant_table
-from .diagnosis import FAMILIES, diagnosis_notes
-from ..explore.view import run_view
 
 _EXPORTED_SAMPLES = 300  # views, over all settings
 
@@ -49,7 +49,12 @@ def report_view(report: Report, *, plots: bool = True) -> View:
         "misses": [_miss_view(report, one) for one in _leader_first(report)],
         "missNotes": [*diagnosis_notes(report)],
         "leader": report.results.index(leader(report)),
-        "speedups": [[round(truediv(*pricer.times(one, row.draft, row.draft_length)), 4) for one in report.prompts] for row in report.results] if plots else None,
+        "speedups": [
+            [round(truediv(*pricer.times(one, row.draft, row.draft_length)), 4) for one in report.prompts]
+            for row in report.results
+        ]
+        if plots
+        else None,
         "facts": _facts(report),
     }
 
@@ -85,8 +90,9 @@ def _miss_view(report: Report, diagnosis: Diagnosis) -> View:
         "label": report.draft_labels()[diagnosis.draft],
         "row": report.results.index(row),
         "lead": diagnosis.lead,
-        "summary": f"Its first guess is wrong at {diagnosis.misses:,} of {count(diagnosis.tokens, 'token')}. At length "
-        f"{diagnosis.draft_length} it gives {now}. “If mended” is the replay with none of that group's misses.",
+        "summary": f"Its first guess is wrong at {diagnosis.misses:,} of {diagnosis.tokens:,} tokens. "
+        f"At length {diagnosis.draft_length} it gives {now}. "
+        "“If mended” is the same replay with none of that group's misses.",
         "tables": [miss_table(diagnosis, family)._asdict() for family in FAMILIES],
         "tokens": [one.model_dump() for one in diagnosis.most_missed],
     }

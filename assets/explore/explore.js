@@ -7,7 +7,7 @@ import { runViewer } from "./run.js";
 import { prepareExport, resultActions } from "../viewer/saving.js";
 import { stage } from "../web/stage.js";
 
-function draw({ view, origin, running, link }) {
+function draw({ view, origin, running, link, round: asked }) {
   const href = () => {
     const round = link.recording && viewer.selectedRound();
     return linkTo("explore", Number.isInteger(round) ? { ...link, round: round + 1 } : link);
@@ -15,7 +15,7 @@ function draw({ view, origin, running, link }) {
   const viewer = runViewer(view, { origin, running, actions: resultActions(view, href) });
   const linked = link.recording && link.recording === openedWith("explore", "recording");
   const round = Number.parseInt(linked && openedWith("explore", "round"));
-  return { ...viewer, selectFirst: () => viewer.selectFirst(round ? round - 1 : undefined) };
+  return { ...viewer, selectFirst: () => viewer.selectFirst(round ? round - 1 : asked) };
 }
 
 function describe({ view: { trace } }) {

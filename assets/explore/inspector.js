@@ -1,6 +1,6 @@
 // Explains one position of one round: in words, in bars and, on demand, in numbers.
 import { count, fill, h, percent } from "../viewer/dom.js";
-import { roundName } from "../viewer/rounds.js";
+import { isSketched, roundName } from "../viewer/rounds.js";
 import { serverWords } from "./server-words.js";
 import { chip, hasCut, labelOf, visible, wholeCharacters } from "../viewer/tokens.js";
 
@@ -139,6 +139,16 @@ const outside = ({ trace, round, show }) => [
   " is not among them.",
 ];
 
+/** Tune sorts misses into the same groups. Only a replayed round has the two figures. */
+const missWords = (group, { target_top: top, confidence }) =>
+  h(
+    "p.ds-miss",
+    h("b", "Why it missed: "),
+    `${group}.`,
+    top > 0 && ` The target gave its first choice ${percent(top)}.`,
+    confidence > 0 && ` The draft gave its own ${percent(confidence)}.`,
+  );
+
 function source({ trace, round, i }) {
   const { before_ids, matched_ids, in_prompt, start } = round.source;
   const pieces = piecesOf(trace, [...before_ids, ...matched_ids, ...round.draft_ids]);
@@ -237,14 +247,16 @@ export function inspector() {
   function show(view, index, i, before) {
     const round = view.trace.rounds[index];
     title.textContent = `${roundName(view.trace, index)}, position ${i + 1}`;
-    figures.parentElement.hidden = Boolean(view.trace.server); // it sends no probabilities
-    if (view.trace.server) return void fill(words, serverWords(view.trace, round, i));
+    figures.parentElement.hidden = isSketched(view.trace);
+    const miss = i === round.accepted && view.misses?.[index] && missWords(view.misses[index], round);
+    if (isSketched(view.trace)) return void fill(words, serverWords(view.trace, round, i), miss);
     const f = facts(view, round, i, before);
     const explain = { accepted, correction, discarded, bonus, plain }[round.states[i]];
     const ended = i === Math.max(0, round.draft_ids.length - 1) && whyDraftEnded(f);
     fill(
       words,
       h("p", explain(f)),
+      miss,
       round.outside_vocabulary && f.trace.head?.vocabulary && i === round.accepted && h("p", outside(f)),
       round.source && f.guess !== undefined && source(f),
       ended && h("p.ds-hint", ended),

@@ -1,6 +1,6 @@
 // The list of tracks with its player. Tracks are only built once they come near the screen.
 import { button, count, duration, fill, h, reveal } from "../viewer/dom.js";
-import { passesUpTo, roundName } from "../viewer/rounds.js";
+import { isSketched, passesUpTo, roundName } from "../viewer/rounds.js";
 import { drawTrack } from "./track.js";
 
 const PLAY_MILLISECONDS = 1700;
@@ -9,7 +9,7 @@ const PLAY_MILLISECONDS = 1700;
 export function roundList(view, { lastIdBefore, select, pick, onPlaying }) {
   const { trace } = view;
   const rows = [];
-  const list = h(`.ds-rounds${trace.settings.temperature && !trace.server ? ".is-sampled" : ""}`, {
+  const list = h(`.ds-rounds${trace.settings.temperature && !isSketched(trace) ? ".is-sampled" : ""}`, {
     tabindex: 0,
     role: "group",
     "aria-label": "Rounds. Left and right arrows step; up and down choose a token.",

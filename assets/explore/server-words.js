@@ -1,9 +1,10 @@
-// Explains one position of a server's round, from the little that the server tells.
+// Explains one position of a server's round or of a replayed one, from the little that is known of it.
 import { count, h } from "../viewer/dom.js";
 import { guessesOf, isRecomputed } from "../viewer/rounds.js";
 import { chip, hasCut, labelOf } from "../viewer/tokens.js";
 
 const UNSENT = "The server does not send a guess that it did not keep.";
+const UNKEPT = "A replay follows the known text, so it does not hold this guess.";
 const RECOMPUTED = "This guess was recomputed here with the draft model. The server did not send it.";
 
 function story(round, i, own, guess) {
@@ -31,7 +32,7 @@ export function serverWords(trace, round, i) {
   const own = i < round.emitted_ids.length && chip(labelOf(trace, round.emitted_ids[i]), state);
   const id = guessesOf(round)[i];
   const recomputed = isRecomputed(round, i);
-  const guess = recomputed && chip(labelOf(trace, id), state === "correction" ? "rejected" : state);
-  const note = recomputed ? RECOMPUTED : id === null && UNSENT;
+  const guess = Number.isInteger(id) && chip(labelOf(trace, id), state === "correction" ? "rejected" : state);
+  const note = recomputed ? RECOMPUTED : id === null && (trace.replayed ? UNKEPT : UNSENT);
   return [h("p", story(round, i, own, guess)), note && h("p.ds-hint", note)];
 }

@@ -1,6 +1,6 @@
 // One round, drawn as it ran: γ small passes of the draft above ONE pass of the target.
 import { count, h } from "../viewer/dom.js";
-import { guessesOf, isRecomputed } from "../viewer/rounds.js";
+import { guessesOf, isRecomputed, isSketched } from "../viewer/rounds.js";
 import { chip, hasCut, labelOf, visible } from "../viewer/tokens.js";
 
 function draftCaption({ head }, wording, round) {
@@ -43,8 +43,10 @@ export function drawTrack({ trace, wording }, round, lastId, pick) {
     return h(`.ds-read${wrong}`, at(2, i), h("bdi", visible(labelOf(trace, id))));
   });
   // Under sampling, the token that the target draws need not be its first choice, so it has a row of its own.
-  const sampling = trace.settings.temperature > 0 && !trace.server;
-  const chosen = trace.server ? round.states.map((_, i) => round.emitted_ids[i] ?? null) : round.target_ids;
+  const sampling = trace.settings.temperature > 0 && !isSketched(trace);
+  const chosen = isSketched(trace)
+    ? round.states.map((_, i) => round.emitted_ids[i] ?? null)
+    : round.target_ids;
   const passes = whole ? "ONE pass" : round.passes ? count(round.passes, "pass") : "the prompt";
   const predicted = chosen.map((id, i) => {
     const state = round.states[i];
@@ -58,7 +60,7 @@ export function drawTrack({ trace, wording }, round, lastId, pick) {
     h(".ds-drawn", at(4, own), token(round.emitted_ids[own], round.states[own], own, "Target drew"));
   const verbs = sampling
     ? ["read", "favours", drawn && "drew"]
-    : [whole && "read", trace.server ? "gave" : "predicted"];
+    : [whole && "read", isSketched(trace) ? "gave" : "predicted"];
   return h(
     [".ds-track", drawn && "is-sampled", trace.head && "is-head", trace.head?.block && "is-block"]
       .filter(Boolean)

@@ -1,6 +1,7 @@
 // The entry point of an exported page.
 import { comparisonViewer } from "../compare/comparison.js";
-import { fill, h } from "../viewer/dom.js";
+import { button, fill, h } from "../viewer/dom.js";
+import { reportViewer } from "../tune/report.js";
 import { runViewer } from "../explore/run.js";
 import { saveButton } from "../viewer/saving.js";
 
@@ -14,11 +15,11 @@ const options = (shown) => ({ origin: "recording", actions: h(".ds-actions", sav
 const slot = h("div");
 let viewer = null;
 
-function showRun(run) {
+function showRun(run, round) {
   viewer?.dispose();
   viewer = runViewer(run, options(run));
   fill(slot, viewer.element);
-  viewer.selectFirst();
+  viewer.selectFirst(round);
 }
 
 function openColumn(run) {
@@ -26,6 +27,30 @@ function openColumn(run) {
   slot.scrollIntoView();
 }
 
+async function openSample(index, row, position) {
+  const bytes = Uint8Array.from(atob(view.drills[row][index]), (letter) => letter.charCodeAt(0));
+  const run = await new Response(
+    new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip")),
+  ).json();
+  let end = 0;
+  const round = run.trace.rounds.findIndex(({ emitted_ids: ids }) => (end += ids.length) > position);
+  showRun(run, round < 0 ? undefined : round);
+  fill(
+    back,
+    button(
+      "↑ Back to the report",
+      (
+        (from) => () =>
+          scrollTo(0, from)
+      )(scrollY),
+    ),
+  );
+  back.scrollIntoView();
+}
+
+const back = h(".ds-player");
+const drill = { open: openSample, canOpen: (index, row) => Boolean(view.drills[row]?.[index]) };
+const report = view.report && reportViewer({ view, origin: "file" }, { drill }).element;
 const comparison = view.columns && comparisonViewer(view, { ...options(view), open: openColumn }).element;
-fill(document.querySelector("main"), h("h1.ds-brand", "Draftscope"), comparison, slot);
+fill(document.querySelector("main"), h("h1.ds-brand", "Draftscope"), report, comparison, back, slot);
 if (view.trace) showRun(view);

@@ -16,7 +16,11 @@ export function missesCard({ misses, missNotes }, { open, canOpen }) {
     ];
     const onclick = () => open(prompt, row, position);
     return canOpen(prompt, row)
-      ? h("button.ds-example-line", { type: "button", onclick, title: `Open prompt ${prompt + 1} here` }, parts)
+      ? h(
+          "button.ds-example-line",
+          { type: "button", onclick, title: `Open prompt ${prompt + 1} here` },
+          parts,
+        )
       : h(".ds-example-line", parts);
   }
 
@@ -32,9 +36,15 @@ export function missesCard({ misses, missNotes }, { open, canOpen }) {
       body,
       h("p.ds-lead", lead),
       hint(summary),
-      h(".ds-tune-groups", tables.map((one) => table(one, `Misses by ${one.headings[0]}`))),
+      h(
+        ".ds-tune-groups",
+        tables.map((one) => table(one, `Misses by ${one.headings[0]}`)),
+      ),
       rows.length > 0 &&
-        h(".ds-tune-tokens", table({ headings: ["most missed", "times", "in context"], rows }, "Most missed tokens")),
+        h(
+          ".ds-tune-tokens",
+          table({ headings: ["most missed", "times", "in context"], rows }, "Most missed tokens"),
+        ),
     );
   }
 

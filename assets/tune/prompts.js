@@ -15,8 +15,14 @@ export function promptsCard({ report, labels, speedups, leader }, rows, { open, 
   const setting = h("select", { onchange: () => draw() }, rows.map(option));
   const columns = [
     { name: "id", value: ({ prompt }) => prompt.id ?? `#${prompt.index + 1}` },
-    report.prompts.some(({ category }) => category) && { name: "category", value: ({ prompt }) => prompt.category ?? "" },
-    report.prompts.some(({ text }) => text) && { name: "prompt", value: ({ prompt }) => (prompt.text ?? "").slice(0, LONGEST_TEXT) },
+    report.prompts.some(({ category }) => category) && {
+      name: "category",
+      value: ({ prompt }) => prompt.category ?? "",
+    },
+    report.prompts.some(({ text }) => text) && {
+      name: "prompt",
+      value: ({ prompt }) => (prompt.text ?? "").slice(0, LONGEST_TEXT),
+    },
     { name: "tokens", value: ({ prompt }) => prompt.output_tokens, shown: String },
     { name: "tokens a pass", value: ({ perPass }) => perPass, shown: (value) => fixed(value, 2) },
     { name: "predicted speed-up", value: ({ speedup }) => speedup, shown: (value) => `${fixed(value, 2)}×` },
@@ -31,7 +37,11 @@ export function promptsCard({ report, labels, speedups, leader }, rows, { open, 
       [sorted, rising] = [column, sorted !== column || !rising];
       draw();
     };
-    return h("th", { scope: "col", "data-column": column.name }, h("button", { type: "button", onclick }, column.name));
+    return h(
+      "th",
+      { scope: "col", "data-column": column.name },
+      h("button", { type: "button", onclick }, column.name),
+    );
   });
 
   function line(entry, row) {
@@ -40,7 +50,9 @@ export function promptsCard({ report, labels, speedups, leader }, rows, { open, 
       h("td", { "data-column": name }, h("bdi", write(value(entry)))),
     );
     if (!canOpen(index, row)) return h("tr", cells);
-    const opener = h("button.ds-opener", { type: "button", "aria-label": `Open ${cells[0].textContent}` }, [...cells[0].childNodes]);
+    const opener = h("button.ds-opener", { type: "button", "aria-label": `Open ${cells[0].textContent}` }, [
+      ...cells[0].childNodes,
+    ]);
     fill(cells[0], opener);
     return h("tr.is-openable", { onclick: () => open(index, row) }, cells);
   }
@@ -58,7 +70,10 @@ export function promptsCard({ report, labels, speedups, leader }, rows, { open, 
     headings.forEach((cell, n) =>
       cell.setAttribute("aria-sort", columns[n] !== sorted ? "none" : rising ? "ascending" : "descending"),
     );
-    fill(body, entries.slice(0, shown).map((entry) => line(entry, row)));
+    fill(
+      body,
+      entries.slice(0, shown).map((entry) => line(entry, row)),
+    );
     more.hidden = shown >= entries.length;
   }
 
@@ -67,8 +82,16 @@ export function promptsCard({ report, labels, speedups, leader }, rows, { open, 
   const opens = report.prompts.some(({ sample }) => sample);
   return card(
     `The ${count(report.prompts.length, "prompt")}, one by one`,
-    h(".ds-origin", h("label.ds-tune-setting", "With", setting), opens && hint("Click one to see its rounds. They are replayed, not timed.")),
-    h(".ds-scroll", { tabindex: 0, role: "group", "aria-label": "Prompts one by one" }, h("table.ds-table.ds-tune-list", h("thead", head), body)),
+    h(
+      ".ds-origin",
+      h("label.ds-tune-setting", "With", setting),
+      opens && hint("Click one to see its rounds. They are replayed, not timed."),
+    ),
+    h(
+      ".ds-scroll",
+      { tabindex: 0, role: "group", "aria-label": "Prompts one by one" },
+      h("table.ds-table.ds-tune-list", h("thead", head), body),
+    ),
     h(".ds-player", more),
   );
 }

@@ -39,7 +39,12 @@ function withoutText(report) {
     settings: { ...prompt.settings, ...(prompt.settings?.stop && { stop: null }) },
   });
   const prompts = report.servers ? report.prompts : report.prompts.map(stripped);
-  return { ...report, prompts, diagnoses: undefined, settings: { ...report.settings, system: null, stop: [] } };
+  return {
+    ...report,
+    prompts,
+    diagnoses: undefined,
+    settings: { ...report.settings, system: null, stop: [] },
+  };
 }
 
 function actions(result, exportPage) {
@@ -88,7 +93,11 @@ export function mount(root, trigger) {
       const { report } = result.view;
       const part = { ...report, prompts: [samples.get(index)], checks: [], skipped: [] };
       const { draft, draft_length: length } = report.results[row];
-      trigger("apply", { report: JSON.stringify(part), origin: result.origin, drill: { draft, length, position } });
+      trigger("apply", {
+        report: JSON.stringify(part),
+        origin: result.origin,
+        drill: { draft, length, position },
+      });
     }
     const samples = sampled(result);
     const goOn = () => resume(result, { report: JSON.stringify(reportOf(result)) });

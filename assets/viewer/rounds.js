@@ -19,6 +19,9 @@ export function roundName(trace, index) {
   return last === first ? `Round ${first}` : `Rounds ${first}–${last}`;
 }
 
+/** A server's run and Tune's replay hold the tokens that were kept, and no table of predictions. */
+export const isSketched = (trace) => Boolean(trace.server || trace.replayed);
+
 /** A round's guesses, with null for one that a server did not send. */
 export function guessesOf(round) {
   if (round.passes === undefined) return round.draft_ids;
@@ -28,4 +31,7 @@ export function guessesOf(round) {
 
 /** Whether guess `i` is from the draft model run here, and not from the server. */
 export const isRecomputed = (round, i) =>
-  round.passes !== undefined && i >= round.accepted && i < round.draft_ids.length;
+  round.passes !== undefined &&
+  round.cause === undefined &&
+  i >= round.accepted &&
+  i < round.draft_ids.length;

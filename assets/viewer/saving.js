@@ -48,19 +48,16 @@ export function prepareExport() {
   return shell;
 }
 
+export async function exportView(view, name) {
+  const [page, plotly] = await prepareExport();
+  const [head, tail] = page.split(DATA_SLOT);
+  // With no "<" left, nothing in the data can close its script element.
+  const data = JSON.stringify(view).replaceAll("<", "\\u003c");
+  download(name, head + data + tail.replace(PLOTLY_SLOT, () => plotly), "text/html");
+}
+
 const exportButton = (view) =>
-  reporting("Export HTML", async () => {
-    const [page, plotly] = await prepareExport();
-    const [head, tail] = page.split(DATA_SLOT);
-    // With no "<" left, nothing in the data can close its script element.
-    const data = JSON.stringify(view).replaceAll("<", "\\u003c");
-    download(
-      `${documentOf(view).kind}.html`,
-      head + data + tail.replace(PLOTLY_SLOT, () => plotly),
-      "text/html",
-    );
-    return "Exported";
-  });
+  reporting("Export HTML", () => exportView(view, `${documentOf(view).kind}.html`).then(() => "Exported"));
 
 /** The buttons of a run or a comparison. */
 export const resultActions = (view, makeLink) =>

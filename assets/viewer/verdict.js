@@ -82,5 +82,8 @@ export function factSheet({ trace, facts, timing }) {
 export function provenance(origin, traces) {
   const hardware = [...new Set(traces.map((trace) => trace.environment.hardware))].join("; ");
   const name = { live: "Live run", recording: "Recording", file: "Saved run" }[origin];
-  return [h(`span.ds-badge.is-${origin}`, name), hardware && h("span", `measured on ${hardware}`)];
+  return [
+    h(`span.ds-badge.is-${origin}`, name),
+    hardware && !traces[0].replayed && h("span", `measured on ${hardware}`),
+  ];
 }

@@ -10,13 +10,13 @@ import pytest
 import app
 from app.engine.misses import kind_of
 from app.engine.replay import replay
-from app.tune.replay import _tally
 from app.explore.misses import cut_causes
 from app.export.standalone import standalone_page
 from app.tune import samples
 from app.tune.advice import concluded
 from app.tune.grading import Text, grade
 from app.tune.records import LENGTHS, PromptResult
+from app.tune.replay import _tally
 from app.tune.view import report_view
 from benchmarks.steps import finished
 
@@ -36,7 +36,9 @@ def table(odds):
     for due in [*range(1, SIZE), 0]:
         right, other = odds.get(due, (0.9, 0.05))
         rest = (1 - right - other - 0.02) / (SIZE - 3)
-        rows.append([{due: right, (due + 5) % SIZE: other, (due + 6) % SIZE: 0.02}.get(n, rest) for n in range(SIZE)])
+        rows.append(
+            [{due: right, (due + 5) % SIZE: other, (due + 6) % SIZE: 0.02}.get(n, rest) for n in range(SIZE)]
+        )
     return tables.Table(rows)
 
 
@@ -46,7 +48,12 @@ PLANTED = {
     ("kind", "number"): ({}, [0], dict(zip(DIGITS, [FAR, NEAR, LOST], strict=True)) | {4: LOST}, DIGITS),
     ("cause", "near"): ({}, [0], {3: NEAR, 5: NEAR, 9: NEAR, 11: FAR}, [3, 5, 9]),
     ("cause", "confident"): ({}, [0], {3: FAR, 5: FAR, 9: FAR, 11: NEAR}, [3, 5, 9]),
-    ("cause", "unsure"): (dict.fromkeys([3, 5, 9], (0.4, 0.3)), [0], dict.fromkeys([3, 5, 9, 11], FAR), [3, 5, 9]),
+    ("cause", "unsure"): (
+        dict.fromkeys([3, 5, 9], (0.4, 0.3)),
+        [0],
+        dict.fromkeys([3, 5, 9, 11], FAR),
+        [3, 5, 9],
+    ),
     ("cause", "copy"): ({}, [2, 3, 4, 5, 8, 9, 0], dict.fromkeys([3, 5, 9, 11], FAR), [3, 5, 9]),
 }
 
@@ -60,7 +67,13 @@ def diagnosed(target, draft, prompt):
     tallies = {str(n): _tally(replay(output, score, 5 if n == "auto" else n, budget=TOKENS)) for n in LENGTHS}
     sizes = {"prompt_tokens": len(prompt), "output_tokens": TOKENS}
     result = PromptResult(
-        index=0, text="", category=None, logged=False, tallies={DRAFT: tallies}, groups={DRAFT: graded.groups}, **sizes
+        index=0,
+        text="",
+        category=None,
+        logged=False,
+        tallies={DRAFT: tallies},
+        groups={DRAFT: graded.groups},
+        **sizes,
     )
     return priced([1.0] * 13, 0.02, prompts=[result], drafts=app.load(FIXTURE).drafts[:1]).diagnoses[0]
 
@@ -70,7 +83,10 @@ def test_the_planted_cause_leads_and_its_gain_is_that_of_really_mending_it(plant
     doubts, prompt, faults, mended = PLANTED[planted]
     target = table(doubts)
     diagnosis = diagnosed(target, table(faults), prompt)
-    top = max((one for one in diagnosis.groups if one.family in ("cause", "kind")), key=lambda one: one.tokens_per_pass)
+    top = max(
+        (one for one in diagnosis.groups if one.family in ("cause", "kind")),
+        key=lambda one: one.tokens_per_pass,
+    )
     assert (top.family, top.name) == planted
     assert ("near miss" if top.name == "near" else top.label) in diagnosis.lead
     better = table({token: odds for token, odds in faults.items() if token not in mended})
@@ -97,19 +113,27 @@ def test_kinds_of_token(before, piece, kind):
 
 @pytest.fixture(scope="module", params=[0, 0.9], ids=["greedy", "sampled"])
 def swept(tiny, request, tmp_path_factory):
-    rows = [{"prompt": text, "question_id": 80 + n, "category": "ab"[n % 2]} for n, text in enumerate(PROMPTS)]
+    rows = [
+        {"prompt": text, "question_id": 80 + n, "category": "ab"[n % 2]} for n, text in enumerate(PROMPTS)
+    ]
     rows[1]["response"] = "the cat sat on the other mat"
     drafts = [tiny(noise=0.1), "lookup", tiny(style="shuffled")]
     out = tmp_path_factory.mktemp("swept") / "report.json"
-    app.tune(rows, target=tiny(), drafts=drafts, max_new_tokens=14, temperature=request.param, checks=0, out=out)
+    app.tune(
+        rows, target=tiny(), drafts=drafts, max_new_tokens=14, temperature=request.param, checks=0, out=out
+    )
     return out
 
 
 def test_the_rounds_of_every_sample_add_up_to_the_reports(swept, tmp_path):
     report = app.load(swept)
     for row in report.results:
-        traces = [report.trace(n, draft=row.draft, draft_length=row.draft_length) for n in range(len(PROMPTS))]
-        sums = [sum(getattr(one.decoding, name) for one in traces) for name in ("passes", "tokens", "drafted")]
+        traces = [
+            report.trace(n, draft=row.draft, draft_length=row.draft_length) for n in range(len(PROMPTS))
+        ]
+        sums = [
+            sum(getattr(one.decoding, name) for one in traces) for name in ("passes", "tokens", "drafted")
+        ]
         assert sums == [row.rounds, row.tokens, row.drafted]
     traces[0].save(tmp_path / "trace.json")
     assert app.load(tmp_path / "trace.json") == traces[0] and "replayed and not timed" in str(traces[0])
@@ -183,7 +207,10 @@ def test_each_category_gets_its_own_best_setting():
         rows = concluded(report.model_copy(update={"prompts": own})).results
         best = max((row for row in rows if row.draft_length != "auto"), key=lambda row: row.predicted_speedup)
         assert (choice.draft, choice.draft_length) == (best.draft, best.draft_length)
-        assert (choice.predicted_speedup, choice.predicted_interval) == (best.predicted_speedup, best.predicted_interval)
+        assert (choice.predicted_speedup, choice.predicted_interval) == (
+            best.predicted_speedup,
+            best.predicted_interval,
+        )
     assert report.category_advice
 
 

@@ -30,7 +30,7 @@ class CustomDrafter(Drafter):
             raise DraftscopeError(f"Your drafter gave {guesses!r:.60}. Return a list of token ids.") from None
         if wrong := [token for token in ids if not 0 <= token < self.setup.vocabulary_size]:
             raise DraftscopeError(
-                f"Your drafter guessed the id {wrong[0]}, and the target has {self.setup.vocabulary_size:,} tokens."
+                f"Your drafter guessed the id {wrong[0]}, which is not in the target's vocabulary."
             )
         return Proposal(ids)
 

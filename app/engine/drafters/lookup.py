@@ -110,7 +110,9 @@ def _deploy(asked: Deployment) -> EngineOptions:
         how = "matches one n-gram size only"
         options = {
             "--spec-type": "ngram-simple",
-            "--spec-ngram-simple-size-n": min(max(1, asked.settings.ngram_size - 1), asked.length),  # a match longer than the draft finds nothing
+            "--spec-ngram-simple-size-n": min(
+                max(1, asked.settings.ngram_size - 1), asked.length
+            ),  # a match longer than the draft finds nothing
             "--spec-ngram-simple-size-m": asked.length,
         }
     return EngineOptions(options, _SINCE[asked.engine], [_OWN_WAY.format(how)])
@@ -121,6 +123,8 @@ KIND = DrafterKind(
     "prompt lookup",
     LookupDrafter,
     wording=Wording("lookup", "lookup", "copied", "Lookup found nothing more to copy."),
-    rescore=lambda trace: _score(trace.prompt_ids, trace.output_ids, trace.end_ids, trace.settings.ngram_size),
+    rescore=lambda trace: _score(
+        trace.prompt_ids, trace.output_ids, trace.end_ids, trace.settings.ngram_size
+    ),
     deploy=_deploy,
 )

@@ -81,7 +81,9 @@ class ModelDrafter(Drafter):
             favourites += zip(map(int, first), map(int, second), strict=True)
             confidences += sure
             probabilities += true
-        return TeacherForced(output, self.setup.end_ids, choices, confidences, probabilities, self._sampled, favourites)
+        return TeacherForced(
+            output, self.setup.end_ids, choices, confidences, probabilities, self._sampled, favourites
+        )
 
     def _readable(self, ids: Sequence[int]) -> list[int]:
         """An id beyond the draft's embedding is read as 0. That can only cost acceptance."""
