@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from os import PathLike
 from typing import Any
 
-from ..loading.given import Given, naming
 from ..loading.jobs import result_of
+from ..loading.naming import Given, naming
 from ..loading.requests import listed
 from ..prompts.single import PromptInput
 from ..trace.records import Trace

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from ..loading.given import Given, naming
 from ..loading.jobs import result_of
+from ..loading.naming import Given, naming
 from ..loading.requests import run_request
 from ..prompts.single import PromptInput
 from ..trace.records import Trace

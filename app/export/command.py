@@ -1,7 +1,7 @@
 """`draftscope export`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, cast
 
 import typer
 
@@ -24,7 +24,7 @@ def export(
     """Write one HTML file with the interactive viewer, which works offline."""
     from .standalone import standalone_page
 
-    document = read_document(file, Trace, Comparison, Report)
+    document = cast(Trace | Comparison | Report, read_document(file, Trace, Comparison, Report))
     if not prompt_text:
         if not isinstance(document, Report):
             raise DraftscopeError(

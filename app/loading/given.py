@@ -2,16 +2,11 @@
 
 import re
 import threading
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from itertools import count
-from os import PathLike
 from typing import Any
 
 from ..errors import DraftscopeError
-from .jobs import LOCK, shared_pool
-
-Given = str | PathLike[str] | tuple[Any, Any] | Callable[[list[int], int], Iterable[int]]
 
 _LOADED = re.compile(r" \(loaded(?: \d+)?\)$")
 _objects: dict[str, Any] = {}
@@ -34,38 +29,11 @@ def source_name(name: str) -> str:
     return _LOADED.sub("", name)
 
 
-@contextmanager
-def naming() -> Iterator[Callable[[Any], Any]]:
-    """Gives a function from a target or draft, in any form, to its name. A list gives a list."""
-    names: dict[tuple[int, ...], str] = {}
-
-    def name(thing: Any) -> Any:
-        if thing is None or isinstance(thing, str | PathLike):
-            return thing
-        if isinstance(thing, list | tuple) and not _is_model_pair(thing):
-            return [*map(name, thing)]
-        thing = tuple(thing) if _is_model_pair(thing) else thing
-        key = tuple(map(id, thing)) if isinstance(thing, tuple) else (id(thing),)
-        if key not in names:
-            names[key] = _register(thing)
-        return names[key]
-
-    try:
-        yield name
-    finally:
-        # The caller may train the model before the next call, so nothing made from it is kept.
-        if models := [one for one in names.values() if given_model(one)]:
-            with LOCK:
-                shared_pool().forget(models)
-        for one in names.values():
-            del _objects[one]
+def unregister(name: str) -> None:
+    del _objects[name]
 
 
-def _is_model_pair(thing: Any) -> bool:
-    return isinstance(thing, list | tuple) and len(thing) == 2 and hasattr(thing[0], "forward")
-
-
-def _register(thing: Any) -> str:
+def register(thing: Any) -> str:
     if isinstance(thing, tuple):
         stem, mark = getattr(thing[0], "name_or_path", "") or type(thing[0]).__name__, "loaded"
     elif hasattr(thing, "forward"):

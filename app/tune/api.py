@@ -5,8 +5,8 @@ from contextlib import nullcontext
 from os import PathLike
 from typing import Any
 
-from ..loading.given import Given, naming
 from ..loading.jobs import running, with_progress
+from ..loading.naming import Given, naming
 from ..loading.requests import listed
 from ..paths import user_path
 from ..servers.address import Address

@@ -55,7 +55,8 @@ def diagnosis_notes(report: Report) -> Iterator[str]:
 
 
 def _diagnosis(report: Report, prompts: list[PromptResult], row: Result) -> Diagnosis:
-    length, sums = int(row.draft_length), defaultdict(lambda: [0, 0, 0])
+    length = int(row.draft_length)
+    sums: dict[str, list[int]] = defaultdict(lambda: [0, 0, 0])  # tokens, misses and rounds saved
     for prompt in prompts:
         own = prompt.groups[row.draft]
         for name, tally in own.items():

@@ -63,7 +63,7 @@ def _rounds(sample: Sample, draft: str, packed: SampledRounds) -> list[ReplayedR
         emitted, guesses = sample.output_ids[done : cut + 1], sample.output_ids[done:cut]
         rejected = accepted < min(drafted, len(emitted))
         miss = sample.drafts[draft].misses.get(cut) if rejected else None
-        wrong = packed.other_guesses.get(number, miss and miss.guess) if rejected else None
+        wrong = packed.other_guesses.get(number, miss.guess if miss else None) if rejected else None
         rounds.append(
             ReplayedRound(
                 drafted=drafted,
@@ -71,7 +71,7 @@ def _rounds(sample: Sample, draft: str, packed: SampledRounds) -> list[ReplayedR
                 draft_ids=guesses + ([] if wrong is None else [wrong]),
                 emitted_ids=emitted,
                 pieces=sample.pieces[done : cut + 1],
-                cause=miss and miss.cause,
+                cause=miss.cause if miss else None,
                 confidence=miss.confidence if miss and number not in packed.other_guesses else None,
                 target_top=sample.target_top[cut] if rejected and sample.target_top else None,
             )
