@@ -59,18 +59,20 @@ def category_table(report: Report) -> TextTable:
     for row in report.categories:
         headings[row.draft] = f"{labels[row.draft]}, length {row.draft_length}"
         rows[row.category, row.prompts].append(f"{row.tokens_per_pass:.2f} · {gain(row.predicted_speedup)}")
-    best = {one.subject: [_advised(report, one)] for one in report.category_advice}
     return TextTable(
-        ["category", "prompts", *headings.values(), *(["its own best setting"] if best else [])],
-        [[name, f"{prompts:,}", *cells, *best.get(name, [])] for (name, prompts), cells in rows.items()],
+        ["category", "prompts", *headings.values()],
+        [[name, f"{prompts:,}", *cells] for (name, prompts), cells in rows.items()],
     )
 
 
-def _advised(report: Report, choice: Choice) -> str:
-    figure = gain(choice.predicted_speedup, choice.predicted_interval)
-    if choice.predicted_speedup < EVEN_UP_TO:
-        return f"don't speculate: {figure} at best"
-    return f"{report.draft_labels()[choice.draft]}, length {choice.draft_length}: {figure}"
+def category_advice_table(report: Report) -> TextTable:
+    labels, rows = report.draft_labels(), []
+    for one in report.category_advice:
+        advice = f"{labels[one.draft]}, length {one.draft_length}"
+        advice = advice if one.predicted_speedup >= EVEN_UP_TO else f"don't speculate (at best {advice})"
+        figures = f"{one.tokens_per_pass:.2f}", gain(one.predicted_speedup, one.predicted_interval)
+        rows.append([one.subject, f"{one.prompts:,}", advice, *figures])
+    return TextTable(["category", "prompts", "advice", "tokens a pass", "predicted"], rows)
 
 
 def variant_table(report: Report) -> TextTable:

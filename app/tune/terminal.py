@@ -14,8 +14,7 @@ from .server_records import ServerReport
 from .server_view import TITLES, server_tables
 from .tables import (
     TextTable,
-    batch_table,
-    category_table,
+    batch_table, category_advice_table, category_table,
     finalist_table,
     length_table,
     miss_table,
@@ -32,6 +31,7 @@ def print_report(console: Console, report: Report) -> None:
     _print(console, "Speed-up, with 95% intervals over prompts", finalist_table(report))
     _print(console, "Every length: rounds · tokens a pass · predicted speed-up", length_table(report))
     _print(console, "By category: tokens a pass · predicted speed-up", category_table(report))
+    _print(console, "The best setting for each category", category_advice_table(report))
     _print(console, "Concurrent requests: predicted speed-up", batch_table(report))
     _print(console, "Varied settings", variant_table(report))
     _print_misses(console, report)

@@ -16,7 +16,7 @@ from .analysis import Pricer, best_fixed, pooled
 from .diagnosis import FAMILIES, diagnosis_notes
 from .plots import report_plots
 from .records import Diagnosis, Report, Result, results_csv
-from .tables import batch_table, category_table, finalist_table, length_table, miss_table, variant_table
+from .tables import batch_table, category_advice_table, category_table, finalist_table, length_table, miss_table, variant_table
 
 _EXPORTED_SAMPLES = 300  # views, over all settings
 
@@ -34,6 +34,7 @@ def report_view(report: Report, *, plots: bool = True) -> View:
         "lengths": length_table,
         "categories": category_table,
         "batches": batch_table,
+        "categoryAdvice": category_advice_table,
         "variants": variant_table,
     }
     return view | {

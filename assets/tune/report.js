@@ -56,9 +56,14 @@ export function reportViewer({ view, origin, running }, { actions, resume, repri
     promptsCard(view, settings.length ? settings : [...report.results.keys()], drill),
     tables.categories.rows.length > 0 &&
       card(
-        "By category: tokens a pass · predicted speed-up",
-        table(tables.categories, "Figures by category"),
-        hint("A draft's column is at its best length over all the prompts. An interval needs two prompts."),
+        "By category",
+        tables.categoryAdvice.rows.length > 0 && table(tables.categoryAdvice, "Advice by category"),
+        h(
+          "details",
+          { open: !tables.categoryAdvice.rows.length },
+          h("summary", "With one length for all the prompts: tokens a pass · predicted speed-up"),
+          table(tables.categories, "Figures by category"),
+        ),
       ),
     tables.variants.rows.length > 0 && card("Varied settings", table(tables.variants, "Figures by setting")),
     h(
