@@ -17,6 +17,7 @@ class Group(NamedTuple):
 
 # A miss belongs to the first cause that fits.
 CAUSES: dict[MissCause, Group] = {
+    "vocabulary": Group("the right token is outside the head's vocabulary", "train the head with a larger vocabulary, counted on your own traffic"),
     "copy": Group(
         "the right token stood in the prompt", "try prompt lookup, or a draft that is better at copying"
     ),
@@ -51,6 +52,8 @@ class Copies:
 
 def cause_of(token: int, *, in_prompt: bool, target_top: float | None, draft: Opinion | None) -> MissCause:
     """`token` is the right one, and `target_top` the target's probability of its own first choice."""
+    if draft and not draft.knows_token:
+        return "vocabulary"
     if in_prompt:
         return "copy"
     if target_top is not None and target_top < SURE:

@@ -33,6 +33,7 @@ class Opinion(NamedTuple):
 
     confidence: float
     favourites: Sequence[int]  # its two likeliest tokens
+    knows_token: bool = True  # whether its vocabulary holds the right one
 
 
 @runtime_checkable

@@ -15,15 +15,15 @@ def cut_causes(trace: Trace) -> list[MissCause | None]:
             position = round_.positions[round_.accepted]
             top = max((one.p for one in position.candidates), default=None)
             cause = cause_of(
-                token, in_prompt=copies.holds(before, token), target_top=top, draft=_opinion(position)
+                token, in_prompt=copies.holds(before, token), target_top=top, draft=_opinion(position, round_.outside_vocabulary)
             )
         causes.append(cause)
         before = token
     return causes
 
 
-def _opinion(position: Position) -> Opinion | None:
+def _opinion(position: Position, outside: bool) -> Opinion | None:
     if position.confidence is None:
         return None
     liked = sorted((one for one in position.candidates if one.q), key=lambda one: -(one.q or 0))
-    return Opinion(position.confidence, [one.id for one in liked[:2]])
+    return Opinion(position.confidence, [one.id for one in liked[:2]], not outside)

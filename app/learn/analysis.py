@@ -16,6 +16,7 @@ class Sources(NamedTuple):
     lesson: Lesson
     runs: dict[str, Trace]
     titles: dict[str, str]
+    deployed: list[Trace]  # a draft model and a head, on one prompt and one baseline
 
 
 class Distributions(NamedTuple):

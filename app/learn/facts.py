@@ -22,9 +22,13 @@ Facts = dict[str, object]
 
 def facts(sources: Sources) -> dict[str, str]:
     sky, loss, lesson = sources.runs["sky"], sources.runs["loss"], sources.lesson
+    model, head = sources.deployed
+    assert head.head, "the second of these runs drafts with a head"
     groups = {
         "sky": _run(sky) | _formula(sky),
         "loss": _run(loss),
+        "model": _run(model),
+        "head": _run(head) | {"training": f"{head.head.training_tokens:,}"},
         "round": _rounds(sky),
         "table": _table(lesson),
         "feed": _feeds(lesson),

@@ -1,5 +1,7 @@
 """The recordings that Learn shows, and the pair that runs a reader's own text."""
 
+import json
+
 from ..loading.catalogue import Pair
 from ..trace.reading import read_document
 from ..trace.records import Trace
@@ -18,7 +20,10 @@ def sources() -> Sources:
     """Only the shipped files: the lesson's words would not fit a host's own recordings."""
     shipped = examples("explore")
     runs = {name: read_document(recording_path("explore", name), Trace) for name in shipped}
-    return Sources(read_document(RECORDING, Lesson), runs, {name: shipped[name]["title"] for name in runs})
+    titles = {name: shipped[name]["title"] for name in runs}
+    columns = json.loads(recording_path("compare", "heads").read_bytes())["columns"]
+    deployed = [Trace.model_validate(column["trace"]) for column in columns]
+    return Sources(read_document(RECORDING, Lesson), runs, titles, deployed)
 
 
 def live_pair(policy: Policy) -> Pair:

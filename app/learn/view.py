@@ -32,6 +32,7 @@ def lesson_data(sources: Sources) -> dict[str, Any]:
         "odds": telling_position(sampled)._asdict()
         | {"temperature": sampled.settings.temperature, "prompt": sampled.prompt},
         "costs": pass_costs(sky).model_dump(mode="json"),
+        "deployed": [_run(trace) | {"point": point_of(trace)._asdict()} for trace in sources.deployed],
         "longest": LONGEST,
         "points": {
             name: point._asdict()

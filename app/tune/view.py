@@ -93,7 +93,7 @@ def _miss_view(report: Report, diagnosis: Diagnosis) -> View:
         "lead": diagnosis.lead,
         "summary": f"Its first guess is wrong at {diagnosis.misses:,} of {diagnosis.tokens:,} tokens. "
         f"At length {diagnosis.draft_length} it gives {now}. "
-        "“If mended” is the same replay with none of that group's misses.",
+        "“If mended” gives both figures for the same replay with none of a group's misses.",
         "tables": [miss_table(diagnosis, family)._asdict() for family in FAMILIES],
         "tokens": [one.model_dump() for one in diagnosis.most_missed],
     }

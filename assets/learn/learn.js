@@ -31,10 +31,14 @@ function lesson(root, steps, context) {
   }
   const linkToStep = (selector, number, ...children) =>
     link(selector, linkTo("learn", query(number)), () => go(number), children);
-  const label = (number) => steps[number].parts.label[0].slice(1).join("");
+  const words = (number, part) => steps[number].parts[part]?.[0].slice(1).join("");
+  const mainPath = steps.findLastIndex((step) => !step.parts.deeper);
+  const place = (number) => words(number, "deeper") ?? (number ? `Step ${number} of ${mainPath}` : "Speculative decoding");
 
   const stops = steps.map((_, number) =>
-    linkToStep("", number, h("b", String(number)), h("span", label(number))),
+    number > mainPath
+      ? linkToStep("", number, words(number, "label"))
+      : linkToStep("", number, h("b", String(number)), h("span", words(number, "label"))),
   );
 
   function explore() {
@@ -44,12 +48,12 @@ function lesson(root, steps, context) {
 
   function footer(number) {
     const last = number === steps.length - 1;
-    const words = number ? `Next: ${steps[number + 1]?.title}` : "Show me, step by step";
+    const next = number ? `${number < mainPath ? "Next" : "Deeper"}: ${steps[number + 1]?.title}` : "Show me, step by step";
     return h(
       ".ln-footer",
       last
         ? link(".ln-next", linkTo("explore", {}), explore, "On to Explore: run your own prompt →")
-        : linkToStep(".ln-next", number + 1, `${words}\u00a0→`),
+        : linkToStep(".ln-next", number + 1, `${next}\u00a0→`),
       number > 0 && linkToStep(".ln-back", number - 1, "← Back"),
     );
   }
@@ -57,7 +61,7 @@ function lesson(root, steps, context) {
   function show(number) {
     drawn[current]?.leave?.();
     current = number;
-    drawn[number] ??= drawStep(steps[number], number, steps.length - 1, footer(number), context);
+    drawn[number] ??= drawStep(steps[number], place(number), footer(number), context);
     fill(slot, drawn[number].element);
     stops.forEach((stop, n) => stop.setAttribute("aria-current", n === number ? "step" : "false"));
     drawn[number].enter?.();
@@ -92,7 +96,7 @@ function lesson(root, steps, context) {
 
   fill(
     root,
-    h("nav.ln-stops", { "aria-label": "Steps. The left and right arrow keys also step." }, stops),
+    h("nav.ln-stops", { "aria-label": "Steps. The left and right arrow keys also step." }, stops.slice(0, mainPath + 1), h(".ln-deeper", h("i", "Deeper"), stops.slice(mainPath + 1))),
     slot,
   );
   show(numberIn(openedWith("learn", "step")));

@@ -3,6 +3,7 @@ import { button, fill, h } from "../viewer/dom.js";
 import { arithmetic } from "./arithmetic.js";
 import { cost } from "./cost.js";
 import { decoding } from "./decoding.js";
+import { deployed } from "./deployed.js";
 import { feeds, guess } from "./checks.js";
 import { losing } from "./losing.js";
 import { mask } from "./mask.js";
@@ -26,15 +27,17 @@ const FIGURES = {
   arithmetic,
   losing,
   sampling,
+  deployed,
 };
 
-export function drawStep(step, number, last, footer, context) {
+/** `place` says where in the lesson the step stands. */
+export function drawStep(step, place, footer, context) {
   const figure = FIGURES[step.figure]({ ...context, parts: step.parts });
   const element = h(
     `article.ds-card.ln-step.is-${step.figure}`,
     h(
       ".ln-lead",
-      h("p.ds-hint", number ? `Step ${number} of ${last}` : "Speculative decoding"),
+      h("p.ds-hint", place),
       h("h2", { tabindex: -1 }, step.title),
       prose(step.parts.lead),
     ),

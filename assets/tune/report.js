@@ -51,6 +51,20 @@ export function reportViewer({ view, origin, running }, { actions, resume, repri
 
   const settings = Object.keys(view.drills ?? {}).map(Number);
   const evidence = () => [
+    h(
+      ".ds-halves",
+      plotted(
+        "Tokens per pass: this carries over to other hardware",
+        plots.tokens,
+        hint("It depends on the models and the prompts alone, and is the most that a speed-up can be."),
+      ),
+      plotted(
+        `Predicted speed-up ${report.prices ? "with these prices" : "on this hardware"}`,
+        plots.speedup,
+        !report.prices &&
+          hint("The paper's formula takes checking to be free and guesses to be independent."),
+      ),
+    ),
     enginesCard(report.engines),
     missesCard(view, drill),
     promptsCard(view, settings.length ? settings : [...report.results.keys()], drill),
@@ -66,20 +80,6 @@ export function reportViewer({ view, origin, running }, { actions, resume, repri
         ),
       ),
     tables.variants.rows.length > 0 && card("Varied settings", table(tables.variants, "Figures by setting")),
-    h(
-      ".ds-halves",
-      plotted(
-        "Tokens per pass: this carries over to other hardware",
-        plots.tokens,
-        hint("It depends on the models and the prompts alone, and is the most that a speed-up can be."),
-      ),
-      plotted(
-        `Predicted speed-up ${report.prices ? "with these prices" : "on this hardware"}`,
-        plots.speedup,
-        !report.prices &&
-          hint("The paper's formula takes checking to be free and guesses to be independent."),
-      ),
-    ),
     h(
       ".ds-tune-pair",
       report.prices ? pricesCard(view, reprice) : stepTimesCard(view, reprice),

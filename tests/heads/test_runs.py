@@ -9,6 +9,7 @@ import transformers
 
 import app
 from app.engine.sampling import Sampler
+from app.explore.misses import cut_causes
 from app.explore.verdict import verdict
 from app.kernels.choice import Kernel
 from app.loading import model, pairing
@@ -108,13 +109,18 @@ def test_a_sampled_sweep_expects_what_real_runs_give(held, name):
     assert replayed.rounds / 12 == pytest.approx(fmean(len(run.rounds) for run in runs), rel=0.15)
 
 
-def test_a_miss_outside_the_vocabulary_is_told_apart(held, cli):
+def test_a_miss_outside_the_vocabulary_is_told_apart(held):
     asked, own, allowed = held("eagle3-specforge", outside=1)
     trace = app.run(words(own.ids[:14]), draft=own.draft, draft_length=2, **asked)
     marked = [one.outside_vocabulary for one in trace.rounds]
     assert marked == [one.rejected and one.emitted_ids[-1] == allowed[-1] for one in trace.rounds]
     assert 0 < sum(marked) < sum(one.rejected for one in trace.rounds)
     assert any(f"At {sum(marked)} of" in note for note in verdict(trace).notes)
+    assert [cause == "vocabulary" for cause in cut_causes(trace)] == marked
+    report = app.tune([trace.prompt], drafts=[own.draft], checks=0, **asked)
+    sample = report.trace(0, draft_length=2)
+    assert [cause == "vocabulary" for cause in cut_causes(sample)] == marked
+    assert [one.draft_ids for one in sample.rounds] == [one.draft_ids[: one.judged] for one in trace.rounds]
 
 
 def test_a_head_and_a_model_share_a_comparison(held):

@@ -120,7 +120,7 @@ class _AskedAgain:
         text = self.drafter.setup.start_ids + self.output[:done]
         for row in self.drafter.rows(text, [], 1):
             [first], [second], [confidence], _ = self.drafter.setup.sampler.grade(row, text, [0])
-            return Opinion(confidence, (int(first), int(second)))
+            return Opinion(confidence, (int(first), int(second)), self.drafter.can_guess(self.output[done]))
         return None
 
     def under_sampling(self, p: Sequence[float], draws: random.Random) -> "_AskedAgain":

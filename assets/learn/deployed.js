@@ -1,0 +1,31 @@
+// A draft model and a trained head on one prompt: the formula's terms side by side.
+import { fixed, h, percent } from "../viewer/dom.js";
+import { ledgers } from "./ledger.js";
+import { cells, grid, origin, shortName } from "./parts.js";
+
+export function deployed({ data: { deployed: runs } }) {
+  const [model, head] = runs;
+  const term = (symbol, words) => [h("b", symbol), ` ${words}`];
+  const rows = [
+    ["parameters", ({ trace }) => `${Math.round(trace.draft.parameters / 1e6)}M`],
+    [term("α", "guesses accepted"), ({ point }) => percent(point.alpha)],
+    [term("γ", "guesses a round"), ({ point }) => String(point.gamma)],
+    [term("E", "tokens a round"), ({ point }) => fixed(point.tokens, 2)],
+    [term("c", "cost of one guess"), ({ point }) => fixed(point.c, 2)],
+    [term("v", "cost of the check"), ({ point }) => fixed(point.v, 2)],
+  ];
+  const { target, environment } = head.trace;
+  const element = [
+    grid(
+      "The formula's terms for a draft model and for a head",
+      ["E / (γc + v)", "draft model", "EAGLE-3 head"],
+      rows.map(([name, value]) => h("tr", cells(name, ...runs.map(value)))),
+    ),
+    ledgers({ "The draft model": model, "The head": head }),
+    origin(
+      false,
+      `${shortName(model.trace.draft.name)} and a head drafting for ${shortName(target.name)}, on ${environment.hardware}`,
+    ),
+  ];
+  return { element };
+}
