@@ -12,9 +12,9 @@ from .web.server import Page, Tab, build_page, serve_page
 
 _TABS = {
     "learn": Tab("Learn", LearnTab),
-    "explore": Tab("Explore", ExploreTab, "trace"),
-    "compare": Tab("Compare", CompareTab, "comparison"),
-    "tune": Tab("Tune", TuneTab, "report"),
+    "explore": Tab("Explore", ExploreTab, ("trace",)),
+    "compare": Tab("Compare", CompareTab, ("comparison",)),
+    "tune": Tab("Tune", TuneTab, ("report", "server report")),
 }
 
 

@@ -16,22 +16,36 @@ def steady(make: Callable[[], Document]) -> Document:
     """A disturbed run shows no speed, and the lesson needs one. So measure again, as its verdict says."""
     for _ in range(ATTEMPTS):
         document = make()
-        if not isinstance(document, app.Trace) or document.summary.timing != "disturbed":
+        traces = (
+            [column.trace for column in document.columns]
+            if isinstance(document, app.Comparison)
+            else [document]
+        )
+        if all(trace.summary.timing != "disturbed" for trace in traces if isinstance(trace, app.Trace)):
             return document
         print("Disturbed timings: measuring again.")
     sys.exit(f"The timings were disturbed {ATTEMPTS} times. Record when the machine is quiet.")
 
 
-def record_examples(tab: str, make: Callable[..., Document]) -> None:
+def record_examples(tab: str, make: Callable[..., Document], *, heads: bool = False) -> None:
+    """Examples with a head are a part of their own, as scripts/train_head.sh has to run first."""
     for name, example in examples(tab).items():
+        if name.startswith("head") != heads:
+            continue
         arguments = {key: value for key, value in example.items() if key != "title"}
         steady(partial(make, **arguments)).save(recording_path(tab, name))
         print(f"{tab}/{name}.json")
 
 
+def record_heads() -> None:
+    record_examples("explore", app.run, heads=True)
+    record_examples("compare", app.compare, heads=True)
+
+
 PARTS: dict[str, Callable[[], None]] = {
     "explore": partial(record_examples, "explore", app.run),
     "compare": partial(record_examples, "compare", app.compare),
+    "heads": record_heads,
     "learn": lambda: import_module("scripts.record_learn").record(),
     "tune": partial(record_examples, "tune", app.tune),
 }

@@ -17,7 +17,10 @@ class Group(NamedTuple):
 
 # A miss belongs to the first cause that fits.
 CAUSES: dict[MissCause, Group] = {
-    "vocabulary": Group("the right token is outside the head's vocabulary", "train the head with a larger vocabulary, counted on your own traffic"),
+    "vocabulary": Group(
+        "the right token is outside the head's vocabulary",
+        "train the head with a larger vocabulary, counted on your own traffic",
+    ),
     "copy": Group(
         "the right token stood in the prompt", "try prompt lookup, or a draft that is better at copying"
     ),

@@ -15,7 +15,10 @@ def cut_causes(trace: Trace) -> list[MissCause | None]:
             position = round_.positions[round_.accepted]
             top = max((one.p for one in position.candidates), default=None)
             cause = cause_of(
-                token, in_prompt=copies.holds(before, token), target_top=top, draft=_opinion(position, round_.outside_vocabulary)
+                token,
+                in_prompt=copies.holds(before, token),
+                target_top=top,
+                draft=_opinion(position, round_.outside_vocabulary),
             )
         causes.append(cause)
         before = token

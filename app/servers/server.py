@@ -121,7 +121,7 @@ class Server(ABC):
         if failure:
             unfinished = Unfinished(str(failure))
             unfinished.trace = trace
-            raise unfinished
+            raise unfinished from failure
 
     def trace(self, chat: Chat, settings: Settings) -> Trace:
         """Run to the end."""

@@ -41,7 +41,7 @@ _GROWTH = 1.3  # a partial report is drawn whole, and so ever more rarely. In be
 
 class TuneTab(ResultTab[Any]):
     def __init__(self, site: Site) -> None:
-        super().__init__(site, "tune", Report, _view, query_of)
+        super().__init__(site, "tune", Report, _view, query_of, [ServerReport])
         with gr.Column(elem_classes="ds-form"):
             self._inputs = inputs = TuneForm(site.policy)
             with gr.Column(visible=site.policy.live_tune, elem_classes="ds-tune-inputs"):
@@ -94,9 +94,6 @@ class TuneTab(ResultTab[Any]):
             yield
         if latest:
             feed.add("open", view=server_report_view(latest), **_live(latest))
-
-    def read(self, upload: Any) -> Report | ServerReport:
-        return read_document(upload, Report, ServerReport)
 
     def _open_file(self, upload: Any, request: gr.Request) -> str:
         """Prices go to the browser, which holds the report that they are for."""

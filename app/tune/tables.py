@@ -7,7 +7,7 @@ from ..trace.costs import EVEN_UP_TO
 from ..trace.words import gain
 from .advice import finalists
 from .diagnosis import FAMILIES
-from .records import Choice, Diagnosis, MissGroup, Report, Result
+from .records import Diagnosis, MissGroup, Report, Result
 
 
 class TextTable(NamedTuple):

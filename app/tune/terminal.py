@@ -14,7 +14,9 @@ from .server_records import ServerReport
 from .server_view import TITLES, server_tables
 from .tables import (
     TextTable,
-    batch_table, category_advice_table, category_table,
+    batch_table,
+    category_advice_table,
+    category_table,
     finalist_table,
     length_table,
     miss_table,

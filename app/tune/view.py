@@ -16,7 +16,15 @@ from .analysis import Pricer, best_fixed, pooled
 from .diagnosis import FAMILIES, diagnosis_notes
 from .plots import report_plots
 from .records import Diagnosis, Report, Result, results_csv
-from .tables import batch_table, category_advice_table, category_table, finalist_table, length_table, miss_table, variant_table
+from .tables import (
+    batch_table,
+    category_advice_table,
+    category_table,
+    finalist_table,
+    length_table,
+    miss_table,
+    variant_table,
+)
 
 _EXPORTED_SAMPLES = 300  # views, over all settings
 

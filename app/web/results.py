@@ -4,7 +4,7 @@ import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache, partial
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar, cast
 
 import gradio as gr
 from gradio.components import Component
@@ -32,9 +32,10 @@ class ResultTab(ABC, Generic[_Kind]):
         kind: type[_Kind],
         view_of: Callable[[_Kind], View],
         query_of: Callable[[_Kind], dict[str, str]],
+        also: Sequence[type[Document]] = (),  # further kinds of file that it opens
     ) -> None:
         self.view_of, self.query_of = view_of, query_of  # what is drawn of a result, and what its link holds
-        self.site, self._name, self._kind = site, name, kind
+        self.site, self._name, self._kinds = site, name, (kind, *also)
         self._recordings = recordings(name, kind, site.load)
         self._recorded_view = cache(lambda recording: self.view_of(self._recordings[recording].document))
         site.describers[name] = self.about
@@ -55,7 +56,7 @@ class ResultTab(ABC, Generic[_Kind]):
         return {"link": self.query_of(document), **self._form.fields(self.form_of(document))}
 
     def read(self, upload: Any) -> _Kind:
-        return read_document(upload, self._kind)
+        return cast(_Kind, read_document(upload, *self._kinds))
 
     def add_examples(self, open_label: str, **options: Any) -> None:
         with gr.Row(elem_classes="ds-examples"):
@@ -77,7 +78,8 @@ class ResultTab(ABC, Generic[_Kind]):
         """
         self._sent = [*boxes, *keys]
         self._form = Form(self._name, boxes)
-        if isinstance(opened := self.site.opened, self._kind):
+        if isinstance(self.site.opened, self._kinds):
+            opened = cast(_Kind, self.site.opened)
             shown, fields = self.form_of(opened), self._saved(opened)
         else:
             name, (_, first) = next(iter(self._recordings.items()))

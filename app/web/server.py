@@ -30,7 +30,7 @@ from .viewer import STATIC, script
 class Tab(NamedTuple):
     title: str
     build: Callable[[Site], object]
-    opens: str | None = None  # the kind of saved file
+    opens: tuple[str, ...] = ()  # the kinds of saved file that it shows
 
 
 class Page(gr.Blocks):
@@ -51,7 +51,11 @@ def build_page(
     policy = policy_for(host)
     site = Site(policy, _job_queue(policy), load, load(opened) if opened else None)
     kind = getattr(site.opened, "kind", None)
-    first = next((name for name, tab in tabs.items() if kind and tab.opens == kind), next(iter(tabs)))
+    if kind and not any(kind in tab.opens for tab in tabs.values()):
+        raise DraftscopeError(
+            f"{opened} holds {kind}, which no tab shows alone. Open it on a report in Tune."
+        )
+    first = next((name for name, tab in tabs.items() if kind in tab.opens), next(iter(tabs)))
 
     page = Page(title="Draftscope", analytics_enabled=False, fill_width=True, delete_cache=(3600, 3600))
     page.host, page.site = host, site

@@ -33,7 +33,8 @@ function lesson(root, steps, context) {
     link(selector, linkTo("learn", query(number)), () => go(number), children);
   const words = (number, part) => steps[number].parts[part]?.[0].slice(1).join("");
   const mainPath = steps.findLastIndex((step) => !step.parts.deeper);
-  const place = (number) => words(number, "deeper") ?? (number ? `Step ${number} of ${mainPath}` : "Speculative decoding");
+  const place = (number) =>
+    words(number, "deeper") ?? (number ? `Step ${number} of ${mainPath}` : "Speculative decoding");
 
   const stops = steps.map((_, number) =>
     number > mainPath
@@ -48,7 +49,9 @@ function lesson(root, steps, context) {
 
   function footer(number) {
     const last = number === steps.length - 1;
-    const next = number ? `${number < mainPath ? "Next" : "Deeper"}: ${steps[number + 1]?.title}` : "Show me, step by step";
+    const next = number
+      ? `${number < mainPath ? "Next" : "Deeper"}: ${steps[number + 1]?.title}`
+      : "Show me, step by step";
     return h(
       ".ln-footer",
       last
@@ -96,7 +99,12 @@ function lesson(root, steps, context) {
 
   fill(
     root,
-    h("nav.ln-stops", { "aria-label": "Steps. The left and right arrow keys also step." }, stops.slice(0, mainPath + 1), h(".ln-deeper", h("i", "Deeper"), stops.slice(mainPath + 1))),
+    h(
+      "nav.ln-stops",
+      { "aria-label": "Steps. The left and right arrow keys also step." },
+      stops.slice(0, mainPath + 1),
+      h(".ln-deeper", h("i", "Deeper"), stops.slice(mainPath + 1)),
+    ),
     slot,
   );
   show(numberIn(openedWith("learn", "step")));

@@ -8,7 +8,9 @@ const key = (kind, words) => h(`span.ln-key.is-${kind}`, words);
 
 /** `runs` are by title. */
 export function ledgers(runs) {
-  const full = Math.max(...Object.values(runs).flatMap(({ trace, cost }) => [trace.summary.tokens_per_pass, total(cost)]));
+  const full = Math.max(
+    ...Object.values(runs).flatMap(({ trace, cost }) => [trace.summary.tokens_per_pass, total(cost)]),
+  );
   const ledger = ([title, { trace, cost }]) => {
     const { speedup, tokens_per_pass: tokens } = trace.summary;
     const blocks = [

@@ -35,12 +35,7 @@ export function drawStep(step, place, footer, context) {
   const figure = FIGURES[step.figure]({ ...context, parts: step.parts });
   const element = h(
     `article.ds-card.ln-step.is-${step.figure}`,
-    h(
-      ".ln-lead",
-      h("p.ds-hint", place),
-      h("h2", { tabindex: -1 }, step.title),
-      prose(step.parts.lead),
-    ),
+    h(".ln-lead", h("p.ds-hint", place), h("h2", { tabindex: -1 }, step.title), prose(step.parts.lead)),
     h(".ln-figure", figure.element),
     h(".ln-then", prose(step.parts.then)),
     h(".ln-more", step.math && math(step.figure, figure.worked), step.choices.length > 0 && question(step)),

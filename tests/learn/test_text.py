@@ -31,7 +31,8 @@ FILES = {file.name: file.read_text(encoding="utf-8") for file in (ASSETS / "lear
 
 def test_every_step_has_math_and_every_question_one_right_answer():
     _, *rest = steps(FACTS)
-    assert len(rest) == 11
+    assert len(rest) == 12
+    assert ["deeper" in step.parts for step in rest] == [False] * 10 + [True] * 2
     for step in rest:
         assert "$$" in step.math
         assert {"label", "lead", "then"} <= step.parts.keys()
@@ -186,3 +187,11 @@ def test_the_sampled_position_shows_a_naive_rule_failing():
     assert (sum(odds.p), sum(odds.q)) == pytest.approx((1, 1), abs=1e-4)
     assert 0.05 < odds.p[over] / odds.q[over] < 0.95
     assert distance(redrawn_from_p(odds.p, odds.q), odds.p) > 0.06
+
+
+def test_the_head_guesses_more_cheaply_than_the_draft_model_and_the_text_is_the_same():
+    model, head = SOURCES.deployed
+    assert (model.drafter, head.drafter) == ("model", "eagle3")
+    assert model.output_ids == head.output_ids == head.baseline.output_ids
+    assert model.summary.timing == head.summary.timing == "steady"
+    assert point_of(head).c < point_of(model).c / 2

@@ -8,14 +8,17 @@ import pytest
 from playwright.sync_api import expect
 
 import app
-from app.tune.advice import concluded
+from app.tune.advice import concluded, with_prices
 from app.web.recordings import recording_path
 
-from ..browsing import downloaded, field, open_tab, press, serving, unfold, upload, watched_page
+from ..browsing import choose, downloaded, field, open_tab, press, serving, unfold, upload, watched_page
+from ..servers.stand_ins import Llama
 from .test_report import FIXTURE
+from .test_servers import OUTPUT
 
 pytestmark = pytest.mark.browser
 
+OPEN = "Open a saved report or prices…"
 WAIT = {"timeout": 120_000}
 HOSTILE = '</script><img src=x onerror="alert(1)"><a href="http://127.0.0.1:1/">${alert(2)}{{alert(3)}}%{x}'
 
@@ -137,9 +140,76 @@ def test_a_host_without_live_sweeps_says_so_and_shows_any_report_as_text(page, t
         expect(page.locator("#tune-off")).to_contain_text("Live sweeps are off")
         expect(page.get_by_role("button", name="Tune", exact=True).filter(visible=True)).to_have_count(0)
         expect(view.locator(".ds-badge").first).to_have_text("Saved run")
-        upload(page, "Open a saved report…", tmp_path / "cut.json")
+        upload(page, "Open a saved report or prices…", tmp_path / "cut.json")
         expect(view.get_by_role("alert")).to_contain_text("cut off")
-        upload(page, "Open a saved report…", tmp_path / "hostile.json")
+        upload(page, "Open a saved report or prices…", tmp_path / "hostile.json")
         expect(view.locator(".ds-facts")).to_contain_text(HOSTILE)
         expect(view.locator(".legendtext").first).to_contain_text("${alert(2)}{{alert(3)}}%{x}", **WAIT)
         expect(view.locator("img, a, script")).to_have_count(0)
+
+
+def test_typed_times_and_a_file_of_prices_reach_the_advice(page, host, saved, tmp_path):
+    report, view = app.load(recording_path("tune", "drafts")), open_tab(page, host, "tune")
+    for box, ms in zip(view.get_by_role("spinbutton").all(), [25, 0.1, 0.5, 0.5], strict=True):
+        box.fill(str(ms))
+    press(page, "Advise from these times")
+    expect(view.locator(".ds-reason")).to_contain_text("typed step times")
+    expected = with_prices(report, app.load(saved("Save prices")))
+    assert expected.results[3].predicted_speedup == pytest.approx(
+        report.what_if(25, 0.5, 0.1)[report.drafts[0].name, 4]
+    )
+    expect(view.locator(".ds-headline")).to_contain_text(expected.advice.headline)
+    press(page, "llama.cpp")
+    assert view.locator("pre").text_content() == expected.engines[2].code
+
+    app.prices(step_times=[10, 10, 10]).save(tmp_path / "prices.json")
+    upload(page, OPEN, tmp_path / "prices.json")
+    expect(view.locator(".ds-headline")).to_contain_text("Don't speculate")
+    press(page, "Go back to this sweep's own timings")
+    expect(view.locator(".ds-headline")).to_contain_text(concluded(report).advice.headline)
+
+
+def test_a_prompt_opens_in_explore_and_in_an_export(page, host, saved, tmp_path):
+    report, view = concluded(app.load(recording_path("tune", "drafts"))), open_tab(page, host, "tune")
+    expect(view.locator(".ds-lead")).to_contain_text("loses most")
+    view.get_by_label("With", exact=True).select_option(
+        label=f"{report.draft_labels()[report.drafts[0].name]}, length 2"
+    )
+    view.get_by_role("button", name="id", exact=True).click()
+    view.get_by_role("button", name="Open #2").click()
+    trace = report.trace(1, draft=report.drafts[0].name, draft_length=2)
+    expect(page.locator("#explore .ds-headline")).to_contain_text(
+        f"{trace.summary.tokens_per_pass:.2f} tokens a pass, replayed"
+    )
+    expect(page.locator("#explore .ds-miss")).to_contain_text("Why it missed")
+    assert field(page, "Prompt").input_value() == trace.prompt
+    assert app.load(saved("Save JSON")) == trace
+
+    page.get_by_role("tab", name="Tune").click()
+    whole = downloaded(page, "Export HTML", tmp_path / "whole.html")
+    view.get_by_label("with the prompts' text").uncheck()
+    assert trace.prompt not in saved("Export HTML").read_text(encoding="utf-8")
+    assert not any(prompt.sample or prompt.missed for prompt in app.load(saved("Save JSON")).prompts)
+    page.goto(whole.as_uri())
+    expect(page.locator(".ds-headline")).to_contain_text(report.advice.headline)
+    page.locator("button.ds-example-line").first.click()
+    expect(page.locator(".ds-miss")).to_contain_text("Why it missed")
+
+
+def test_a_sweep_over_servers_gives_prices_and_keeps_its_key(page, offline_server, saved):
+    with Llama([(3, 2)] * 7, OUTPUT, 20) as drafting, Llama([], OUTPUT, 10) as alone:
+        drafting.key = alone.key = "a-secret-of-some-length"
+        view = open_tab(page, offline_server, "tune")
+        choose(page, "Target", "My servers…")
+        for label, text in [
+            ("Server URL", drafting.url),
+            ("Baseline server URL", alone.url),
+            ("Server key", alone.key),
+        ]:
+            field(page, label).fill(text)
+        press(page, "Tune")
+        expect(view.locator(".ds-headline")).to_have_text("Keep speculation on: 1.50× faster.", **WAIT)
+    assert app.load(saved("Save prices")).step == pytest.approx(0.01)
+    assert alone.key not in saved("Save JSON").read_text() + page.evaluate("JSON.stringify(sessionStorage)")
+    upload(page, OPEN, saved("Save JSON"))
+    expect(view.locator(".ds-badge.is-file")).to_be_visible()

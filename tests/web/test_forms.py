@@ -111,7 +111,7 @@ def test_a_stopped_sweep_reopens_with_its_options_and_private_text_stays_off(pag
     slow.release()
 
     open_tab(page, slow, "tune", "&recording=drafts")
-    upload(page, "Open a saved report…", file)
+    upload(page, "Open a saved report or prices…", file)
     expect(view.locator(".ds-badge").first).to_have_text("Saved run")
     expect(view.locator(".ds-notice")).to_contain_text("does not hold its prompts")
     unfold(page, "Settings")
