@@ -1,6 +1,7 @@
 """The recorders and benchmarks, run on tiny models that stand in for the catalogue's."""
 
 import json
+import re
 import shutil
 import sys
 from importlib import import_module
@@ -13,6 +14,8 @@ from app.paths import ASSETS
 from app.web import recordings
 from benchmarks import kernels, memory, speed, timing, tune
 from scripts import record, record_learn
+
+from .heads.conftest import case  # noqa: F401
 
 pytestmark = pytest.mark.process
 
@@ -37,9 +40,13 @@ def printed(capsys, monkeypatch, main, *arguments):
     return capsys.readouterr().out
 
 
-def test_the_recorder_remakes_every_shipped_recording(tmp_path, monkeypatch):
+def test_the_recorder_remakes_every_shipped_recording(tmp_path, monkeypatch, case):  # noqa: F811
     assets = shutil.copytree(ASSETS, tmp_path / "assets", ignore=shutil.ignore_patterns("*.json"))
     monkeypatch.setattr(recordings, "ASSETS", assets)
+    own = case("eagle3-specforge")
+    for file in assets.glob("*/examples.toml"):  # the examples with a head name their models
+        text = re.sub(r'"HuggingFaceTB/[^"]+"', lambda _: json.dumps(own.target), file.read_text())
+        file.write_text(re.sub(r'"\./heads/[^"]+"', lambda _: json.dumps(own.draft), text))
     for part in record.PARTS.values():
         part()
     made, shipped = (

@@ -78,7 +78,8 @@ class Sampler:
     def guess(self, logits: Tensor, text: Sequence[int], *, sample: bool) -> tuple[int, Tensor, float]:
         """A draft's next token, its distribution q, and its confidence: the top of the plain softmax."""
         [q] = self.distributions(logits, text)
-        [token], [confidence] = to_host(self._draw(q) if sample else q.argmax(), logits.softmax(-1).max())
+        plain = logits.softmax(-1) if self._processors else q
+        [token], [confidence] = to_host(self._draw(q) if sample else q.argmax(), plain.max())
         return _token(token), q, confidence
 
     def grade(self, logits: Tensor, text: Sequence[int], truth: Sequence[int]) -> list[list[float]]:

@@ -8,7 +8,6 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor
 from transformers import DynamicCache, PreTrainedModel
-from transformers.models.llama.modeling_llama import LlamaRMSNorm
 
 from ..engine.protocols import SharedKV
 from .layers import Layer, LayeredHead, Weights, distances, forget_from, layer_list
@@ -20,7 +19,7 @@ class DFlash(LayeredHead):
         super().__init__(layout, weights, target)
         config = self.config
         self.block = layout.block_size - 1  # the first row holds the text's last token
-        self.hidden_norm = LlamaRMSNorm(config.hidden_size, config.rms_norm_eps)
+        self.hidden_norm = nn.RMSNorm(config.hidden_size, config.rms_norm_eps)
         self.layers = layer_list(
             Layer(config, index, config.hidden_size, weights) for index in range(config.num_hidden_layers)
         )

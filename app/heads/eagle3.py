@@ -5,7 +5,6 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor, nn
 from transformers import DynamicCache, PreTrainedModel
-from transformers.models.llama.modeling_llama import LlamaRMSNorm
 
 from ..engine.protocols import SharedKV
 from .layers import Layer, LayeredHead, Weights, distances, forget_from, layer_list
@@ -21,11 +20,11 @@ class Eagle3(LayeredHead):
             Layer(config, index, width if index else 2 * width, weights)
             for index in range(config.num_hidden_layers)
         )
-        self.layers[0].hidden_norm = LlamaRMSNorm(width, config.rms_norm_eps)
-        whole = LlamaRMSNorm(self.fc.in_features, config.rms_norm_eps)
+        self.layers[0].hidden_norm = nn.RMSNorm(width, config.rms_norm_eps)
+        whole = nn.RMSNorm(self.fc.in_features, config.rms_norm_eps)
         self.input_norm = whole if layout.norm_before_fc else nn.Identity()
         self.fc_norm = nn.ModuleList(
-            LlamaRMSNorm(layout.target_width, config.rms_norm_eps) for _ in self.reads if layout.fc_norm
+            nn.RMSNorm(layout.target_width, config.rms_norm_eps) for _ in self.reads if layout.fc_norm
         )
 
     def begin(self, target_kv: Callable[[], SharedKV]) -> "_Run":

@@ -7,13 +7,13 @@ from typing import cast
 import torch
 from torch import Tensor, nn
 from transformers import DynamicCache, LlamaConfig, PreTrainedConfig, PreTrainedModel, Qwen3Config
-from transformers.models.gpt_neox.modeling_gpt_neox import GPTNeoXRotaryEmbedding, apply_rotary_pos_emb
-from transformers.models.llama.modeling_llama import LlamaMLP, LlamaRMSNorm
+from transformers.models.gpt_neox.modeling_gpt_neox import GPTNeoXRotaryEmbedding
+from transformers.models.llama.modeling_llama import LlamaMLP
 
 from .layouts import Layout
 from .target import borrowed_output_layer
 
-Rotation = tuple[Tensor, Tensor]  # cosines and sines, a row for each position
+Rotation = tuple[Tensor, Tensor]  # cosines and signed sines, a row for each position
 Weights = Mapping[str, Tensor]
 
 # These describe the checkpoint or the head, and transformers would take them for a whole model's.
@@ -49,7 +49,7 @@ class Attention(nn.Module):
         self.v_proj = nn.Linear(width, keys, bias)
         self.o_proj = nn.Linear(queries, config.hidden_size, bias)
         self.q_norm, self.k_norm = (
-            LlamaRMSNorm(self._size, config.rms_norm_eps) if qk_norm else nn.Identity() for _ in range(2)
+            nn.RMSNorm(self._size, config.rms_norm_eps) if qk_norm else nn.Identity() for _ in range(2)
         )
 
     def remember(self, x: Tensor, rotation: Rotation, cache: DynamicCache) -> tuple[Tensor, Tensor]:
@@ -76,8 +76,8 @@ class Layer(nn.Module):
         super().__init__()
         self.self_attn = Attention(config, index, width, f"layers.{index}.self_attn.q_norm.weight" in weights)
         self.mlp = LlamaMLP(config)
-        self.input_layernorm = LlamaRMSNorm(config.hidden_size, config.rms_norm_eps)
-        self.post_attention_layernorm = LlamaRMSNorm(config.hidden_size, config.rms_norm_eps)
+        self.input_layernorm = nn.RMSNorm(config.hidden_size, config.rms_norm_eps)
+        self.post_attention_layernorm = nn.RMSNorm(config.hidden_size, config.rms_norm_eps)
         self.hidden_norm: nn.Module = nn.Identity()  # EAGLE-3 gives its first layer one
         types = getattr(config, "layer_types", None)
         self.window: int | None = (
@@ -100,7 +100,7 @@ class LayeredHead(nn.Module):
         self.reads = layout.reads(text.num_hidden_layers)
         self._target_vocabulary = text.vocab_size
         self.fc = nn.Linear(len(self.reads) * layout.target_width, width, bias=False)
-        self.norm = LlamaRMSNorm(width, self.config.rms_norm_eps)
+        self.norm = nn.RMSNorm(width, self.config.rms_norm_eps)
         own = weights.get("lm_head.weight")
         self.lm_head = (
             borrowed_output_layer(target) if own is None else nn.Linear(width, len(own), bias=False)
@@ -116,6 +116,7 @@ class LayeredHead(nn.Module):
             if min(self.vocabulary) < 0 or max(self.vocabulary) >= text.vocab_size:
                 raise ValueError("its d2t leads outside the target's vocabulary.")
         self._rotary = GPTNeoXRotaryEmbedding(self.config).to(target.device)
+        self._rotations = torch.empty(0), torch.empty(0)
 
     def take(self, weights: Weights) -> tuple[list[str], list[str]]:
         """Load these. Returns the names of those that it lacks, and of those that it has no use for."""
@@ -130,8 +131,13 @@ class LayeredHead(nn.Module):
         return self._embeddings[known].to(self.norm.weight)
 
     def rotation(self, start: int, count: int) -> Rotation:
-        like = self.norm.weight
-        return self._rotary(like, torch.arange(start, start + count, device=like.device)[None])
+        """From a table, as a head is so small that working them out would be a good part of its step."""
+        if len(self._rotations[0]) < start + count:
+            like = self.norm.weight
+            cos, sin = self._rotary(like, torch.arange(start + count + 256, device=like.device)[None])
+            first, second = sin[0].chunk(2, 1)
+            self._rotations = cos[0], torch.cat([-first, second], 1)
+        return self._rotations[0][start : start + count], self._rotations[1][start : start + count]
 
     def spread(self, logits: Tensor) -> Tensor:
         """Its logits over the target's vocabulary, with no chance for a token that it lacks."""
@@ -149,6 +155,8 @@ def distances(queries: int, keys: int, device: torch.device) -> Tensor:
 
 
 def _rotated(x: Tensor, rotation: Rotation) -> Tensor:
-    """`x` holds the last of the rotation's positions."""
-    cos, sin = (part[:, -x.shape[2] :] for part in rotation)
-    return apply_rotary_pos_emb(x, x[:, :0], cos, sin)[0]
+    """`x` holds the last of the rotation's positions. Some models rotate only the start of each head."""
+    cos, sin = rotation[0][-x.shape[2] :], rotation[1][-x.shape[2] :]
+    if (width := cos.shape[1]) < x.shape[3]:
+        return torch.cat([_rotated(x[..., :width], rotation), x[..., width:]], 3)
+    return torch.addcmul(x * cos, x.roll(width // 2, 3), sin)

@@ -35,7 +35,8 @@ class ResultTab(ABC, Generic[_Kind]):
         also: Sequence[type[Document]] = (),  # further kinds of file that it opens
     ) -> None:
         self.view_of, self.query_of = view_of, query_of  # what is drawn of a result, and what its link holds
-        self.site, self._name, self._kinds = site, name, (kind, *also)
+        self.site, self._name = site, name
+        self._kinds: tuple[type[Document], ...] = (kind, *also)
         self._recordings = recordings(name, kind, site.load)
         self._recorded_view = cache(lambda recording: self.view_of(self._recordings[recording].document))
         site.describers[name] = self.about

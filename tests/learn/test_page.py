@@ -80,8 +80,10 @@ def test_links_keys_and_the_back_button(page, offline_server):
     title(page).to_have_text(STEPS[11].title)
     title(page).to_be_focused()
     page.locator(".ln-next").press("Enter")
+    title(page).to_have_text(STEPS[12].title)
+    page.locator(".ln-next").press("Enter")
     expect(page.locator("#explore")).to_be_visible()
-    for number in (11, 10):
+    for number in (12, 11, 10):
         page.go_back()
         title(page).to_be_visible()
         title(page).to_have_text(STEPS[number].title)
