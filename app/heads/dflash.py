@@ -6,7 +6,7 @@ The target's hidden states are fused, and become extra keys and values in every 
 from collections.abc import Callable, Sequence
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from transformers import DynamicCache, PreTrainedModel
 
 from ..engine.protocols import SharedKV
