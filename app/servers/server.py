@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
@@ -97,17 +97,16 @@ class Server(ABC):
         self._transport.close()
 
     def run(self, chat: Chat, settings: Settings) -> Generator[RunEvent, None, None]:
-        """Yields the trace with no rounds, then each round, then the whole trace.
+        """Yields the trace with no rounds and then each round, if there are any, and last the whole trace.
 
         If the reply fails midway, the trace so far comes before the error. Closing this ends the request.
         """
         reply = Reply(self.encode(chat, settings))
-        yield self._trace(chat, settings, reply)
         failure, shown, most = None, 0, settings.max_new_tokens
         try:
             with closing(self._generate(reply, settings)) as progress:
                 for tokens in progress:
-                    yield from self._played(reply, shown)
+                    yield from self._played(chat, settings, reply, shown)
                     shown = len(reply.rounds)
                     if tokens:
                         yield Status(f"Generating: {count(tokens, 'token')}", tokens / most)
@@ -116,7 +115,7 @@ class Server(ABC):
         except DraftscopeError as error:
             failure = error
             reply.notes.insert(0, str(error))
-        yield from self._played(reply, shown)
+        yield from self._played(chat, settings, reply, shown)
         yield (trace := self._trace(chat, settings, reply))
         if failure:
             unfinished = Unfinished(str(failure))
@@ -163,11 +162,12 @@ class Server(ABC):
     def _round(self, round_: ServerRound) -> ServerRound:
         return round_.model_copy(update={"pieces": list(map(self._safe, round_.pieces))})
 
-    def _played(self, reply: Reply, shown: int) -> list[RoundPlayed]:
-        return [
-            RoundPlayed(self._round(one), self._labels(reply, one.emitted_ids))
-            for one in reply.rounds[shown:]
-        ]
+    def _played(self, chat: Chat, settings: Settings, reply: Reply, shown: int) -> Iterator[RunEvent]:
+        """The opening trace waits for the first round, so that it has the prefill's time."""
+        if reply.rounds and not shown:
+            yield self._trace(chat, settings, Reply(reply.prompt_ids, prefill_seconds=reply.prefill_seconds))
+        for one in reply.rounds[shown:]:
+            yield RoundPlayed(self._round(one), self._labels(reply, one.emitted_ids))
 
     def _labels(self, reply: Reply, ids: Sequence[int]) -> dict[int, str]:
         return {token: self._safe(reply.labels[token]) for token in ids if token in reply.labels}

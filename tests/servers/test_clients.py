@@ -140,6 +140,7 @@ def test_events_add_up_to_the_trace_and_threads_share_a_server():
         for event in events:
             collector.add(event)
         assert (collector.trace().rounds, collector.trace().labels) == (whole.rounds, whole.labels)
+        assert collector.trace().prefill_seconds == whole.prefill_seconds == 0.05
         return whole.rounds
 
     with Llama() as stand_in, connect(Address.parse(stand_in.url)) as server, ThreadPoolExecutor(4) as pool:
