@@ -1,0 +1,47 @@
+"""Turns sequences with their hidden states into the input of speculators' EAGLE-3 model."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+from speculators.models.eagle3.data import shift_batch
+from torch import Tensor
+
+
+@dataclass(frozen=True)
+class Sample:
+    ids: Tensor
+    states: Tensor  # [tokens, 4, hidden]: the three states that the head reads, then the target's last.
+    scored_from: int  # The first token after which the head's guess counts.
+
+    def after(self, opening: "Sample") -> "Sample":
+        ids, states = torch.cat([opening.ids, self.ids]), torch.cat([opening.states, self.states])
+        return Sample(ids, states, len(opening.ids) + self.scored_from)
+
+
+def read_samples(path: Path, layers: list[int]) -> list[Sample]:
+    batch = torch.load(path, mmap=True)
+    states, lengths = torch.stack([batch[f"layer_{layer}"] for layer in layers], 1), batch["lengths"].tolist()
+    # The prompts are scored too, as the labels are the target's own predictions. Their first tokens are not,
+    # because a later draft step of the sequence packed before would be scored against them.
+    return [Sample(*pair, 4) for pair in zip(batch["ids"].split(lengths), states.split(lengths), strict=True)]
+
+
+def pack(samples: list[Sample]) -> dict[str, Tensor]:
+    """Lays samples end to end, each aligned by speculators' own rule."""
+    rows = []
+    for number, sample in enumerate(samples):
+        positions, states = torch.arange(len(sample.ids)), sample.states.float()
+        row = shift_batch(
+            {
+                "input_ids": sample.ids,
+                "hidden_states": states[:, :-1].flatten(1),
+                "verifier_last_hidden_states": states[:, -1],
+                "loss_mask": positions >= sample.scored_from,
+                "lengths": torch.tensor([len(positions)]),
+                "position_ids": positions,
+            }
+        )
+        row["document_ids"] = torch.full(row.pop("lengths").tolist(), number)
+        rows.append(row)
+    return {name: torch.cat([row[name] for row in rows])[None] for name in rows[0]}
