@@ -14,9 +14,10 @@ from speculators.models.eagle3 import Eagle3DraftModel
 
 # A step is several passes over a few sequences each, as eager attention is quadratic in what is packed.
 PASSES, PACKED = 5, 3
-RATE, NORM_RATE, WEIGHT_DECAY = 1.4e-3, 5e-3, 3.0
+RATE, NORM_RATE, WEIGHT_DECAY = 1e-3, 3e-3, 3.0
 WARMUP, COOLDOWN, DEEP_STEPS = 5, 160, 48
-NOISE = 0.2
+# The cooldown meets text that the head has seen before, so it gets more noise.
+NOISE, LATE_NOISE = 0.2, 0.4
 # Every chat opens with the same system turn. Training on it each time would cost a fifth of the run.
 WITH_OPENING = 0.25
 SAVE_EVERY = 16
@@ -59,15 +60,15 @@ def fit(
         print(f"Resuming after step {done}.", flush=True)
 
     # Each channel's noise is in proportion to how much it varies.
-    noise = NOISE * torch.cat([sample.states[:, :-1] for sample in samples[:160]]).flatten(1).float().std(0)
+    spread = torch.cat([sample.states[:, :-1] for sample in samples[:160]]).flatten(1).float().std(0)
     correct = total = 0.0
     for step in range(done, steps):
         began, chosen = time.monotonic(), _samples_for(step, samples, opening)
-        losses = LATE_LOSS if steps - step <= COOLDOWN else LOSS
+        losses, noise = (LATE_LOSS, LATE_NOISE) if steps - step <= COOLDOWN else (LOSS, NOISE)
         torch.manual_seed(step)
         for number in range(PASSES):
             rows = pack(chosen[number::PASSES])
-            rows["hidden_states"] += noise * torch.randn_like(rows["hidden_states"])
+            rows["hidden_states"] += noise * spread * torch.randn_like(rows["hidden_states"])
             depth = _draft_steps(step, steps - step, number)
             _, loss, metrics = head(**rows, ttt_steps=depth, ttt_step_loss_decay=0.6, loss_config=losses)
             (loss * metrics["full_acc_0_total"]).backward()

@@ -11,15 +11,22 @@ from torch import Tensor
 
 MOMENTUM = 0.85
 MEMORY = 0.9
-DAMPING = 0.03
+DAMPING = 0.01
 POWER = -0.5
 MEASURE_EVERY = 3
-INVERT_EVERY = 24
+INVERT_EVERY = 18
+CAPPED = 48
 
 
 def _whitener(moment: Tensor) -> Tensor:
     values, vectors = torch.linalg.eigh(moment / moment.diagonal().mean())
     return (vectors * (values.clamp(min=0) + DAMPING) ** POWER) @ vectors.T
+
+
+def _cap(update: Tensor) -> Tensor:
+    """Levels the largest singular values. Old whitening misses new directions, and training then diverges."""
+    left, values, right = torch.svd_lowrank(update, q=CAPPED, niter=1)
+    return update - (left * (values - values[:, -1:])[:, None]) @ right.mT
 
 
 class Shampoo(torch.optim.Optimizer):
@@ -44,7 +51,7 @@ class Shampoo(torch.optim.Optimizer):
                 state["left"] = torch.stack([_whitener(block) for block in state["rows"]])
                 state["right"] = torch.stack([_whitener(block) for block in state["columns"]])
             state["momentum"] = MOMENTUM * state.get("momentum", 0) + gradient
-            update = state["left"] @ (gradient + MOMENTUM * state["momentum"]) @ state["right"]
+            update = _cap(state["left"] @ (gradient + MOMENTUM * state["momentum"]) @ state["right"])
             update /= update.square().mean((1, 2), keepdim=True).sqrt()
             matrix.mul_(1 - group["lr"] * group["weight_decay"])
             matrix.sub_(torch.cat(list(update), dim=1), alpha=group["lr"])

@@ -22,7 +22,7 @@ TARGET = "HuggingFaceTB/SmolLM2-360M-Instruct"
 # Indices into hidden_states. In a linear fit these predicted the target better than the usual 2, 16 and 29.
 LAYERS = [2, 24, 31]
 LAST = 32
-BATCHES, STEPS = 7, 336
+BATCHES, STEPS = 7, 288
 
 
 def prepare_text(batches: int, work: Path) -> tuple[list[Path], Sample, list[Sample]]:
