@@ -80,7 +80,8 @@ def main() -> None:
         print(
             f"{Path(draft).name:<23} {length:>6} {fmean(one.alpha for one in sums):>6.2f} "
             f"{geometric_mean(one.tokens_per_pass for one in sums):>14.2f} "
-            f"{fmean(map(draft_cost, runs)):>5.2f} {geometric_mean(speedups):>9.2f}  ({min(speedups):.2f}, {max(speedups):.2f})",
+            f"{fmean(map(draft_cost, runs)):>5.2f} {geometric_mean(speedups):>9.2f} ",
+            f"({min(speedups):.2f}, {max(speedups):.2f})",
             f"{sum(one.timing == 'disturbed' for one in sums):>10}",
         )
     print(runs[0].environment.hardware)
