@@ -138,7 +138,7 @@ def _price_notes(report: Report, best: Result) -> Iterator[str]:
         return
     labels, assigned = report.draft_labels(), prices.assigned(report.has_weights)
     if unpriced := [label for name, label in labels.items() if name not in assigned]:
-        yield f"These prices do not cover {', '.join(unpriced)}, so that is left out."
+        yield f"These prices do not cover {', '.join(unpriced)}. Only what they cover is shown."
     if prices.measured and best.draft_length not in (timed := assigned[best.draft].rounds):
         yield (
             f"The server's rounds were timed at length {', '.join(map(str, sorted(timed)))}. Length "

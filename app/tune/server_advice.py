@@ -104,23 +104,26 @@ def _answer(report: ServerReport) -> tuple[str, str, int | None]:
 
 
 def _gain_ends(report: ServerReport, server: int) -> str:
+    """It is only said to end where the figure lies clearly below the one before it."""
     own = [
         row for row in report.batches if row.server == server and not _queued(report, server, row.requests)
     ]
     if len(own) < 2:
         return ""
-    gone = next((n for n, row in enumerate(own) if (row.speedup or 0) < EVEN_UP_TO), None)
-    if gone is None:
-        last = own[-1]
-        figure = gain(last.speedup, last.interval)
-        return f"At {last.requests} concurrent requests, the most timed, it gives {figure}."
-    figure = gain(own[gone].speedup, own[gone].interval)
-    if gone == 0:
-        return f"With reading the prompts included, even one request gains nothing: {figure}."
-    return (
-        f"The gain ends between {own[gone - 1].requests} and {own[gone].requests} concurrent requests, "
-        f"where it is {figure}."
-    )
+    before = None
+    for row in own:
+        ratio, figure = row.speedup or 0, gain(row.speedup, row.interval)
+        low, high = row.interval or (ratio, ratio)
+        if ratio >= EVEN_UP_TO and low > 1:
+            before = row
+        elif before is None:
+            return f"With reading the prompts included, no gain is clear even for one request: {figure}."
+        elif ratio < EVEN_UP_TO and high < (before.speedup or 0):
+            between = f"{before.requests} and {row.requests}"
+            return f"The gain ends between {between} concurrent requests, where it is {figure}."
+        else:
+            return f"At {row.requests} concurrent requests the gain is no longer clear: {figure}."
+    return f"At {row.requests} concurrent requests, the most timed, it gives {figure}."
 
 
 def _queued(report: ServerReport, server: int, requests: int) -> bool:

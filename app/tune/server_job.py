@@ -28,7 +28,7 @@ from .records import Skipped
 from .server_records import MOST_SERVERS, Burst, ServedPrompt, ServerReport, SweptServer, Wave, served_run
 from .sweep import Sweep
 
-_WAVES = 3  # at each number of requests: the fewest that give an interval worth having
+_WAVES = 5  # at each number of requests: the fewest that give an interval worth having
 _WARM_UP_TOKENS = 24
 _ABOUT_THE_PROMPT = (400, 413, 422)  # HTTP statuses
 

@@ -1,7 +1,7 @@
 // Settings for other engines, one engine at a time.
 import { button, card, fill, h } from "../viewer/dom.js";
 
-export function enginesCard(engines) {
+export function enginesCard({ engines, prices }) {
   const body = h(".ds-tune-engine");
   const actions = h(".ds-actions");
   const choices = engines.map((engine, index) => button(engine.engine, () => choose(index)));
@@ -33,6 +33,12 @@ export function enginesCard(engines) {
     );
   }
 
-  choose(0);
+  // Prices that were measured on an engine are for that one.
+  choose(
+    Math.max(
+      0,
+      engines.findIndex(({ engine }) => prices?.source.startsWith(engine)),
+    ),
+  );
   return card("Settings to paste", h(".ds-origin", choices, actions), body);
 }

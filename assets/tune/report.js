@@ -65,7 +65,7 @@ export function reportViewer({ view, origin, running }, { actions, resume, repri
           hint("The paper's formula takes checking to be free and guesses to be independent."),
       ),
     ),
-    enginesCard(report.engines),
+    enginesCard(report),
     missesCard(view, drill),
     promptsCard(view, settings.length ? settings : [...report.results.keys()], drill),
     tables.categories.rows.length > 0 &&

@@ -70,14 +70,14 @@ def test_concurrent_requests_really_overlap(servers):
 
     def slowly(_):
         under_way.append(None)
-        time.sleep(0.3 if len(most) > 4 else 0)
+        time.sleep(0.2 if len(most) > 4 else 0)
         most.append(len(under_way))
         under_way.pop()
         return servers[0].events()
 
     servers[0].routes["/completion"] = slowly
     report = sweep(servers, max_batch=3)
-    assert [wave.requests for wave in report.waves] == [1] * 4 + [2] * 3 + [3] * 3
+    assert [wave.requests for wave in report.waves] == [1] * 4 + [2] * 5 + [3] * 5
     assert max(most) == 3
 
 
@@ -91,6 +91,19 @@ def test_it_says_where_the_gain_ends_unless_the_requests_queued(servers, overlap
     advice = concluded_servers(sweep(servers).model_copy(update={"waves": waves})).advice
     assert said in " ".join([advice.detail, *advice.notes])
     assert ("ends between" in advice.detail) == (overlap == 2)
+
+
+def test_noisy_waves_do_not_end_the_gain(servers):
+    def wave(requests, seconds):
+        return Wave(
+            requests=requests, bursts=[Burst(tokens=9, seconds=s, decoding_seconds=9) for s in (seconds, 1)]
+        )
+
+    waves = [wave(1, 0.6), wave(2, 0.5), wave(2, 1.5), wave(2, 1.0)]
+    assert (
+        "no longer clear"
+        in concluded_servers(sweep(servers).model_copy(update={"waves": waves})).advice.detail
+    )
 
 
 def test_a_refused_prompt_is_skipped_and_a_failure_keeps_the_rest(servers, cli, tmp_path, monkeypatch):
