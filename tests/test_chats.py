@@ -8,7 +8,6 @@ import pytest
 import app
 from app.explore.terminal import coloured_text
 from app.loading.requests import request_for
-from app.tune.replay import PromptReplay
 from app.web.policy import policy_for
 
 from . import tiny as made
@@ -113,16 +112,11 @@ def test_a_rows_own_settings_give_the_rounds_of_its_real_run(tiny, tmp_path):
 
 
 @pytest.mark.parametrize("options", [{}, {"enable_thinking": False}])
-def test_a_logged_tool_call_is_replayed_as_the_template_writes_it(target, monkeypatch, options):
-    outputs, tallies = [], PromptReplay.tallies
-
-    def noting(replayed, draft):
-        outputs.append("".join(map(replayed.alone.target.tokenizer.label, replayed.output)))
-        return tallies(replayed, draft)
-
-    monkeypatch.setattr(PromptReplay, "tallies", noting)
+def test_a_logged_tool_call_is_replayed_as_the_template_writes_it(target, options):
     rows = [CHAT | {"messages": CHAT["messages"][:2]}, {"prompt": "a", "response": "one. two", "stop": "."}]
     report = app.tune(rows, target=target, drafts="lookup", template_options=options, checks=0)
+    traces = [report.trace(index) for index in (0, 1)]
+    outputs = ["".join(trace.labels[token] for token in trace.output_ids) for trace in traces]
     assert (outputs, [one.logged for one in report.prompts]) == (["find(A-2)</s>", "one."], [True, True])
 
 

@@ -65,7 +65,7 @@ def tune(
     **settings: Any,
 ) -> None:
     """Find the best draft and draft length for your prompts on this machine."""
-    times = checked_step_times(what_if.split(","), "--what-if takes") if what_if else None
+    times = checked_step_times(what_if.split(","), "--what-if") if what_if else None
     check_output(csv, ".csv", others=[prompts, saved, out, prices])
     console, finished, priced = Console(), True, prices_in(prices)
     options: dict[str, Any] = {

@@ -36,7 +36,7 @@ def prices(
     if bool(given) == (step_times is not None):
         raise DraftscopeError("Prices come either from a server's saved runs or from step times. Give one.")
     if step_times is not None:
-        return typed_prices(*checked_step_times(step_times, "Step times are"))
+        return typed_prices(*checked_step_times(step_times, "--step-times"))
     found: list[Any] = [
         one if isinstance(one, Document) else read_document(one, Trace, ServerReport) for one in given
     ]
@@ -52,13 +52,13 @@ def prices_in(source: Prices | str | PathLike[str] | None) -> Prices | None:
     return source if source is None or isinstance(source, Prices) else read_document(source, Prices)
 
 
-def checked_step_times(given: Sequence[Any], subject: str) -> list[float]:
+def checked_step_times(given: Sequence[Any], flag: str) -> list[float]:
     try:
         times = [float(part) for part in given]
     except (TypeError, ValueError):
         times = []
     if len(times) not in (2, 3):
-        raise DraftscopeError(f"{subject} a target step and a draft step in ms, such as 25,3.")
+        raise DraftscopeError(f"{flag} takes a target step and a draft step in ms, such as {flag} 25,3.")
     check_step_times(*times)
     return times
 

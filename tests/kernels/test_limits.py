@@ -43,7 +43,7 @@ def test_the_limits_are_read(container, files, cores, gigabytes):
 
 
 def test_threads_and_the_default_pair_follow_the_container(container, monkeypatch):
-    monkeypatch.setattr(catalogue, "_gpu_gigabytes", lambda: 0)
+    monkeypatch.setattr(catalogue, "gpu_gigabytes", lambda: 0)
     assert catalogue.default_pair().name == "smollm2"
     container({"cpu.max": "200000 100000", "memory.max": 4 * 10**9})
     assert catalogue.default_pair().name == "smollm2-light"

@@ -86,7 +86,7 @@ def test_the_commands_make_a_file_and_follow_it(cli, tmp_path, tiny):
     ("arguments", "cause"),
     [
         (["prices"], "either from"),
-        (["prices", "--step-times", "fast"], "such as 25,3"),
+        (["prices", "--step-times", "fast"], "such as --step-times 25,3"),
         (["prices", "--step-times", "0,1"], "more than 0 ms"),
         (["prices", TRACE], "a run on this machine"),
         (["tune", "--open", FIXTURE, "--prices", TRACE], "needs a prices"),
