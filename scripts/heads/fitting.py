@@ -90,4 +90,5 @@ def fit(
                 flush=True,
             )
             correct = total = 0.0
+    save_head(head, folder)
     return seconds

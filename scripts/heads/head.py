@@ -95,9 +95,12 @@ def new_head(target: str, layers: list[int], samples: list[Sample]) -> Eagle3Dra
 
 
 def save_head(head: Eagle3DraftModel, folder: Path) -> None:
-    """A reader of `folder` never meets half a file."""
+    """In bfloat16, as a step's cost is mostly reading its weights. A reader never meets half a file."""
+    weights = {
+        name: one.bfloat16() if one.is_floating_point() else one for name, one in head.state_dict().items()
+    }
     with tempfile.TemporaryDirectory(dir=folder) as staging:
-        head.save_pretrained(staging)
+        head.save_pretrained(staging, state_dict=weights)
         for path in Path(staging).iterdir():
             path.chmod(0o644)  # safetensors writes for the owner alone.
             path.replace(folder / path.name)
