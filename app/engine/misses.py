@@ -26,7 +26,11 @@ CAUSES: dict[MissCause, Group] = {
     ),
     "unsure": Group(
         "the target itself was unsure",
-        "only a draft distilled from this target can follow it there; until then, keep drafts short",
+        "distil the draft from this target, and keep drafts short until then",
+    ),
+    "chance": Group(
+        "sampling drew apart, though the draft's first choice was right",
+        "draft by argmax, or lower the temperature",
     ),
     "near": Group(
         "a near miss: the draft's second choice", "check second guesses too, with a tree of drafts"
@@ -62,7 +66,7 @@ def cause_of(token: int, *, in_prompt: bool, target_top: float | None, draft: Op
     if target_top is not None and target_top < SURE:
         return "unsure"
     if draft and token in draft.favourites:
-        return "near"
+        return "chance" if token == draft.favourites[0] else "near"
     return "confident" if draft and draft.confidence >= SURE else "other"
 
 
@@ -78,16 +82,18 @@ def kind_of(before: str, piece: str) -> str:
     return "name" if piece.strip()[0].isupper() and piece.strip() != "I" and not opens_sentence else "word"
 
 
-def rounds_if_mended(runs: Sequence[int], mended: Collection[int], length: int) -> int:
-    """The rounds at one draft length, were the draft right at the `mended` positions.
+def replay_mended(
+    guesses: Sequence[tuple[int, int]], mended: Collection[int], length: int
+) -> tuple[int, int]:
+    """The rounds at one draft length and their guesses, were the draft right at the `mended` positions.
 
-    `runs[i]` is how many guesses are accepted in a round that starts at position i.
+    `guesses[i]` is how many are made and how many accepted in a round that starts at position i.
     """
-    rounds = done = 0
-    while done < len(runs):
-        end = min(done + length, len(runs))
-        done += runs[done]
+    rounds = drafted = start = 0
+    while start < len(guesses):
+        end = min(start + length, len(guesses) - 1)  # the last token is always the target's own
+        reach, done = (start + count for count in guesses[start])
         while done < end and done in mended:
-            done += 1 + (runs[done + 1] if done + 1 < len(runs) else 0)
-        rounds, done = rounds + 1, min(done, end) + 1
-    return rounds
+            reach, done = (done + 1 + count for count in guesses[done + 1])
+        rounds, drafted, start = rounds + 1, drafted + min(reach, end) - start, min(done, end) + 1
+    return rounds, drafted

@@ -95,7 +95,7 @@ def _load(checkpoint: HeadCheckpoint, target: PreTrainedModel) -> nn.Module:
     except KeyError as missing:
         raise DraftscopeError(f"{name} lacks the weights {missing}.") from None
     except pickle.UnpicklingError:
-        raise DraftscopeError(f"{name} holds more than tensors in its pickle, so it is not loaded.") from None
+        raise DraftscopeError(f"{name} has a pickle that is damaged, or holds more than tensors.") from None
     except torch.OutOfMemoryError:
         raise
     except (OSError, ValueError, RuntimeError, SafetensorError) as error:

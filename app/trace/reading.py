@@ -79,7 +79,8 @@ def read_document(path: str | PathLike[str], *kinds: type[Document]) -> Document
     if version is None or not isinstance(found, str):
         raise DraftscopeError(f"{name} is JSON, but not a file that Draftscope saved.")
     if found not in wanted:
-        raise DraftscopeError(f"{name} holds a {found[:40]!r}, and this needs a {' or '.join(wanted)}.")
+        needed = " or ".join("file of prices" if kind == "prices" else kind for kind in wanted)
+        raise DraftscopeError(f"{name} holds a {found[:40]!r}, and this needs a {needed}.")
     try:
         return wanted[found].model_validate(fields)
     except ValidationError as error:

@@ -42,7 +42,7 @@ UNSENT_ID = 2**31 - 1  # stands for a token that a server counted but did not se
 DrafterName = Annotated[str, Field(pattern=r"^[a-z][a-z0-9_-]{0,39}$")]  # an entry of the drafter registry
 TokenState = Literal["accepted", "correction", "bonus", "plain", "discarded", "unknown"]
 DraftStop = Literal["length", "confidence", "end", "budget", "context", "no_match"]
-MissCause = Literal["vocabulary", "copy", "unsure", "near", "confident", "other"]
+MissCause = Literal["vocabulary", "copy", "unsure", "chance", "near", "confident", "other"]
 StopReason = Literal["end_token", "stop_string", "max_new_tokens", "context", "stopped"]
 
 

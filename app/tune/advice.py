@@ -37,8 +37,10 @@ def concluded(report: Report) -> Report:
         }
     )
     report = report.model_copy(update={"advice": _no_advice(report, problem) if problem else _advice(report)})
+    if pricer is None:
+        return report.model_copy(update={"engines": [], "diagnoses": []})
     return report.model_copy(
-        update={"engines": engine_settings(report) if rows else [], "diagnoses": diagnoses(report)}
+        update={"engines": engine_settings(report), "diagnoses": diagnoses(report, pricer)}
     )
 
 
@@ -139,6 +141,8 @@ def _price_notes(report: Report, best: Result) -> Iterator[str]:
     labels, assigned = report.draft_labels(), prices.assigned(report.has_weights)
     if unpriced := [label for name, label in labels.items() if name not in assigned]:
         yield f"These prices do not cover {', '.join(unpriced)}. Only what they cover is shown."
+    if prices.measured and assigned[best.draft].draft is None:
+        yield f"These prices do not name the server's draft. They hold only if it was {labels[best.draft]}."
     if prices.measured and best.draft_length not in (timed := assigned[best.draft].rounds):
         yield (
             f"The server's rounds were timed at length {', '.join(map(str, sorted(timed)))}. Length "

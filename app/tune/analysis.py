@@ -71,6 +71,12 @@ class Pricer:
             for name, fallback in overall.items()
         }
 
+    def costs(self, prompt: PromptResult, draft: str) -> CostModel:
+        if (key := (draft, prompt.context)) not in self._nearest:
+            bands, own = self._costs[draft], band(prompt.context)
+            self._nearest[key] = bands[min(bands, key=lambda number: abs(number - own))]
+        return self._nearest[key]
+
     def times(self, prompt: PromptResult, draft: str, length: Length) -> Times:
         alone, split = self._price(prompt, draft, length)
         return alone, sum(split)
@@ -83,11 +89,7 @@ class Pricer:
         return CostModel(step, [checking / row.rounds], drafting / (row.draft_steps or 1))
 
     def _price(self, prompt: PromptResult, draft: str, length: Length) -> tuple[float, Split]:
-        tally, key = prompt.tallies[draft][str(length)], (draft, prompt.context)
-        if key not in self._nearest:
-            bands, own = self._costs[draft], band(prompt.context)
-            self._nearest[key] = bands[min(bands, key=lambda number: abs(number - own))]
-        costs = self._nearest[key]
+        tally, costs = prompt.tallies[draft][str(length)], self.costs(prompt, draft)
         sizes = {size: rounds for size, rounds in enumerate(tally.sizes) if rounds}
         return prompt.output_tokens * costs.step, costs.price(Work(prompt.output_tokens, sizes, tally.steps))
 

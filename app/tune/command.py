@@ -82,8 +82,10 @@ def tune(
             target=target, pair=pair, what_if=what_if, prices=prices, csv=csv, checks=checks, vary=vary
         )
     if opened:
-        if target or draft or pair or prompts or server:
-            raise DraftscopeError("--open shows a report and runs nothing. Leave out the models and prompts.")
+        if target or draft or pair or prompts or server or vary:
+            raise DraftscopeError(
+                "--open shows a report and runs nothing. Leave out the models, prompts and --vary."
+            )
         check_output(out, ".json", ".csv", others=[saved, prices])
         if isinstance(opened, ServerReport):
             _show_servers(concluded_servers(opened), console, out, prompt_text)

@@ -6,7 +6,7 @@ from itertools import islice, pairwise
 
 from ..engine.misses import CAUSES, KINDS, Group
 from ..trace.words import count
-from .analysis import best_fixed
+from .analysis import Pricer, best_fixed
 from .grading import CONTEXTS, PLACES, UNMENDED
 from .records import Diagnosis, MissedToken, MissExample, MissGroup, PromptResult, Report, Result
 
@@ -28,12 +28,12 @@ _GROUPS: dict[str, dict[str, Group]] = {
 }
 
 
-def diagnoses(report: Report) -> list[Diagnosis]:
+def diagnoses(report: Report, pricer: Pricer) -> list[Diagnosis]:
     """For each draft at its best fixed length. The report must have its results."""
     found = []
     for draft in report.priced_drafts:
         if graded := [one for one in report.prompts if UNMENDED in one.groups.get(draft.name, {})]:
-            found.append(_diagnosis(report, graded, best_fixed(report.results, draft.name)))
+            found.append(_diagnosis(report, pricer, graded, best_fixed(report.results, draft.name)))
     return found
 
 
@@ -48,54 +48,63 @@ def diagnosis_notes(report: Report) -> Iterator[str]:
     if graded and not kept:
         yield "This report was saved without text, so no prompt can be opened and no token is named."
     elif kept < graded:
-        yield f"Samples are kept for {count(kept, 'prompt')}: the worst, and a random few."
+        prompts = count(kept, "prompt")
+        yield f"Samples are kept for {prompts}. A large report keeps the worst and a random few."
     if logged := sum(prompt.logged for prompt in report.prompts if prompt.groups):
         responses = count(logged, "logged response")
         yield f"The target did not read {responses}, so no miss there is put down to its doubt."
 
 
-def _diagnosis(report: Report, prompts: list[PromptResult], row: Result) -> Diagnosis:
-    length = int(row.draft_length)
-    sums: dict[str, list[int]] = defaultdict(lambda: [0, 0, 0])  # tokens, misses and rounds saved
-    for prompt in prompts:
-        own = prompt.groups[row.draft]
-        for name, tally in own.items():
-            total, saved = sums[name], own[UNMENDED][1 + length] - tally[1 + length]
-            total[:] = total[0] + tally[0], total[1] + tally[1], total[2] + saved
-    tokens, misses, _ = sums[UNMENDED]
-    rounds = sum(prompt.groups[row.draft][UNMENDED][1 + length] for prompt in prompts)
-    groups = []
-    for family, described in _GROUPS.items():
-        for key, group in described.items():
-            if (name := f"{family}:{key}") in sums:
-                # A round of one length costs the same whatever it yields, so the gain is in the rounds saved.
-                ratio = rounds / max(1, rounds - sums[name][2])
-                groups.append(
-                    MissGroup(
-                        family=family,
-                        name=key,
-                        label=group.label,
-                        tokens=tokens if family == "cause" else sums[name][0],
-                        misses=sums[name][1],
-                        tokens_per_pass=row.tokens_per_pass * ratio,
-                        predicted_speedup=row.predicted_speedup * ratio,
-                    )
-                )
-    groups.sort(
-        key=lambda one: (
-            [*FAMILIES].index(one.family),
-            -one.tokens_per_pass * (one.family in ("cause", "kind")),
+def _diagnosis(report: Report, pricer: Pricer, prompts: list[PromptResult], row: Result) -> Diagnosis:
+    sums = _sums(pricer, prompts, row)
+    tokens, misses, rounds, seconds = sums[UNMENDED]
+    groups = [
+        MissGroup(
+            family=family,
+            name=key,
+            label=group.label,
+            tokens=int(tokens if family == "cause" else own[0]),
+            misses=int(own[1]),
+            tokens_per_pass=row.tokens_per_pass * rounds / max(1, rounds - own[2]),
+            predicted_speedup=row.predicted_speedup * seconds / max(1e-12, seconds - own[3]),
         )
+        for family, described in _GROUPS.items()
+        for key, group in described.items()
+        if (own := sums.get(f"{family}:{key}"))
+    ]
+    ranked = {"cause", "kind"}  # the others are in their own order
+    groups.sort(
+        key=lambda one: ([*FAMILIES].index(one.family), -one.predicted_speedup * (one.family in ranked))
     )
     return Diagnosis(
         draft=row.draft,
-        draft_length=length,
-        tokens=tokens,
-        misses=misses,
-        lead=_lead(report, row, groups, misses),
+        draft_length=int(row.draft_length),
+        tokens=int(tokens),
+        misses=int(misses),
+        lead=_lead(report, row, groups, int(misses)),
         groups=groups,
         most_missed=_most_missed(prompts, row.draft),
     )
+
+
+def _sums(pricer: Pricer, prompts: list[PromptResult], row: Result) -> dict[str, list[float]]:
+    """By group: tokens, misses, and the rounds and seconds that mending saves. `UNMENDED` has totals."""
+    length, sums = int(row.draft_length), defaultdict[str, list[float]](lambda: [0] * 4)
+    for prompt in prompts:
+        costs, own = pricer.costs(prompt, row.draft), prompt.groups[row.draft]
+        # Lookup's rounds differ in size, so each guess is priced, at its share of a full round's check.
+        a_round, a_guess = costs.check(0), (costs.check(length) - costs.check(0)) / length
+        if row.draft_steps == row.drafted:
+            a_guess += costs.draft_step
+        else:
+            a_round += costs.draft_step * row.draft_steps / row.rounds
+        before = own[UNMENDED][2 * length : 2 * length + 2]
+        for name, tally in own.items():
+            after = (0, 0) if name == UNMENDED else tally[2 * length : 2 * length + 2]
+            rounds, guesses = before[0] - after[0], before[1] - after[1]
+            added = tally[0], tally[1], rounds, rounds * a_round + guesses * a_guess
+            sums[name] = [total + more for total, more in zip(sums[name], added, strict=True)]
+    return sums
 
 
 def _lead(report: Report, row: Result, groups: list[MissGroup], misses: int) -> str:
@@ -104,15 +113,20 @@ def _lead(report: Report, row: Result, groups: list[MissGroup], misses: int) -> 
     label = report.draft_labels()[row.draft]
     if not mendable:
         return f"{label} missed no token."
-    top = max(mendable, key=lambda one: (one.tokens_per_pass, one.family == "kind"))
-    where = f"on {top.label}" if top.family == "kind" else f"where {top.label}"
-    where = "in near misses" if top.name == "near" else where
+    top = max(mendable, key=lambda one: (round(one.predicted_speedup, 9), one.family == "kind"))
+    which = f"those on {top.label}" if top.family == "kind" else f"those where {top.label}"
+    which = "the near misses" if top.name == "near" else which
     gain = f"{row.tokens_per_pass:.2f} to {top.tokens_per_pass:.2f} tokens a pass"
     if report.timing == "steady":
         gain = f"{row.predicted_speedup:.2f}× to a predicted {top.predicted_speedup:.2f}×"
+    action = _GROUPS[top.family][top.name].action
+    if not report.has_weights[row.draft]:  # there is nothing to train or to enlarge
+        action = (
+            "match on more of the text, or on less" if top.name == "copy" else "try a draft model or a head"
+        )
     return (
-        f"{label} loses most {where} ({top.misses / max(1, misses):.0%} of its misses), and mending "
-        f"all of those would take it from {gain}: {_GROUPS[top.family][top.name].action}."
+        f"For {label}, the misses most worth mending are {which} ({top.misses / max(1, misses):.0%} of all), "
+        f"which would take it from {gain}: {action}."
     )
 
 

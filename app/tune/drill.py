@@ -21,7 +21,8 @@ def sample_trace(report: "Report", index: int, draft: str | None, length: "Lengt
     if (sample := prompt.sample) is None:
         raise DraftscopeError(f"Prompt {index} has no sample: {_why_none(report, prompt)}.")
     labels, advice = report.draft_labels(), report.advice
-    draft = draft or (advice and advice.draft) or report.drafts[0].name
+    best = max(report.results, key=lambda row: row.predicted_speedup, default=None)
+    draft = draft or (advice and advice.draft) or (best.draft if best else report.drafts[0].name)
     swept = next((one for one in report.drafts if str(draft) in (one.name, labels[one.name])), None)
     if swept is None:
         raise DraftscopeError(f"This report has no draft {str(draft)[:80]!r}. It has {', '.join(labels)}.")
@@ -85,4 +86,4 @@ def _why_none(report: "Report", prompt: "PromptResult") -> str:
         return "an earlier release made this report. Sweep again"
     if prompt.text is None:
         return "the report was saved without text"
-    return "a large report keeps those of the worst prompts and of a random few. Sweep this one alone"
+    return "a large report keeps few, and a save without text none. Sweep this prompt alone"

@@ -132,7 +132,9 @@ class TuneForm:
                 raise DraftscopeError("Give the server's URL, such as http://127.0.0.1:8080.")
             addresses = [policy.address(url, values[self.key]) for url in urls]
             named = (values[self._its_draft] or "").strip()
-            return ServerSweep(addresses, self._sweep(values, "", [named] if named else []))
+            # Every request to a server is a real run, and the box may be left over from a recording.
+            sweep = self._sweep({**values, self._boxes["checks"]: ""}, "", [named] if named else [])
+            return ServerSweep(addresses, sweep)
         if not (values[self._target] and values[self._drafts]):
             raise DraftscopeError("Name a target and at least one draft. A draft may be lookup.")
         target, drafts = swept_models(values[self._target], values[self._drafts], [])
@@ -157,7 +159,8 @@ class TuneForm:
             vary=varied_in(typed.pop("vary").splitlines()),
             **{name: text or None for name, text in typed.items()},
         )
-        policy.check_settings(sweep.settings)
+        for variant in [{}, *sweep.options.variants]:
+            policy.check_settings(sweep.settings.but(**variant))
         policy.check_prompt_count(len(sweep.prompts))
         return sweep
 

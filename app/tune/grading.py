@@ -2,10 +2,11 @@
 
 from bisect import bisect_right
 from collections import Counter, defaultdict
-from collections.abc import Generator, Mapping, Sequence
+from collections.abc import Collection, Generator, Mapping, Sequence
+from itertools import chain
 from typing import NamedTuple
 
-from ..engine.misses import Copies, cause_of, kind_of, rounds_if_mended
+from ..engine.misses import Copies, cause_of, kind_of, replay_mended
 from ..engine.replay import Opinionated, Replayed, Score, agreed
 from .records import FIXED_LENGTHS, LONGEST_SWEPT
 from .samples import DraftSample, Miss, SampledRounds
@@ -51,14 +52,15 @@ class Graded(NamedTuple):
 def grade(text: Text, score: Score) -> Generator[object, None, Graded]:
     """A miss is a position where the first guess of a round would be wrong, so it holds for any length."""
     output, copies = text.output, Copies(text.prompt_ids, text.end_ids)
-    runs, misses, members = [], {}, defaultdict(set)
+    made, misses, members = [], {}, defaultdict(set)
     for i, token in enumerate(output):
         guess = score(i, min(LONGEST_SWEPT, len(output) - i), 0).ids
-        runs.append(agreed(guess, output[i : i + len(guess)]))
+        accepted = agreed(guess, output[i : i + len(guess)])
+        made.append((len(guess), accepted))
         members[f"kind:{kind_of(''.join(text.pieces[max(0, i - _BEFORE) : i]), text.pieces[i])}"].add(i)
         members[f"place:{PLACES[bisect_right(PLACES, i) - 1]}"].add(i)
         members[f"context:{CONTEXTS[bisect_right(CONTEXTS, len(text.prompt_ids) + i) - 1]}"].add(i)
-        if not runs[i]:
+        if not accepted:
             opinion = score.opinion(i) if isinstance(score, Opinionated) else None
             cause = cause_of(
                 token,
@@ -70,12 +72,14 @@ def grade(text: Text, score: Score) -> Generator[object, None, Graded]:
             misses[i] = Miss(cause=cause, guess=known, confidence=opinion and round(opinion.confidence, 3))
             members[f"cause:{cause}"].add(i)
         yield i
-    mended = {name: places & misses.keys() for name, places in members.items()}
+
+    def tally(tokens: int, missed: Collection[int], mended: Collection[int]) -> list[int]:
+        return [tokens, len(missed), *chain(*(replay_mended(made, mended, n) for n in FIXED_LENGTHS))]
+
     groups = {
-        name: [len(members[name]), len(own), *(rounds_if_mended(runs, own, n) for n in FIXED_LENGTHS)]
-        for name, own in mended.items()
+        name: tally(len(own), own & misses.keys(), own & misses.keys()) for name, own in members.items()
     }
-    groups[UNMENDED] = [len(output), len(misses), *(rounds_if_mended(runs, (), n) for n in FIXED_LENGTHS)]
+    groups[UNMENDED] = tally(len(output), misses, ())
     return Graded(misses, groups)
 
 

@@ -22,6 +22,10 @@ def resumed(earlier: Report | None, fresh: Report, sweep: Sweep) -> Report:
     ]
     kept = {name: getattr(earlier, name) for name in ("skipped", "timings", "checks")}
     warnings = [*earlier.warnings, *fresh.warnings]
+    if any(one.groups and one.text is None for one in earlier.prompts):
+        warnings.append(
+            "The sweep was saved without text, so the prompts before its resumption have no samples."
+        )
     if earlier.environment.hardware != fresh.environment.hardware:
         warnings.append(f"The sweep began on {earlier.environment.hardware}, so its timings mix machines.")
     return fresh.model_copy(update={"prompts": prompts, "warnings": list(dict.fromkeys(warnings)), **kept})

@@ -36,7 +36,9 @@ def prices(
     if bool(given) == (step_times is not None):
         raise DraftscopeError("Prices come either from a server's saved runs or from step times. Give one.")
     if step_times is not None:
-        return typed_prices(*checked_step_times(step_times, "--step-times"))
+        typed = typed_prices(*checked_step_times(step_times, "--step-times"))
+        typed.drafts[0].draft = draft
+        return typed
     found: list[Any] = [
         one if isinstance(one, Document) else read_document(one, Trace, ServerReport) for one in given
     ]
@@ -44,6 +46,10 @@ def prices(
         return prices_of_traces(found, draft)
     if len(found) > 1 or not isinstance(found[0], ServerReport):
         raise DraftscopeError("Prices come from one sweep over servers, or from a server's traces.")
+    if draft and sum(one.info.speculating is not False and not one.draft for one in found[0].servers) > 1:
+        raise DraftscopeError(
+            "Several servers of this sweep speculate. Name their drafts in the sweep, in order."
+        )
     servers = [one.model_copy(update={"draft": one.draft or draft}) for one in found[0].servers]
     return prices_of_report(found[0].model_copy(update={"servers": servers}))
 

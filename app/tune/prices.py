@@ -1,10 +1,10 @@
 """What rounds cost on another machine, as a small file. A report that holds one follows it throughout."""
 
 from collections.abc import Mapping
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
 import numpy as np
-from pydantic import Field
+from pydantic import ConfigDict, Field, model_validator
 
 from ..errors import DraftscopeError
 from ..trace.costs import CostModel
@@ -13,11 +13,14 @@ from ..trace.settings import LONGEST_DRAFT
 from ..trace.words import short_name
 
 TYPED = "typed step times"
+CHEAPEST_ROUND = 0.85  # in steps of the target alone
 
 _Size = Annotated[int, Field(ge=1, le=MOST_SERVER_GUESSES)]
 
 
 class DraftPrices(Record):
+    model_config = ConfigDict(extra="forbid")  # in a file edited by hand, a misspelt time would count as 0
+
     draft: str | None = None  # None where it was not named
     rounds: Annotated[dict[_Size, Elapsed], Field(min_length=1)]  # seconds, by the number of guesses
     draft_step: Seconds = 0  # for each step of the draft, unless `rounds` include that
@@ -30,6 +33,15 @@ class Prices(Document):
     target: str | None = None
     step: Elapsed  # one token from the target alone
     drafts: Annotated[list[DraftPrices], Field(min_length=1, max_length=64)]
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if (
+            min(seconds for one in self.drafts for seconds in one.rounds.values())
+            < CHEAPEST_ROUND * self.step
+        ):
+            raise ValueError("a round costs less than a step of the target alone. All times are in seconds")
+        return self
 
     def assigned(self, drafts: Mapping[str, bool]) -> dict[str, DraftPrices]:
         """The entry for each draft that has one. `drafts` says whether each has weights."""

@@ -398,8 +398,27 @@ def without_text(report: Report) -> Report:
         for one in report.prompts
     ]
     diagnoses = [one.model_copy(update={"most_missed": []}) for one in report.diagnoses]
-    settings = report.settings.but(system=None, stop=())
-    return report.model_copy(update={"prompts": prompts, "diagnoses": diagnoses, "settings": settings})
+    rest = textless_fields(report.settings, report.template_options, report.skipped)
+    advice = report.advice and report.advice.model_copy(update={"notes": []} if report.skipped else {})
+    engines = report.engines if rest["template_options"] == report.template_options else []
+    return report.model_copy(
+        update={"prompts": prompts, "diagnoses": diagnoses, "engines": engines, "advice": advice, **rest}
+    )
+
+
+def textless_fields(
+    settings: Settings, options: dict[str, JsonValue], skipped: list[Skipped]
+) -> dict[str, Any]:
+    """Template options can hold documents and tools, and a template or a server may quote what it refuses."""
+    return {
+        "settings": settings.but(system=None, stop=()),
+        "template_options": {
+            name: value for name, value in options.items() if isinstance(value, int | float)
+        },
+        "skipped": [
+            Skipped(index=one.index, reason="The reason was left out with the text.") for one in skipped
+        ],
+    }
 
 
 def result_rows(report: Report) -> Iterator[dict[str, Any]]:

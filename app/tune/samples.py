@@ -13,8 +13,9 @@ _RANDOM_SAMPLES = 40  # of those; the others are the worst prompts'
 _MOST_IDS = 400_000  # in all the samples, so that long prompts cannot make a report huge
 
 _Digits = Annotated[str, Field(pattern=r"^[0-9a-f]*$")]  # one a round
-# Positions in a group, misses among them, and the rounds at each fixed length if those were mended.
-GroupTally = Annotated[list[Count], Field(min_length=14, max_length=14)]
+# Positions in a group, misses among them, and then the rounds and guesses at each fixed length if those
+# were mended.
+GroupTally = Annotated[list[Count], Field(min_length=26, max_length=26)]
 
 
 class Miss(Record):

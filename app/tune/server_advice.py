@@ -88,10 +88,12 @@ def _answer(report: ServerReport) -> tuple[str, str, int | None]:
         detail = "For a speed-up, add a second server with the same model and speculation off."
         return f"{figure} on {server_label(report, best.server)}. No speed-up measured.", detail, None
     best = max(others, key=lambda row: row.speedup or 0)
-    label, ratio, (low, high) = server_label(report, best.server), best.speedup or 0, best.interval or (0, 9)
+    label, ratio, (low, high) = server_label(report, best.server), best.speedup or 0, best.interval or (0, 0)
     detail = f"Measured on {label}: {gain(ratio, best.interval)} over {prompts}, one request at a time."
     if not any(run.drafted or run.drafted is None for run in report.runs(best.server)):
         return "Nothing was drafted, so speculation gains nothing.", detail, None
+    if best.interval is None:
+        return f"{ratio:.2f}× on one prompt, which is too few to advise on.", detail, None
     if round(high, 2) < 1:
         return f"Turn speculation off: it runs at {ratio:.2f}× the speed.", detail, None
     if ratio < EVEN_UP_TO or low <= 1:

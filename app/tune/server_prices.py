@@ -6,11 +6,10 @@ from collections.abc import Sequence
 from ..errors import DraftscopeError
 from ..trace.records import ServerInfo, Trace
 from ..trace.words import count, short_name
-from .prices import DraftPrices, Prices
+from .prices import CHEAPEST_ROUND, DraftPrices, Prices
 from .server_records import ServedRun, ServerReport, served_run
 
 _ENOUGH_ROUNDS = 5  # of one size
-_CHEAPEST_ROUND = 0.85  # in steps of the target alone
 _NO_STEP = (
     "Prices need the time of a step without speculation. Add a second server, with the same model and "
     "speculation off."
@@ -76,7 +75,7 @@ def _entry(draft: str | None, runs: Sequence[ServedRun]) -> DraftPrices:
 
 
 def _prices(info: ServerInfo, target: str, step: float, entries: list[DraftPrices]) -> Prices:
-    if min(seconds for entry in entries for seconds in entry.rounds.values()) < _CHEAPEST_ROUND * step:
+    if min(seconds for entry in entries for seconds in entry.rounds.values()) < CHEAPEST_ROUND * step:
         raise DraftscopeError(
             "A round with a draft read as cheaper than a step without one, so these times cannot be prices. "
             "Check that both servers run the same model on like hardware, and that nothing else runs there."

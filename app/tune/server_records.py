@@ -1,4 +1,4 @@
-"""What a sweep over servers leaves behind. It holds no prompt and no output."""
+"""What a sweep over servers leaves behind. It records no prompt and no output."""
 
 from collections import defaultdict
 from os import PathLike
@@ -19,7 +19,7 @@ from ..trace.records import (
     passes_in,
 )
 from ..trace.settings import Settings
-from .records import LARGEST_BATCH, Advice, Positive, Skipped, SweepOptions
+from .records import LARGEST_BATCH, Advice, Positive, Skipped, SweepOptions, textless_fields
 
 MOST_SERVERS = 4
 
@@ -124,9 +124,13 @@ class ServerReport(Document):
         return [prompt.runs[server] for prompt in self.prompts]
 
     def save(self, path: str | PathLike[str], *, prompt_text: bool = True) -> None:
-        """Without `prompt_text`, the system message and the stop strings are left out."""
-        kept = self.settings if prompt_text else self.settings.but(system=None, stop=())
-        Document.save(self.model_copy(update={"settings": kept}), path)
+        """Without `prompt_text`, all that could quote a prompt is left out: a server's errors too."""
+        bare = textless_fields(self.settings, self.template_options, self.skipped)
+        bare |= {
+            "warnings": [note for note in self.warnings if not note.startswith("The server at")],
+            "advice": None,
+        }
+        Document.save(self if prompt_text else self.model_copy(update=bare), path)
 
     def __repr__(self) -> str:
         return f"<ServerReport: {self.advice.headline if self.advice else 'no result yet'}>"

@@ -15,6 +15,7 @@ from ..engine.drafters import has_weights
 from ..engine.drafters.lookup import LOOKUP
 from ..errors import DraftscopeError
 from ..loading import catalogue
+from ..loading.given import given_drafter, given_model
 from ..loading.hub import clean_name
 from ..loading.requests import ModelName, Request, named_pairs
 from ..paths import ASSETS
@@ -83,11 +84,13 @@ class Sweep:
             for one in self.prompts
         ]
         asked = [self.target, self.drafts, prompts, settings, self.template_options]
-        asked += [self.options.vary] if self.options.vary else []
+        asked += [[*self.options.vary.items()]] if self.options.vary else []
         return hashlib.sha256(json.dumps(asked, sort_keys=True).encode()).hexdigest()
 
     def difference(self, earlier: Report) -> str | None:
         """What keeps this sweep from resuming an unfinished report, in words. None if nothing does."""
+        if any(given_model(name) or given_drafter(name) for name in (self.target, *self.drafts)):
+            return "a model or drafter that is passed as an object may have changed since"
         if earlier.resume_key == self.key:
             return None
         compared: list[tuple[str, object, object]] = [
@@ -95,7 +98,7 @@ class Sweep:
             ("list of drafts", [draft.name for draft in earlier.drafts], self.drafts),
             ("set of template options", earlier.template_options, self.template_options),
             ("sample", earlier.options.sample, self.options.sample),
-            ("set of varied settings", earlier.options.vary, self.options.vary),
+            ("set of varied settings", [*earlier.options.vary.items()], [*self.options.vary.items()]),
             ("number of prompts", earlier.planned, len(self.prompts)),
             ("replay of logged responses", earlier.options.logged, self.options.logged),
         ]

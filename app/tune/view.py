@@ -7,6 +7,7 @@ from statistics import fmean
 
 from pydantic_core import to_json
 
+from ..engine.drafters import kind_named
 from ..explore.view import run_view
 from ..trace.settings import Settings
 from ..trace.words import count, gain, short_name
@@ -94,6 +95,7 @@ def _leader_first(report: Report) -> list[Diagnosis]:
 
 def _miss_view(report: Report, diagnosis: Diagnosis) -> View:
     row = best_fixed(report.results, diagnosis.draft)
+    kind = next(draft.kind for draft in report.drafts if draft.name == diagnosis.draft)
     now = f"{row.tokens_per_pass:.2f} tokens a pass · {gain(row.predicted_speedup)}"
     return {
         "label": report.draft_labels()[diagnosis.draft],
@@ -101,7 +103,8 @@ def _miss_view(report: Report, diagnosis: Diagnosis) -> View:
         "lead": diagnosis.lead,
         "summary": f"Its first guess is wrong at {diagnosis.misses:,} of {diagnosis.tokens:,} tokens. "
         f"At length {diagnosis.draft_length} it gives {now}. "
-        "“If mended” gives both figures for the same replay with none of a group's misses.",
+        "“If mended” gives both figures for the same replay with none of a group's misses"
+        + (", and flatters a head, whose later guesses are worse." if kind_named(kind).head else "."),
         "tables": [miss_table(diagnosis, family)._asdict() for family in FAMILIES],
         "tokens": [one.model_dump() for one in diagnosis.most_missed],
     }

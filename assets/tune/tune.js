@@ -39,10 +39,19 @@ function withoutText(report) {
     settings: { ...prompt.settings, ...(prompt.settings?.stop && { stop: null }) },
   });
   const prompts = report.servers ? report.prompts : report.prompts.map(stripped);
+  const options = Object.entries(report.template_options).filter(([, value]) =>
+    ["boolean", "number"].includes(typeof value),
+  );
+  // The conclusions quote the rest, and are worked out again wherever a report is opened.
   return {
     ...report,
     prompts,
     diagnoses: undefined,
+    engines: undefined,
+    advice: undefined,
+    template_options: Object.fromEntries(options),
+    skipped: report.skipped.map(({ index }) => ({ index, reason: "The reason was left out with the text." })),
+    warnings: report.warnings.filter((note) => !note.startsWith("The server at")),
     settings: { ...report.settings, system: null, stop: [] },
   };
 }

@@ -109,4 +109,4 @@ def save_head(head: Eagle3DraftModel, folder: Path) -> None:
 def load_head(folder: Path) -> Eagle3DraftModel:
     config = Eagle3SpeculatorConfig.from_pretrained(folder)
     config.transformer_layer_config._attn_implementation = "eager"
-    return Eagle3DraftModel.from_pretrained(folder, config=config)
+    return Eagle3DraftModel.from_pretrained(folder, config=config, dtype=torch.float32)

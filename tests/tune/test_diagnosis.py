@@ -3,21 +3,27 @@
 import json
 import re
 from base64 import b64decode
+from dataclasses import replace
 from gzip import decompress
 
+import gradio as gr
 import pytest
 
 import app
-from app.engine.misses import kind_of
-from app.engine.replay import replay
+from app.engine.misses import cause_of, kind_of
+from app.engine.replay import Opinion, replay
 from app.explore.misses import cut_causes
 from app.export.standalone import standalone_page
+from app.loading.naming import naming
 from app.tune import samples
 from app.tune.advice import concluded
+from app.tune.form import TuneForm
 from app.tune.grading import Text, grade
 from app.tune.records import LENGTHS, PromptResult
 from app.tune.replay import _tally
+from app.tune.sweep import prompts_of, sweep_of
 from app.tune.view import report_view
+from app.web.policy import policy_for
 from benchmarks.steps import finished
 
 from .. import tables
@@ -230,3 +236,44 @@ def test_a_varied_setting_gives_the_rounds_of_a_sweep_with_it(tiny, vary):
 )
 def test_a_bad_variation_is_named(cli, text, cause):
     assert cause in cli("tune", "--vary", text)[2]
+
+
+def test_the_gain_of_a_drafter_that_seldom_guesses_pays_for_its_new_guesses(tiny):
+    asked = {"target": tiny(), "max_new_tokens": 40}
+    alone = app.run(PROMPTS[0], draft="none", **asked)
+    text, prices = alone.prompt_ids + alone.output_ids, app.prices(step_times=[10, 0, 5])
+    drafts = [lambda ids, limit: text[len(ids) :][: len(ids) % 8 == 0], lambda ids, limit: text[len(ids) :]]
+    report = app.tune(PROMPTS[:1], drafts=drafts, prices=prices, **asked)
+    seldom = report.diagnoses[0]
+    [everywhere] = [one for one in seldom.groups if one.family == "context"]
+    mended = report.results[len(LENGTHS) + seldom.draft_length - 1]
+    assert everywhere.predicted_speedup == pytest.approx(mended.predicted_speedup)
+    assert "try a draft model or a head" in seldom.lead
+
+
+def test_under_sampling_a_right_first_choice_is_no_near_miss():
+    causes = [
+        cause_of(token, in_prompt=False, target_top=0.9, draft=Opinion(0.6, (1, 2))) for token in (1, 2, 3)
+    ]
+    assert causes == ["chance", "near", "confident"]
+
+
+def test_variants_in_another_order_and_objects_do_not_resume():
+    def sweep(draft="lookup", **vary):
+        return sweep_of("target", [draft], prompts_of(PROMPTS), {}, vary=vary)
+
+    assert sweep(top_k=[1, 2], ngram_size=[1, 2]).key != sweep(ngram_size=[1, 2], top_k=[1, 2]).key
+    with naming() as name:
+        own = sweep(name(len))
+        assert "may have changed" in own.difference(
+            app.load(FIXTURE).model_copy(update={"resume_key": own.key})
+        )
+
+
+def test_a_variant_is_held_to_the_hosts_limits():
+    form = TuneForm(replace(policy_for("0.0.0.0"), live_tune=True))
+    with gr.Blocks():
+        form.add_models(), form.add_prompts(), form.add_settings()
+    values = {box: "max_new_tokens=8,100000" if box.label == "Vary" else box.value for box in form.boxes}
+    with pytest.raises(app.DraftscopeError, match="allows 512 new tokens"):
+        form.read(values)

@@ -89,7 +89,7 @@ def test_the_commands_make_a_file_and_follow_it(cli, tmp_path, tiny):
         (["prices", "--step-times", "fast"], "such as --step-times 25,3"),
         (["prices", "--step-times", "0,1"], "more than 0 ms"),
         (["prices", TRACE], "a run on this machine"),
-        (["tune", "--open", FIXTURE, "--prices", TRACE], "needs a prices"),
+        (["tune", "--open", FIXTURE, "--prices", TRACE], "needs a file of prices"),
     ],
 )
 def test_bad_input_names_its_cause(cli, tmp_path, arguments, cause):
@@ -116,3 +116,15 @@ def test_each_pasted_setting_names_its_least_version_and_restates_no_default_the
     assert [engine.least for engine in sampled.engines] == ["4.45.0", "0.22.0", "build 11368"]
     assert "p-min" not in sampled.engines[2].code
     assert "min_p=0.1" in sampled.engines[0].code and "min_p 0.1" in " ".join(sampled.engines[1].notes)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "cause"),
+    [('"draft_step"', '"draft_steps"', "draft_steps"), ('"step":0.025', '"step":25', "in seconds")],
+)
+def test_a_slip_in_an_edited_file_is_refused(tmp_path, old, new, cause):
+    (file := tmp_path / "prices.json").write_text(
+        app.prices(step_times=[25, 3]).model_dump_json().replace(old, new)
+    )
+    with pytest.raises(app.DraftscopeError, match=cause):
+        app.load(FIXTURE, prices=file)

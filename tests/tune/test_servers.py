@@ -151,3 +151,26 @@ def test_the_pasted_command_starts_a_real_server_that_drafts(draft_step):
     with llama_server(LARGE if draft_step < 1 else SMALL, *flags) as server:
         trace = app.run("one two six ten " * 8, server=server.url, raw=True, max_new_tokens=length + 3)
     assert max(one.drafted for one in trace.rounds) == length
+
+
+def test_one_prompt_gives_no_advice(servers):
+    advice = app.tune(["a"], server=[one.url for one in servers]).advice
+    assert (advice.headline, advice.draft) == ("1.50× on one prompt, which is too few to advise on.", None)
+
+
+def test_without_text_nothing_that_a_server_quoted_is_saved(servers, tmp_path):
+    replies = iter(
+        [
+            None,
+            None,
+            (400, {}, b'{"error": "too long: private 1"}'),
+            None,
+            (500, {}, b'{"error": "failed on private 3"}'),
+        ]
+    )
+    servers[0].routes["/completion"] = lambda _: next(replies) or servers[0].events()
+    options = {"documents": ["private"], "enable_thinking": False}
+    with pytest.raises(app.DraftscopeError, match="private 3"):
+        sweep(servers, out=tmp_path / "out.json", prompt_text=False, template_options=options)
+    assert "private" not in (tmp_path / "out.json").read_text()
+    assert app.load(tmp_path / "out.json").template_options == {"enable_thinking": False}

@@ -24,8 +24,11 @@ class CustomDrafter(Drafter):
         if not limit:
             return Proposal()
         guesses = self._guess(self.setup.prompt_ids + text[len(self.setup.start_ids) :], limit)
+        guesses = (
+            [*islice(guesses, limit)] if isinstance(guesses, Iterable) else guesses
+        )  # its errors are its own
         try:
-            ids = [*map(operator.index, islice(guesses, limit))]
+            ids = [*map(operator.index, guesses)]
         except TypeError:
             raise DraftscopeError(f"Your drafter gave {guesses!r:.60}. Return a list of token ids.") from None
         if wrong := [token for token in ids if not 0 <= token < self.setup.vocabulary_size]:
