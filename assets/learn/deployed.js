@@ -1,7 +1,8 @@
 // A draft model and a trained head on one prompt: the formula's terms side by side.
 import { fixed, h, percent } from "../viewer/dom.js";
+import { expectedSpeedup } from "./formulas.js";
 import { ledgers } from "./ledger.js";
-import { cells, grid, origin, shortName } from "./parts.js";
+import { cells, grid, origin, shortName, slider } from "./parts.js";
 
 export function deployed({ data: { deployed: runs } }) {
   const [model, head] = runs;
@@ -22,10 +23,23 @@ export function deployed({ data: { deployed: runs } }) {
       rows.map(([name, value]) => h("tr", cells(name, ...runs.map(value)))),
     ),
     ledgers({ "The draft model": model, "The head": head }),
+    betterHead(head.point),
     origin(
       false,
       `${shortName(model.trace.draft.name)} and a head drafting for ${shortName(target.name)}, on ${environment.hardware}`,
     ),
   ];
   return { element };
+}
+
+/** What a head that guesses better would give, at the costs that were measured. */
+function betterHead({ gamma, c, v }) {
+  const result = h("p.ln-verdict", { role: "status" });
+  const alpha = slider("With more training, say α is", { min: 0, max: 1, step: 0.05, value: 0.8 }, show);
+  function show() {
+    const speedup = expectedSpeedup(alpha.value(), gamma, c, v);
+    result.textContent = `At the head's costs, the formula predicts ${fixed(speedup, 2)}×.`;
+  }
+  show();
+  return [alpha.element, result];
 }
