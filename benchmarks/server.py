@@ -30,7 +30,7 @@ from tests.browsing import free_port
 def serving(program: str, *flags: object) -> Iterator[str]:
     port = free_port()
     address, threads = Address(f"http://127.0.0.1:{port}"), psutil.cpu_count()
-    command = [program, "--host", "127.0.0.1", "--port", port, "-t", threads, "-c", 1024, "-np", 1, *flags]
+    command = [program, "--host", "127.0.0.1", "--port", port, "-t", threads, "-c", 512, "-np", 1, *flags]
     with subprocess.Popen(
         [*map(str, command)], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
     ) as server:

@@ -16,8 +16,9 @@ from huggingface_hub import cached_assets_path, hf_hub_download
 from safetensors import safe_open
 
 
-def make_gguf(repository: str) -> Path:
-    path = cached_assets_path("draftscope", subfolder="gguf") / f"{Path(repository).name}-Q8_0.gguf"
+def make_gguf(repository: str, matrices: str = "Q8_0") -> Path:
+    """`matrices` is Q8_0 or F16."""
+    path = cached_assets_path("draftscope", subfolder="gguf") / f"{Path(repository).name}-{matrices}.gguf"
     if path.exists():
         return path
     config, tokenizer, options = (
@@ -26,9 +27,10 @@ def make_gguf(repository: str) -> Path:
     )
     unfinished = path.with_suffix(f".{os.getpid()}")
     writer = gguf.GGUFWriter(unfinished, "llama")
+    writer.add_file_type(gguf.LlamaFileType[f"MOSTLY_{matrices}"])
     _add_shape(writer, config)
     _add_tokenizer(writer, config, tokenizer, options["chat_template"])
-    _add_weights(writer, config, hf_hub_download(repository, "model.safetensors"))
+    _add_weights(writer, config, hf_hub_download(repository, "model.safetensors"), matrices)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
@@ -37,7 +39,6 @@ def make_gguf(repository: str) -> Path:
 
 
 def _add_shape(writer: gguf.GGUFWriter, config: dict[str, Any]) -> None:
-    writer.add_file_type(gguf.LlamaFileType.MOSTLY_Q8_0)
     writer.add_quantization_version(gguf.GGML_QUANT_VERSION)
     writer.add_block_count(config["num_hidden_layers"])
     writer.add_context_length(config["max_position_embeddings"])
@@ -69,7 +70,7 @@ def _add_tokenizer(
     writer.add_chat_template(template)
 
 
-def _add_weights(writer: gguf.GGUFWriter, config: dict[str, Any], file: str) -> None:
+def _add_weights(writer: gguf.GGUFWriter, config: dict[str, Any], file: str, matrices: str) -> None:
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"])
     half = config["hidden_size"] // config["num_attention_heads"] // 2
     with safe_open(file, "pt") as weights:
@@ -78,7 +79,7 @@ def _add_weights(writer: gguf.GGUFWriter, config: dict[str, Any], file: str) -> 
             if name.endswith(("q_proj.weight", "k_proj.weight")):
                 # RoPE pairs a head's two halves in transformers, and neighbouring rows in llama.cpp.
                 array = array.reshape(-1, 2, half, array.shape[1]).swapaxes(1, 2).reshape(array.shape)
-            kind = gguf.GGMLQuantizationType.Q8_0 if array.ndim == 2 else gguf.GGMLQuantizationType.F32
+            kind = gguf.GGMLQuantizationType[matrices if array.ndim == 2 else "F32"]
             renamed = names.get_name(name, try_suffixes=[".weight"])
             writer.add_tensor(renamed, gguf.quantize(array, kind), raw_dtype=kind)
 

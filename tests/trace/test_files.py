@@ -30,7 +30,7 @@ def contains(whole, part):
     return whole == (pytest.approx(part) if isinstance(part, float) else part)
 
 
-@pytest.mark.parametrize("fixture", [TRACE, COMPARISON, FIXTURES / "report-1.json"])
+@pytest.mark.parametrize("fixture", sorted(FIXTURES.glob("*-1.json")), ids=lambda path: path.stem)
 def test_format_1_opens_whole(fixture, tmp_path):
     app.load(fixture).save(tmp_path / "again.json")
     assert contains(fields(tmp_path / "again.json"), fields(fixture))
