@@ -9,14 +9,14 @@ from ..trace.records import DraftStop, Source
 if TYPE_CHECKING:
     from torch import Tensor
 
-Capability = Literal["hidden states", "shared KV"]
+Capability = Literal["hidden states", "shared KV", "trees"]
 SharedKV = Mapping[str, tuple["Tensor", "Tensor"]]  # keys and values by layer type
 AcceptedPath = Sequence[int]  # the accepted guesses, as indices into a proposal
 
 
 @dataclass(frozen=True)
 class Proposal:
-    """A chain of guesses in the target's vocabulary: each follows the one before it."""
+    """Guesses in the target's vocabulary. In a chain, each follows the one before it."""
 
     ids: Sequence[int] = ()
     stop: DraftStop = "length"  # why there are no more
@@ -25,6 +25,7 @@ class Proposal:
     confidences: Sequence[float] = ()
     source: Source | None = None
     steps: int = 1  # what it cost: passes of a draft model, or 1 for a drafter without one
+    parents: Sequence[int] | None = None  # for a tree: the earlier guess that each follows, or -1 for the text
 
 
 NO_GUESSES = Proposal(steps=0)

@@ -20,6 +20,8 @@ DRAFT_SETTINGS = {
     "min_confidence",
     "draft_argmax",
     "ngram_size",
+    "tree",
+    "draft_weights",
 }  # none changes what is asked
 MACHINE_SETTINGS = ("device", "dtype", "kernel")
 
@@ -87,6 +89,12 @@ class Settings(BaseModel):
     draft_argmax: bool = Field(
         default=False, title="Draft by argmax", description="While the target samples, as in vLLM"
     )
+    tree: int | None = Field(
+        default=None, ge=1, le=LONGEST_DRAFT, title="Tree", description="Drafts a tree of this many nodes"
+    )
+    draft_weights: Literal["stored", "int8"] = Field(
+        default="stored", title="Draft weights", description="int8 makes a draft cheaper on a CPU"
+    )
     ngram_size: int = Field(
         default=NGRAM_SIZE,
         ge=1,
@@ -152,6 +160,9 @@ class Settings(BaseModel):
 
     @property
     def longest_draft(self) -> int:
+        """The most guesses in a round, which for a tree are its nodes."""
+        if self.tree:
+            return self.tree
         return AUTO_LENGTH if self.draft_length == "auto" else self.draft_length
 
     @property
