@@ -26,14 +26,14 @@ from ..trace.records import (
     Totals,
     Trace,
 )
-from ..trace.settings import Settings
+from ..trace.settings import DRAFT_SETTINGS, MACHINE_SETTINGS, Settings
 from ..trace.words import count
 from ..version import VERSION
 from .chats import chat_request
 from .transport import Transport
 
 # What only the server's own flags decide.
-NOT_SENT = ("draft_length", "min_confidence", "draft_argmax", "ngram_size", "device", "dtype", "kernel")
+NOT_SENT = tuple(name for name in Settings.model_fields if name in {*DRAFT_SETTINGS, *MACHINE_SETTINGS})
 _UNMISTAKABLE_KEY = 12  # characters. A shorter one may be a word that the model has every right to say
 LONGEST_TOKEN = 1024  # characters
 TURN_ON = "To turn speculation on, start the server with"

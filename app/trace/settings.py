@@ -12,11 +12,17 @@ from ..errors import DraftscopeError
 # AUTO_CONFIDENCE: a further guess only pays if all before it pass. `min_confidence` judges each token alone.
 AUTO_LENGTH = 5
 AUTO_CONFIDENCE = 0.5
+# `priced` stops once that product is below the cost of a further guess, in target steps, times TOKENS_A_STEP:
+# what a step of time is worth in tokens. `python -m benchmarks.priced` replays the alternatives.
+PRICED_LENGTH = 12
+TOKENS_A_STEP = 2.0
 LONGEST_DRAFT = 64
 MOST_STOPS = 64
 NGRAM_SIZE = 3
+PRICE_SETTINGS = ("draft_price", "position_price")
 DRAFT_SETTINGS = {
     "draft_length",
+    *PRICE_SETTINGS,
     "min_confidence",
     "draft_argmax",
     "ngram_size",
@@ -80,8 +86,8 @@ class Settings(BaseModel):
     seed: int | None = Field(
         default=None, ge=0, lt=2**53, title="Seed", description="Makes sampling repeatable"
     )
-    draft_length: int | Literal["auto"] = Field(
-        default="auto", title="Draft length", description="A number, or auto"
+    draft_length: int | Literal["auto", "priced"] = Field(
+        default="auto", title="Draft length", description="A number, auto or priced"
     )
     min_confidence: float | None = Field(
         default=None, ge=0, le=1, title="Min confidence", description="Stops drafting after a less sure token"
@@ -94,6 +100,12 @@ class Settings(BaseModel):
     )
     draft_weights: Literal["stored", "int8"] = Field(
         default="stored", title="Draft weights", description="int8 makes a draft cheaper on a CPU"
+    )
+    draft_price: float | None = Field(
+        default=None, ge=0, le=100, title="Draft price", description="For priced: its step, in target steps"
+    )
+    position_price: float | None = Field(
+        default=None, ge=0, le=100, title="Position price", description="For priced: checking one more guess"
     )
     ngram_size: int = Field(
         default=NGRAM_SIZE,
@@ -114,13 +126,13 @@ class Settings(BaseModel):
 
     @field_validator("draft_length", mode="before")
     @classmethod
-    def _length_or_auto(cls, value: object) -> object:
+    def _length_or_rule(cls, value: object) -> object:
         text = str(value).strip().lower()
-        if text == "auto":
+        if text in ("auto", "priced"):
             return text
         if re.fullmatch(r"[0-9]{1,9}(\.0)?", text) and 1 <= float(text) <= LONGEST_DRAFT:
             return int(float(text))
-        raise ValueError(f"should be 'auto' or a whole number from 1 to {LONGEST_DRAFT}")
+        raise ValueError(f"should be 'priced', 'auto' or a whole number from 1 to {LONGEST_DRAFT}")
 
     @field_validator("stop", mode="before")
     @classmethod
@@ -161,9 +173,14 @@ class Settings(BaseModel):
     @property
     def longest_draft(self) -> int:
         """The most guesses in a round, which for a tree are its nodes."""
-        if self.tree:
-            return self.tree
-        return AUTO_LENGTH if self.draft_length == "auto" else self.draft_length
+        return self.tree or self.deepest
+
+    @property
+    def deepest(self) -> int:
+        """The most guesses that can follow one another."""
+        if isinstance(self.draft_length, int):
+            return min(self.draft_length, self.tree or LONGEST_DRAFT)
+        return self.tree or (PRICED_LENGTH if self._prices else AUTO_LENGTH)
 
     @property
     def confidence_floor(self) -> float:
@@ -172,8 +189,23 @@ class Settings(BaseModel):
 
     @property
     def joint_confidence_floor(self) -> float:
-        """Drafting stops once the product of the confidences is below this."""
-        return AUTO_CONFIDENCE if self.draft_length == "auto" and self.min_confidence is None else 0.0
+        """No further guess is drafted after one at which the product of the confidences is below this."""
+        if self._prices:
+            return TOKENS_A_STEP * sum(self._prices)
+        own_rule = isinstance(self.draft_length, int) or self.tree or self.min_confidence is not None
+        return 0.0 if own_rule else AUTO_CONFIDENCE
+
+    @property
+    def node_floor(self) -> float:
+        """The least product of confidences for which a tree's node pays for its place in the pass."""
+        return TOKENS_A_STEP * self._prices[1] if self._prices else 0.0
+
+    @property
+    def _prices(self) -> tuple[float, float] | None:
+        """Until `with_prices` has filled them in, `priced` is `auto`."""
+        if self.draft_length != "priced" or self.draft_price is None or self.position_price is None:
+            return None
+        return self.draft_price, self.position_price
 
     def but(self, **changes: Any) -> Self:
         return checked(type(self), **(self.model_dump() | changes))

@@ -40,7 +40,7 @@ def _control(name: str, value: Any) -> Component:
     }
     if name == "draft_length":
         words |= {"info": None, "scale": 0, "min_width": 120}
-        return gr.Dropdown(["auto", *map(str, range(1, 13))], allow_custom_value=True, **words)
+        return gr.Dropdown(["auto", "priced", *map(str, range(1, 13))], allow_custom_value=True, **words)
     if name == "stop":
         words["info"] = r"One a line; \n is a line end"
         return gr.Textbox(max_lines=4, **words)

@@ -8,6 +8,7 @@ from ..loading.requests import Request, on_server, request_for
 from ..prompts.options import option_lines, template_options_in
 from ..prompts.single import as_typed, prompt_in
 from ..servers.address import Address
+from ..trace.pricing import as_asked
 from ..trace.records import NO_DRAFT, Trace
 from ..trace.settings import Settings, checked
 
@@ -56,7 +57,7 @@ def request_of(trace: Trace) -> Request:
         chat=trace.chat,
         target=trace.target.name,
         draft=trace.draft.name if trace.draft else trace.drafter,
-        settings=trace.settings,
+        settings=as_asked(trace.settings, trace.target, trace.draft, trace.head),
         baseline=trace.baseline is not None or trace.stop_reason == "stopped",
     )
 

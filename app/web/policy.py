@@ -9,7 +9,7 @@ from ..errors import DraftscopeError
 from ..loading import catalogue
 from ..loading.requests import Request
 from ..servers.address import Address
-from ..trace.settings import LONGEST_DRAFT, Settings
+from ..trace.settings import LONGEST_DRAFT, PRICED_LENGTH, Settings
 
 # field: (variable, default when hosted, default on one's own machine)
 _LIMITS = {
@@ -88,8 +88,10 @@ class Policy:
 
     def check_settings(self, settings: Settings) -> None:
         _at_most(settings.max_new_tokens, self.new_tokens, "new tokens")
-        if settings.draft_length != "auto":
-            _at_most(settings.draft_length, self.draft_length, "draft tokens a round")
+        if settings.tree or settings.draft_length != "auto":
+            priced = settings.draft_length == "priced" and not settings.tree  # its prices may be yet to come
+            longest = PRICED_LENGTH if priced else settings.longest_draft
+            _at_most(longest, self.draft_length, "draft tokens a round")
         _at_most(sum(map(len, settings.stop)), self.prompt_characters, "characters of stop strings")
         if self.hosted and {settings.device, settings.dtype, settings.kernel} != {"auto"}:
             raise DraftscopeError("This server chooses the device, dtype and kernel. Leave them on auto.")
