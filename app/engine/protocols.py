@@ -25,7 +25,7 @@ class Proposal:
     confidences: Sequence[float] = ()
     source: Source | None = None
     steps: int = 1  # what it cost: passes of a draft model, or 1 for a drafter without one
-    parents: Sequence[int] | None = None  # for a tree: the earlier guess that each follows, or -1 for the text
+    parents: Sequence[int] | None = None  # for a tree: the earlier guess that each follows, or -1
 
 
 NO_GUESSES = Proposal(steps=0)
@@ -48,7 +48,7 @@ class Cache(Protocol):
         """Empty it for a text of up to `max_length` ids, whose proposals have up to `max_draft`."""
 
     def commit(self, path: AcceptedPath) -> None:
-        """Of the last pass's proposal, keep `path` and drop the rest. Call it once after each such pass."""
+        """Of the guesses that await it, keep `path`, root first, and drop the rest. Call it once for each."""
 
     def mark(self, keep: int = 1) -> None:
         """Say that a rewind may come back to here. The first mark and the latest `keep` are remembered."""
@@ -83,6 +83,12 @@ class Decoder(Protocol):
         """ONE pass over `ids`, which stay in `cache`, and then the proposal, which awaits a commit.
 
         There is a row of logits for the last of `ids`, if there are any, and one for each guess.
+        """
+
+    def branch(self, cache: Any, ids: Sequence[int], parents: Sequence[int]) -> "Tensor":
+        """ONE pass that adds nodes to the guesses that await a commit. There is a row of logits for each.
+
+        `parents` count from the first of all those guesses. It needs the capability "trees".
         """
 
     def shared_kv(self, cache: Any) -> SharedKV:

@@ -11,6 +11,8 @@ import torch
 from torch import Tensor
 
 from ..engine.protocols import NO_GUESSES, AcceptedPath, Capability, Proposal, Seen
+from ..trace.tree import chain, is_path, is_tree
+from .branches import Branches
 
 
 class AttentionCache:
@@ -19,15 +21,29 @@ class AttentionCache:
     def __init__(self) -> None:
         self.ids: list[int] = []
         self.max_length = 0
-        self.uncommitted = 0
+        self.parents: list[int] = []  # of the guesses that await a commit, which are the last of `ids`
+
+    @property
+    def uncommitted(self) -> int:
+        return len(self.parents)
 
     def reset(self, prompt_ids: Sequence[int], *, max_length: int, max_draft: int) -> None:
-        self.ids, self.max_length, self.uncommitted = [], max_length, 0
+        self.ids, self.max_length, self.parents = [], max_length, []
 
     def commit(self, path: AcceptedPath) -> None:
-        if list(path) != list(range(min(len(path), self.uncommitted))):
+        if not is_path(self.parents, path):
             raise ValueError(f"{list(path)} is not a start of the last pass's {self.uncommitted} guesses.")
+        start = len(self.ids) - self.uncommitted
+        if moved := [start + node for n, node in enumerate(path) if node != n]:
+            end = start + len(path)
+            self.gather(end - len(moved), moved)
+            self.ids[end - len(moved) : end] = [self.ids[slot] for slot in moved]
+        self.parents = chain(self.uncommitted)  # the path now lies first
         self.rewind(self.uncommitted - len(path))
+
+    def gather(self, start: int, slots: list[int]) -> None:
+        """For trees: copy the keys and values in `slots`, which ascend, down to `start`, `start` + 1, ..."""
+        raise NotImplementedError
 
     def mark(self, keep: int = 1) -> None:
         pass
@@ -35,8 +51,10 @@ class AttentionCache:
     def rewind(self, count: int) -> None:
         if not 0 <= count <= len(self.ids):
             raise ValueError(f"Cannot rewind {count} ids: the cache holds {len(self.ids)}.")
+        if count < self.uncommitted and self.parents != chain(self.uncommitted):
+            raise ValueError("A tree is committed or forgotten whole.")
         del self.ids[len(self.ids) - count :]
-        self.uncommitted = 0
+        self.parents = []
 
 
 def joined(parts: Sequence[Seen]) -> Seen:
@@ -67,12 +85,21 @@ class BaseDecoder(ABC, Generic[_Cache]):
     def run(self, cache: _Cache, ids: list[int], rows: int, hidden_layers: Sequence[int]) -> Seen:
         """Read `ids` at position `len(cache.ids)`, and return the last `rows` rows of logits."""
 
+    def run_tree(
+        self, cache: _Cache, ids: list[int], rows: int, hidden_layers: Sequence[int], branches: Branches
+    ) -> Seen:
+        """As `run`, for the capability "trees": `ids` fill the next slots, and `branches` places them.
+
+        Its cache must have `gather`. Guesses that happen to form a chain go to `run`.
+        """
+        raise NotImplementedError
+
     def start_ids(self, prompt_ids: Sequence[int]) -> list[int]:
         return list(prompt_ids)
 
     def prefill(self, cache: _Cache, ids: Sequence[int], hidden_layers: Sequence[int] = ()) -> Seen:
         if ids:
-            return self._read(cache, list(ids), 0, 0, hidden_layers)
+            return self._read(cache, list(ids), [], 0, hidden_layers)
         return Seen(torch.empty(0, 0), {layer: self.no_hidden_states() for layer in hidden_layers})
 
     def forward(
@@ -83,7 +110,17 @@ class BaseDecoder(ABC, Generic[_Cache]):
         hidden_layers: Sequence[int] = (),
     ) -> Seen:
         guesses = len(proposal.ids)
-        return self._read(cache, [*ids, *proposal.ids], guesses, bool(ids) + guesses, hidden_layers)
+        parents = chain(guesses) if proposal.parents is None else list(proposal.parents)
+        if len(parents) != guesses:
+            raise ValueError("Each guess needs one parent.")
+        return self._read(cache, [*ids, *proposal.ids], parents, bool(ids) + guesses, hidden_layers)
+
+    def branch(self, cache: _Cache, ids: Sequence[int], parents: Sequence[int]) -> Tensor:
+        if len(parents) != len(ids):
+            raise ValueError("Each guess needs one parent.")
+        return self._read(
+            cache, list(ids), [*cache.parents, *parents], len(ids), (), cache.uncommitted
+        ).logits
 
     def shared_kv(self, cache: _Cache) -> Mapping[str, tuple[Tensor, Tensor]]:
         return {}
@@ -107,19 +144,37 @@ class BaseDecoder(ABC, Generic[_Cache]):
         return self.forward(cache, [], Proposal(ids)).logits
 
     def _read(
-        self, cache: _Cache, ids: list[int], guesses: int, rows: int, hidden_layers: Sequence[int]
+        self,
+        cache: _Cache,
+        ids: list[int],
+        parents: list[int],
+        rows: int,
+        hidden_layers: Sequence[int],
+        earlier: int = 0,
     ) -> Seen:
+        """`parents` are those of all the guesses: `earlier` ones in the cache, then the last of `ids`."""
         if not ids:
             raise ValueError("A pass needs at least one id.")
-        if cache.uncommitted:
+        if cache.uncommitted != earlier:
             raise ValueError("The last pass's guesses have not been committed.")
         if min(ids) < 0 or max(ids) >= self._vocabulary:
             wrong = next(i for i in ids if not 0 <= i < self._vocabulary)
             raise ValueError(f"Token id {wrong} is outside this model's vocabulary of {self._vocabulary}.")
         if len(ids) > (room := cache.max_length - len(cache.ids)):
             raise ValueError(f"The cache has room for {room} more ids, not {len(ids)}.")
-        cache.uncommitted = guesses
+        branched = parents != chain(len(parents))
+        if branched and "trees" not in self.capabilities:
+            raise ValueError("This decoder cannot take a tree.")
+        if branched and not is_tree(parents):
+            raise ValueError(f"{parents} is not a tree: each guess must follow an earlier one, or -1.")
+        cache.parents = parents
         with torch.no_grad():
-            seen = self.run(cache, ids, rows, hidden_layers)
+            if branched:
+                text = earlier + len(ids) - len(parents)  # ids that lead up to the guesses
+                whole = [*chain(text), *(parent + text for parent in parents)]
+                branches = Branches(len(cache.ids) - earlier, whole, len(ids))
+                seen = self.run_tree(cache, ids, rows, hidden_layers, branches)
+            else:
+                seen = self.run(cache, ids, rows, hidden_layers)
         cache.ids += ids
         return seen

@@ -18,6 +18,7 @@ from pydantic import (
 
 from .settings import LONGEST_DRAFT, Settings
 from .steadiness import Interval, Steadiness, TimedRound, TimingState, assess
+from .tree import is_path, is_tree
 from .words import count
 from .writing import write_text
 
@@ -107,6 +108,8 @@ class Round(Record):
     target_ids: list[TokenId]
     drafted: Count = 0  # counted from `draft_ids`, where those are known
     accepted: Count
+    parents: list[int] | None = None  # for a tree: the earlier guess that each follows, or -1 for the text
+    path: list[Count] | None = None  # for a tree: the accepted guesses, root first
     emitted_ids: Annotated[list[TokenId], Field(min_length=1)]
     pieces: list[str]
     positions: list[Position]
@@ -131,16 +134,41 @@ class Round(Record):
         self.drafted = len(self.draft_ids)
         if not len(self.target_ids) == len(self.positions) == len(self.draft_ids) + 1:
             raise ValueError("the target must have one position more than the draft")
-        kept = self.draft_ids[: self.accepted]
+        self._check_tree()
+        kept = (
+            self.draft_ids[: self.accepted] if self.path is None else [self.draft_ids[n] for n in self.path]
+        )
         if self.accepted <= self.drafted and kept not in (self.emitted_ids, self.emitted_ids[:-1]):
             raise ValueError("emitted_ids must be the accepted tokens and at most one more")
         if self.draft_seconds + self.verify_seconds > self.seconds * 1.001 + 1e-6:
             raise ValueError("drafting and checking take longer than the whole round")
 
+    def _check_tree(self) -> None:
+        if self.parents is None and self.path is None:
+            return
+        if self.parents is None or self.path is None:
+            raise ValueError("a tree needs both parents and path")
+        if len(self.parents) != len(self.draft_ids) or not is_tree(self.parents):
+            raise ValueError("parents must give each guess an earlier one to follow, or -1")
+        if len(set(zip(self.parents, self.draft_ids, strict=True))) < len(self.parents):
+            raise ValueError("guesses with the same parent must be different tokens")
+        if len(self.path) != self.accepted or not is_path(self.parents, self.path):
+            raise ValueError("path must be the accepted guesses, each a child of the one before")
+
     @computed_field  # type: ignore[prop-decorator]
     @property
     def states(self) -> list[TokenState]:
-        return token_states(self.drafted, self.accepted, len(self.emitted_ids))
+        """Those of the emitted tokens come first, in a tree too. `rows` says where each was decided."""
+        states = token_states(self.drafted, self.accepted, len(self.emitted_ids))
+        if self.path and self.path[-1] not in (self.parents or ()):  # a leaf has no guess to correct
+            return ["bonus" if state == "correction" else state for state in states]
+        return states
+
+    @property
+    def rows(self) -> list[int]:
+        """For each emitted token, the index into `positions` and `target_ids` at which it was decided."""
+        path = range(self.accepted) if self.path is None else self.path
+        return [0, *(node + 1 for node in path)][: len(self.emitted_ids)]
 
     @property
     def rejected(self) -> bool:
@@ -149,6 +177,7 @@ class Round(Record):
 
     @property
     def judged(self) -> int:
+        """The positions at which a guess was judged. In a tree, siblings are judged together."""
         return self.accepted + self.rejected
 
 
@@ -175,6 +204,7 @@ class ServerRound(Round):
             raise ValueError("emitted_ids must be the accepted tokens and at most one more a pass")
         if len(self.draft_ids) > self.drafted or self.target_ids or self.positions:
             raise ValueError("a server's round has no positions, and no more guesses than were drafted")
+        self._check_tree()
 
     @computed_field  # type: ignore[prop-decorator]
     @property
@@ -480,8 +510,8 @@ class Trace(Document):
 
 
 def _overlap(round_: Round, i: int) -> float:
-    """The chance that guess `i` had, or else whether it was accepted."""
-    overlap = round_.positions[i].overlap if round_.positions else None
+    """The chance of an acceptance at the `i`th judged position, or else whether there was one."""
+    overlap = round_.positions[round_.rows[i]].overlap if round_.positions else None
     return float(i < round_.accepted) if overlap is None else overlap
 
 
