@@ -63,7 +63,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch, sync_playwright() as playwright:
         trace, models = long_trace(Path(scratch))
         trace.save(file := Path(scratch) / "long.json")
-        page = watched_page(launch_chromium(playwright))
+        page = watched_page(browser := launch_chromium(playwright))
         began = time.perf_counter()
         with serving() as server:
             open_tab(page, server, "explore")
@@ -71,6 +71,8 @@ def main() -> None:
 
             opens = []
             for _ in range(3):
+                page.context.close()
+                page = watched_page(browser)  # the same visit would come back with the file already open
                 view = open_tab(page, server, "explore")
                 page.wait_for_timeout(2000)
                 upload(page, "Open a saved run…", file)

@@ -3,9 +3,11 @@
 import secrets
 from collections.abc import Generator, Iterator, Sequence
 from dataclasses import replace
-from math import log
+from math import inf, log
 from statistics import median
 from typing import TYPE_CHECKING, cast
+
+import numpy as np
 
 from ..engine.replay import TeacherForced
 from ..engine.timing import filler, time_in_turns, trial_pass
@@ -13,6 +15,7 @@ from ..loading.requests import Request
 from ..trace.events import RoundPlayed, RunEvent, Status, TraceCollector, reporting
 from ..trace.records import Baseline, Divergence, Round, SavedChat, Trace
 from ..trace.words import count
+from .passes import WHAT_IF_LENGTH, timed_sizes
 from .server_job import check_server, server_job
 
 if TYPE_CHECKING:
@@ -20,7 +23,6 @@ if TYPE_CHECKING:
     from ..loading.pairing import Pairing
     from ..loading.pool import ModelPool
 
-_WHAT_IF_LENGTH = 8  # passes are timed far enough to price drafts up to this long
 _PASS_REPEATS = 3
 _PASS_CONTEXT = 256  # passes are timed after this much of the prompt at most, to spare a third reading
 
@@ -74,10 +76,12 @@ def run_together(
     if not baseline:
         return
 
-    longest = max(_WHAT_IF_LENGTH, *(pairing.longest_draft for pairing in pairings)) + 1
-    status = Status(f"Timing passes over 1 to {longest} positions")
-    seconds = yield from reporting(measure_passes(first, longest), status)
+    # The verdict has all that it needs by now. The rest is for the plot of passes and the what-if.
+    sizes = _pass_sizes(pairings)
+    status = Status(f"Timing passes over 1 to {max(map(max, sizes))} positions")
+    timed = yield from reporting(measure_passes(first, sorted(set().union(*sizes))), status)
     for index, (pairing, trace) in enumerate(zip(pairings, traces, strict=True)):
+        seconds = np.interp(range(1, max(sizes[index]) + 1), [*timed], [*timed.values()]).tolist()
         choices = yield from reporting(_draft_choices(pairing, trace), Status("Scoring the draft"))
         yield index, _grown(trace, pairing, choices or [], pass_seconds=seconds, draft_choices=choices)
 
@@ -144,16 +148,26 @@ def check_job(request: Request, pool: "ModelPool") -> Generator[Status, None, No
     yield Status((yield from pool.check(request.target, request.draft, request.settings)), notable=True)
 
 
-def measure_passes(pairing: "Pairing", longest: int) -> Generator[float, None, list[float]]:
-    """Seconds for one target pass over 1, 2, ... `longest` positions, after the prompt."""
+def _pass_sizes(pairings: Sequence["Pairing"]) -> list[list[int]]:
+    """For each pairing. Chains all get the sizes of the longest."""
+    chains = max((one.longest_draft for one in pairings if not one.settings.tree), default=0)
+    room = (pairings[0].target.context or inf) - 1
+    drafts = [max(WHAT_IF_LENGTH, one.longest_draft if one.settings.tree else chains) for one in pairings]
+    return [
+        timed_sizes(one.settings, int(min(draft + 1, room)))
+        for one, draft in zip(pairings, drafts, strict=True)
+    ]
+
+
+def measure_passes(pairing: "Pairing", sizes: Sequence[int]) -> Generator[float, None, dict[int, float]]:
+    """Seconds for one target pass over each number of positions, after the prompt."""
     target, ids = pairing.target, pairing.prompt_ids[:_PASS_CONTEXT]
     if target.context is not None:
-        longest = min(longest, target.context - 1)
-        ids = ids[: target.context - longest]
-    cache = target.read(ids, spare=longest)
-    tasks = [(n, trial_pass(target.decoder, cache, filler(ids, n))) for n in range(1, longest + 1)]
+        ids = ids[: target.context - max(sizes)]
+    cache = target.read(ids, spare=max(sizes))
+    tasks = [(n, trial_pass(target.decoder, cache, filler(ids, n))) for n in sizes]
     seconds = yield from time_in_turns(tasks, _PASS_REPEATS, pairing.clock)
-    return [median(times) for times in seconds.values()]
+    return {n: median(times) for n, times in seconds.items()}
 
 
 def _draft_choices(pairing: "Pairing", trace: Trace) -> Generator[float, None, list[int] | None]:

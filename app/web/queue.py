@@ -1,6 +1,7 @@
 """A bounded queue of jobs, served one at a time by one thread, so that timings stay true."""
 
 import contextvars
+import logging
 import math
 import threading
 from collections import deque
@@ -14,8 +15,10 @@ from ..errors import DraftscopeError
 from ..loading.cold_start import WARM_CLOCK
 from ..loading.jobs import LOCK, Job, events_of, explain
 from ..trace.events import Status
+from ..trace.records import Trace
 
 Runner = Callable[[Job[Any, Any], Any], Generator[Any, None, None]]
+_Steps = Callable[[], Generator[Any, None, None]]
 
 API = "api"  # the task of a call to a named route
 _TICK = 0.25  # events go out in batches: drawing each one would take time from the run being measured
@@ -35,7 +38,8 @@ class _Ticket:
     events: deque[Any] = field(default_factory=deque)
     seen: float = field(default_factory=monotonic)
     heard: float = field(default_factory=monotonic)
-    done: threading.Event = field(default_factory=threading.Event)
+    urgent: threading.Event = field(default_factory=threading.Event)  # its batch should not wait for the tick
+    done: bool = False
     stopped: bool = False
     error: str | None = None
 
@@ -57,6 +61,12 @@ class JobQueue:
         self._tickets: list[_Ticket] = []  # the first is being served
         self._changed = threading.Condition()
         self._worker: threading.Thread | None = None
+
+    def warm_up(self, steps: _Steps) -> None:
+        """Work through `steps`, once, and only before the first job, which ends them at their next yield."""
+        with self._changed:
+            if self._worker is None:
+                self._start_worker(steps)
 
     def follow(
         self,
@@ -81,9 +91,10 @@ class JobQueue:
         try:
             place, finished = 0, False
             while not finished:
-                finished = ticket.done.wait(_TICK)
+                if ticket.urgent.wait(_TICK):
+                    ticket.urgent.clear()
                 ticket.seen = monotonic()
-                finished = finished or not ticket.wanted()
+                finished = ticket.done or not ticket.wanted()
                 batch = [ticket.events.popleft() for _ in range(len(ticket.events))]
                 if (ahead := self._ahead_of(ticket)) and ahead != place:
                     batch.append(Status(f"Waiting for the models: you are number {ahead} in the queue"))
@@ -112,8 +123,11 @@ class JobQueue:
             self._tickets.append(ticket)
             self._changed.notify()
             if self._worker is None:
-                self._worker = threading.Thread(target=self._serve, name="draftscope-jobs", daemon=True)
-                self._worker.start()
+                self._start_worker(None)
+
+    def _start_worker(self, steps: _Steps | None) -> None:
+        self._worker = threading.Thread(target=self._serve, args=[steps], name="draftscope-jobs", daemon=True)
+        self._worker.start()
 
     def _leave(self, ticket: _Ticket) -> None:
         with self._changed:
@@ -125,13 +139,24 @@ class JobQueue:
         with self._changed:
             return self._tickets.index(ticket) if ticket in self._tickets else 0
 
-    def _serve(self) -> None:
+    def _serve(self, steps: _Steps | None) -> None:
+        if steps:
+            self._warm(steps)
         while True:
             with self._changed:
                 self._changed.wait_for(lambda: self._tickets)
             self._tickets[0].context.run(self._run, self._tickets[0])
             with self._changed:
-                self._tickets.pop(0).done.set()
+                self._tickets[0].done = True
+                self._tickets.pop(0).urgent.set()
+
+    def _warm(self, steps: _Steps) -> None:
+        try:
+            with LOCK, closing(steps()) as going:
+                while not self._tickets and next(going, None) is not None:
+                    pass
+        except Exception:  # a run would meet the same fault, and tell its visitor
+            logging.getLogger("draftscope").info("Warming up failed", exc_info=True)
 
     def _run(self, ticket: _Ticket) -> None:
         deadline = WARM_CLOCK.now() + self._seconds
@@ -139,6 +164,8 @@ class JobQueue:
             with LOCK, closing(self._runner(ticket.job, ticket.asked)) as events:
                 while ticket.wanted() and (event := next(events, None)) is not None:
                     ticket.events.append(event)
+                    if isinstance(event, Trace) and event.baseline:  # it has a verdict
+                        ticket.urgent.set()
                     if WARM_CLOCK.now() > deadline:
                         ticket.fail(f"This server allows a job {self._seconds:g} seconds. Ask for less.")
         except Exception as error:  # the queue must outlive any job

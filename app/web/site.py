@@ -11,6 +11,7 @@ from gradio.components import Component
 
 from ..errors import DraftscopeError
 from ..loading.jobs import Job
+from ..loading.requests import Request
 from ..trace.records import Document
 from .listeners import caller_listens
 from .policy import Policy
@@ -34,6 +35,9 @@ class Site:
     opened: Document | None = None  # from `draftscope serve --open`
     # By tab: the link and form of a result, for another tab that hands it one.
     describers: dict[str, Callable[[Any], dict[str, Any]]] = field(default_factory=dict)
+    untouched_request: Callable[[], Request] | None = (
+        None  # what Run asks for if Explore's form is left as it is
+    )
 
     def follow(
         self, request: gr.Request, task: str, feed: Feed, job: Job[Any, Any], asked: Any

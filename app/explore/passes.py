@@ -1,0 +1,12 @@
+"""Which sizes of a target pass are timed after a run."""
+
+from ..trace.settings import Settings
+
+WHAT_IF_LENGTH = 8  # every size is timed far enough to price drafts up to this long
+_BEYOND = (13, 17, 25, 33, 49)
+
+
+def timed_sizes(settings: Settings, longest: int) -> list[int]:
+    """Out of 1 to `longest` positions. A tree's larger passes are too slow to time them all."""
+    sizes = range(1, longest + 1)
+    return [n for n in sizes if not settings.tree or n <= WHAT_IF_LENGTH + 1 or n in (*_BEYOND, longest)]
