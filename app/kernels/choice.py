@@ -1,5 +1,6 @@
 """Picks the fastest way to run a model that gives the same results as transformers' own modules."""
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -19,10 +20,14 @@ class Kernel:
     precision: str
     note: str  # why a faster path was passed over, if one was
     decoder: BaseDecoder[Any]
+    bytes_saved: int = 0  # by rounding its weights
 
 
-def choose_kernel(model: PreTrainedModel, *, stock: bool = False) -> Kernel:
-    """Call once for each loaded model, which may be changed in place. Nothing here runs on a GPU."""
+def choose_kernel(model: PreTrainedModel, *, stock: bool = False, int8: bool = False) -> Kernel:
+    """Call once for each loaded model, which may be changed in place. Nothing here runs on a GPU.
+
+    `int8` is for drafts. Only the compiled kernels take it, and the precision says whether one did.
+    """
     if stock:
         return _stock(model, "")
     if obstacle := _obstacle(model):
@@ -34,11 +39,19 @@ def choose_kernel(model: PreTrainedModel, *, stock: bool = False) -> Kernel:
     note = ""
     for label, path in (("The compiled step", _whole_step), ("The compiled layers", _linear_layers)):
         try:
-            if kernel := path(model):
+            if kernel := path(model, int8):
                 return replace(kernel, note=note)
         except Exception as error:  # a missing or broken compiler must only cost speed
             note = f"{label} could not be used: {first_line(error).rstrip('.')}."
     return _stock(model, note or "The compiled kernels have no layer of this model's shape and type.")
+
+
+def compile_kernels() -> None:
+    """Get the CPU kernels ready for bfloat16 and int8 weights, with no model. Any thread may call it."""
+    with suppress(Exception):  # loading a model reports a missing or broken compiler
+        from .cpu.plan import compile_for
+
+        compile_for(torch.bfloat16, torch.int8)
 
 
 def _is_quantised(model: PreTrainedModel) -> bool:
@@ -63,7 +76,7 @@ def _name(dtype: torch.dtype) -> str:
     return str(dtype).removeprefix("torch.")
 
 
-def _cpu_precision(dtype: torch.dtype) -> str:
+def cpu_precision(dtype: torch.dtype) -> str:
     return "float32" if dtype == torch.float32 else f"{_name(dtype)} weights, float32 arithmetic"
 
 
@@ -82,23 +95,24 @@ def _stock(model: PreTrainedModel, note: str) -> Kernel:
     return Kernel("stock", precision, note, stock_decoder(model))
 
 
-def _whole_step(model: PreTrainedModel) -> Kernel | None:
-    from .cpu import checks, llama
+def _whole_step(model: PreTrainedModel, int8: bool) -> Kernel | None:
+    from .cpu import checks, llama, weights
 
     if not llama.is_supported(model):
         return None
-    checks.check_whole_step(model)
-    return Kernel("compiled", _cpu_precision(model.lm_head.weight.dtype), "", llama.LlamaDecoder(model))
+    checks.check_whole_step(model, int8=int8)
+    saved = weights.quantise(model) if int8 else 0
+    return Kernel("compiled", cpu_precision(model.lm_head.weight.dtype), "", llama.LlamaDecoder(model), saved)
 
 
-def _linear_layers(model: PreTrainedModel) -> Kernel | None:
+def _linear_layers(model: PreTrainedModel, int8: bool) -> Kernel | None:
     from .cpu import checks, linear
 
-    layers = linear.compile_layers(model)
+    layers = linear.compile_layers(model, int8=int8)
     if not layers:
         return None
     checks.check_layers(model, layers)
-    precision = _cpu_precision(model.dtype)
+    precision, saved = cpu_precision(torch.int8 if int8 else model.dtype), linear.bytes_saved(model, layers)
     originals = {name: model.get_submodule(name) for name in layers}
     try:
         for name, layer in layers.items():
@@ -109,4 +123,4 @@ def _linear_layers(model: PreTrainedModel) -> Kernel | None:
         for name, original in originals.items():
             model.set_submodule(name, original)
         raise
-    return Kernel("compiled-linear", precision, "", stock_decoder(model))
+    return Kernel("compiled-linear", precision, "", stock_decoder(model), saved)

@@ -19,6 +19,7 @@ from ..heads.assistant import Assistant
 from ..heads.dflash import DFlash
 from ..heads.eagle3 import Eagle3
 from ..heads.mtp import Mtp
+from ..kernels.choice import cpu_precision
 from ..trace.records import HeadInfo, ModelDetails, ModelInfo
 from .head_checkpoint import HeadCheckpoint
 from .hub import PICKLED_WEIGHTS, weight_files
@@ -28,7 +29,7 @@ _NOT_PARAMETERS = re.compile(r"d2t|t2d|embed_tokens\.weight|verifier_.*|.*rotary
 
 
 class LoadedHead:
-    def __init__(self, checkpoint: HeadCheckpoint, target: PreTrainedModel, like: ModelInfo) -> None:
+    def __init__(self, checkpoint: HeadCheckpoint, target: PreTrainedModel, like: ModelInfo, *, int8: bool = False) -> None:
         """`like` describes the target."""
         self.checkpoint, self._like = checkpoint, like
         if {"meta"} & {weight.device.type for weight in target.parameters()}:
@@ -37,15 +38,15 @@ class LoadedHead:
         module = _load(checkpoint, target).eval().requires_grad_(False)
         borrowed = {weight.data_ptr() for weight in target.get_output_embeddings().parameters()}
         own = [weight for weight in module.parameters() if weight.data_ptr() not in borrowed]
-        self._parameters, stored = sum(map(torch.numel, own)), str(own[0].dtype).removeprefix("torch.")
-        compiled = _compile(module) if like.kernel.startswith("compiled") else 0
+        self._parameters, stored = sum(map(torch.numel, own)), own[0].dtype
+        compiled, saved = _compile(module, int8, borrowed) if like.kernel.startswith("compiled") else (0, 0)
         for weight in module.parameters():  # not buffers: rotary frequencies must stay in float32
             weight.data = weight.data.to(torch.float32 if widened else target.dtype)
-        self.weight_bytes = sum(weight.nbytes for weight in own)
+        self.weight_bytes = sum(weight.nbytes for weight in own) - saved
         self._kernel = "compiled-linear" if compiled else "stock"
         self._precision = like.precision if not widened else "float32"
-        if compiled and stored != "float32":
-            self._precision = f"{stored} weights, float32 arithmetic"
+        if compiled:
+            self._precision = cpu_precision(torch.int8 if saved else stored)
         self._vocabulary: int = target.config.get_text_config(decoder=True).vocab_size
         self.head = cast(Head, module)
 
@@ -134,16 +135,23 @@ def _read_weights(folder: Path, device: torch.device) -> dict[str, Tensor]:
     }
 
 
-def _compile(head: nn.Module) -> int:
-    """Put its linear layers on the compiled kernel, which the target has shown to work here."""
-    from ..kernels.cpu.linear import compile_layers
+def _compile(head: nn.Module, int8: bool, borrowed: set[int]) -> tuple[int, int]:
+    """Put its linear layers on the compiled kernel. Returns how many, and the bytes that int8 saves."""
+    from ..kernels.cpu.checks import check_layers
+    from ..kernels.cpu.linear import bytes_saved, compile_layers
 
-    layers = compile_layers(head)
+    layers = compile_layers(head, int8=int8, spared=borrowed)
     if isinstance(head, Assistant) and head.model.masked_embedding:  # it picks single rows of this layer
         layers.pop("model.lm_head", None)
+    if int8:  # the target has shown the kernel to work here, but not on such weights
+        try:
+            check_layers(head, layers)
+        except ArithmeticError:
+            return _compile(head, False, borrowed)
+    saved = bytes_saved(head, layers)
     for name, layer in layers.items():
         head.set_submodule(name, layer)
-    return len(layers)
+    return len(layers), saved
 
 
 def _training_tokens(file: Path) -> int | None:

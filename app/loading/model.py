@@ -40,9 +40,15 @@ _STORED = {"BF16": torch.bfloat16, "F16": torch.float16, "F32": torch.float32}
 
 class Model:
     def __init__(
-        self, checkpoint: Checkpoint, settings: Settings, device: torch.device, spare: int = 0
+        self,
+        checkpoint: Checkpoint,
+        settings: Settings,
+        device: torch.device,
+        spare: int = 0,
+        *,
+        int8: bool = False,
     ) -> None:
-        """Load the weights, leaving `spare` bytes of a GPU for another model."""
+        """Load the weights, leaving `spare` bytes of a GPU for another model. `int8` is for a draft only."""
         if checkpoint.module is None:
             module = _load(checkpoint, settings, device, spare)
         else:
@@ -60,25 +66,25 @@ class Model:
         places = set(getattr(module, "hf_device_map", {}).values())
         self._offloaded = "disk" in places or (device.type != "cpu" and "cpu" in places)
         self._parameters: int = module.num_parameters()
-        counted = {name: weight.numel() * weight.element_size() for name, weight in module.named_parameters()}
-        self._kernel = _kernel(module, settings, device)
-        # The stock CPU path widens the weights; the others keep what was loaded.
+        loaded = sum(weight.numel() * weight.element_size() for weight in module.parameters())
+        self._kernel = _kernel(module, settings, device, int8)
+        # The stock CPU path widens the weights; the others keep what was loaded, or round it.
         self.weight_bytes = (
-            module.get_memory_footprint() if self._kernel.name == "stock" else sum(counted.values())
+            module.get_memory_footprint() if self._kernel.name == "stock" else loaded - self._kernel.bytes_saved
         )
         self.decoder = self._kernel.decoder
         self.encoder_decoder: bool = checkpoint.config.is_encoder_decoder
         # A CPU takes minutes over a long prompt, so it reads in blocks, between which it can be stopped.
         self.prefill_block = _PREFILL_BLOCK if device.type == "cpu" else None
         self._module = module
-        self.heads: dict[str, LoadedHead] = {}
+        self.heads: dict[tuple[str, bool], LoadedHead] = {}  # by name, and whether int8 was asked for
         self._caches: dict[CacheUser, Cache] = {}
         self._warm: set[tuple[int, tuple[int, ...]]] = set()  # passes, by length and hidden layers
         self._unused_gpu = unused_gpu(settings.device)
 
-    def attach(self, checkpoint: HeadCheckpoint) -> None:
+    def attach(self, checkpoint: HeadCheckpoint, *, int8: bool = False) -> None:
         """Load a head. It shares some of this model's weights, so it stays and goes with it."""
-        self.heads[checkpoint.name] = LoadedHead(checkpoint, self._module, self.info())
+        self.heads[checkpoint.name, int8] = LoadedHead(checkpoint, self._module, self.info(), int8=int8)
 
     def cache(self, user: CacheUser) -> Cache:
         """Each user's cache is kept between runs, because its buffers and graphs are slow to make."""
@@ -196,11 +202,11 @@ class Model:
         return "its state cannot be rewound after a rejected token" if errors.max() > rounding else None
 
 
-def _kernel(module: PreTrainedModel, settings: Settings, device: torch.device) -> Kernel:
+def _kernel(module: PreTrainedModel, settings: Settings, device: torch.device, int8: bool) -> Kernel:
     if device.type == "cpu" and settings.dtype in ("float16", "bfloat16"):
         note = f"{settings.dtype} arithmetic is slow on most CPUs; dtype auto is faster."
         return Kernel("stock", settings.dtype, note, stock_decoder(module))
-    return choose_kernel(module, stock=settings.kernel == "stock")
+    return choose_kernel(module, stock=settings.kernel == "stock", int8=int8)
 
 
 def _load(checkpoint: Checkpoint, settings: Settings, device: torch.device, spare: int) -> PreTrainedModel:

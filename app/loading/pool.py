@@ -18,6 +18,7 @@ from .checkpoint import Checkpoint, open_checkpoint
 from .cold_start import cold_start
 from .devices import WEIGHTS_SHARE, choose_device, gpus_of, memory_of, unused_gpu
 from .given import given_drafter
+from .head import LoadedHead
 from .head_checkpoint import HeadCheckpoint, open_draft
 from .hub import ModelFiles, clean_name, download, is_gguf, locate
 from .model import Model
@@ -32,6 +33,7 @@ class _Key(NamedTuple):
     device: torch.device
     dtype: str
     kernel: str
+    int8: bool  # never a target's, so a model that drafts for itself in int8 is loaded twice
 
 
 class ModelPool:
@@ -53,7 +55,9 @@ class ModelPool:
         """`names` are a target and its drafts."""
         keys = _keys([name for name in names if _needs_weights(name)], settings)
         target = self._models.get(keys[0]) if keys else None
-        return target is not None and all(key in self._models or key.name in target.heads for key in keys)
+        return target is not None and all(
+            key in self._models or (key.name, key.int8) in target.heads for key in keys
+        )
 
     def check(self, target: str, draft: str, settings: Settings) -> Generator[Status, None, str]:
         """What can be said of a pair before any weights are downloaded. One that cannot run raises."""
@@ -91,7 +95,7 @@ class ModelPool:
             yield Status((yield from self.check(request.target, request.draft, settings)), notable=True)
         target, [draft] = yield from self.assemble(request.target, [request.draft], settings)
         chat = request.whole_chat.with_system(settings.system)
-        pairing = replace(pair_models(target, draft, settings, chat), notes=request.notes)
+        pairing = _truthful(replace(pair_models(target, draft, settings, chat), notes=request.notes))
         yield Status("Warming up")
         pairing.warm_up()
         return pairing
@@ -102,7 +106,8 @@ class ModelPool:
         """A target, and for each draft its model, its head, or its keyword if it has no weights."""
         [key], names = _keys([target], settings), [clean_name(draft) for draft in drafts]
         heads: dict[str, HeadCheckpoint] = {}
-        attached = self._models[key].heads if key in self._models else {}
+        int8 = _wants_int8(settings, key.device)
+        attached = _heads(self._models[key], int8) if key in self._models else {}
         for name in filter(_needs_weights, names):
             if name not in attached and not self._loaded_checkpoint(name):
                 yield from _download_gguf([target, name])
@@ -119,13 +124,13 @@ class ModelPool:
             with cold_start():
                 yield from _download(head.sources)
                 yield Status(f"Loading {draft_label(head.name)}")
-                model.attach(head)
-        loaded: dict[str, Draft] = {**model.heads, **dict(zip(whole, models, strict=True))}
+                model.attach(head, int8=int8)
+        loaded: dict[str, Draft] = {**_heads(model, int8), **dict(zip(whole, models, strict=True))}
         loaded |= {name: custom.kind_of(guess) for name in names if (guess := given_drafter(name))}
         return model, [loaded.get(name, name) for name in names]
 
     def acquire(self, names: Sequence[str], settings: Settings) -> Generator[Status, None, list[Model]]:
-        """The models that one run needs together, downloaded and loaded as necessary."""
+        """A target and the drafts that one run needs with it, downloaded and loaded as necessary."""
         keys = _keys(names, settings)
         if wanted := [key for key in dict.fromkeys(keys) if key not in self._models]:
             with cold_start():
@@ -164,16 +169,18 @@ class ModelPool:
         device = keys[0].device
         yield from _download_gguf(key.name for key in wanted)
         checked, self._checked = self._checked, {}
-        checkpoints = {key: checked.get(key.name) or open_checkpoint(key.name) for key in wanted}
+        names = dict.fromkeys(key.name for key in wanted)
+        opened = {name: checked.get(name) or open_checkpoint(name) for name in names}
+        checkpoints = {key: opened[key.name] for key in wanted}
         needs = {key: self._models[key].weight_bytes for key in keys if key in self._models}
         needs |= {key: found.bytes_needed(settings, device) for key, found in checkpoints.items()}
         _check_fit(sum(needs.values()), device)
-        yield from _download([files for one in checkpoints.values() for files in one.sources])
+        yield from _download([files for one in opened.values() for files in one.sources])
         self._make_room(keys, sum(needs[key] for key in wanted))
         for key, checkpoint in checkpoints.items():
             yield Status(f"Loading {checkpoint.name}")
             spare = sum(needs.values()) - needs[key] if key == keys[0] else 0
-            self._models[key] = Model(checkpoint, settings, device, spare)
+            self._models[key] = Model(checkpoint, settings, device, spare, int8=key.int8)
 
     def _make_room(self, needed: list[_Key], incoming: int) -> None:
         """Idle models lose their caches, which are quicker to make again, before any loses its weights."""
@@ -209,8 +216,36 @@ def _needs_weights(draft: str) -> bool:
 
 
 def _keys(names: Sequence[str], settings: Settings) -> list[_Key]:
+    """The first name is the target's."""
     device = choose_device(settings.device)
-    return [_Key(clean_name(name), device, settings.dtype, settings.kernel) for name in names]
+    int8 = _wants_int8(settings, device)
+    return [
+        _Key(clean_name(name), device, settings.dtype, settings.kernel, int8 and place > 0)
+        for place, name in enumerate(names)
+    ]
+
+
+def _wants_int8(settings: Settings, device: torch.device) -> bool:
+    """Where no compiled kernel can run, asking for int8 must not load a second copy of a draft."""
+    compiled = device.type == "cpu" and settings.kernel != "stock" and settings.dtype in ("auto", "float32")
+    return compiled and settings.draft_weights == "int8"
+
+
+def _heads(target: Model, int8: bool) -> dict[str, LoadedHead]:
+    return {name: head for (name, rounded), head in target.heads.items() if rounded == int8}
+
+
+def _truthful(pairing: Pairing) -> Pairing:
+    """Its settings go into the trace, so they say int8 only if the draft is."""
+    draft, notes = pairing.draft_info(), pairing.notes
+    if pairing.settings.draft_weights == "stored" or (draft and draft.precision.startswith("int8")):
+        return pairing
+    if draft:
+        notes += (
+            f"{draft.name} runs with its weights as stored: only the compiled CPU kernels read int8, and it "
+            f"is on the {draft.kernel} kernel.",
+        )
+    return replace(pairing, settings=pairing.settings.but(draft_weights="stored"), notes=notes)
 
 
 def _room_on(device: torch.device) -> int:

@@ -16,7 +16,7 @@ from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForSeq2SeqLM
 from app.engine.protocols import Proposal
 from app.kernels import cpu
 from app.kernels.choice import choose_kernel
-from app.kernels.cpu import checks, linear, llama, plan, runtime
+from app.kernels.cpu import checks, linear, llama, plan, runtime, weights
 from app.kernels.modules import stock_decoder
 
 from ..tables import empty_cache
@@ -48,6 +48,12 @@ def tiny(kind, dtype=torch.float32, **changes):
     for parameter in model.requires_grad_(False).parameters():
         parameter += 0.1 * torch.randn_like(parameter)
     return model.to(dtype).eval()
+
+
+def rounded(weight):
+    """[rows, width] in int8 and back, in plain torch."""
+    scales = weight.float().abs().amax(1, keepdim=True) / 127
+    return (weight.float() / scales).round().nan_to_num() * scales
 
 
 def some_ids(count, seed=0):
@@ -127,12 +133,12 @@ def test_t5_keeps_float32_activations_over_half_precision_weights():
 @given(st.integers(12, 90), st.integers(1, 140), st.integers(1, 110), st.sampled_from(list(plan._KINDS)))
 def test_product_is_right_for_any_shape(rows, steps, tokens, dtype):
     torch.manual_seed(0)
-    weight, bias, x = (
-        torch.randn(rows, 16 * steps).to(dtype),
-        torch.randn(rows),
-        torch.randn(tokens, 16 * steps),
-    )
-    layer = linear.CompiledLinear(weight, bias, linear.Workspace({dtype}, 16 * steps))
+    weight, bias, x = torch.randn(rows, 16 * steps), torch.randn(rows), torch.randn(tokens, 16 * steps)
+    if dtype == torch.int8:
+        matrix, weight = weights.to_int8(weight), rounded(weight)
+    else:
+        matrix = weights.Matrix(weight := weight.to(dtype))
+    layer = linear.CompiledLinear(matrix, bias, linear.Workspace(16 * steps))
     torch.testing.assert_close(layer(x), x @ weight.float().T + bias, atol=1e-3, rtol=1e-4)
 
 

@@ -10,6 +10,7 @@ from ...engine.protocols import Proposal
 from ..modules import stock_decoder
 from .linear import CompiledLinear
 from .llama import LlamaDecoder
+from .weights import dequantise, quantise, to_int8
 
 _TOLERANCE = 1e-3  # of the largest value; float32 sums taken in another order differ by about 1e-6
 _SAMPLE = 256  # rows of the vocabulary
@@ -34,9 +35,14 @@ def _excerpt(model: PreTrainedModel) -> PreTrainedModel:
     return excerpt
 
 
-def check_whole_step(model: PreTrainedModel) -> None:
-    """Prefill, a pass with a cut and a longer pass must give float32 transformers' logits."""
+def check_whole_step(model: PreTrainedModel, *, int8: bool = False) -> None:
+    """Prefill, a pass with a cut and a longer pass must give float32 transformers' logits.
+
+    With `int8`, transformers is given the rounded weights.
+    """
     excerpt = _excerpt(model)
+    if int8:
+        quantise(excerpt)
     ids = [(37 * i + 11) % excerpt.lm_head.out_features for i in range(12)]
     decoder = LlamaDecoder(excerpt)
     cache = decoder.new_cache()
@@ -45,21 +51,22 @@ def check_whole_step(model: PreTrainedModel) -> None:
     step = decoder.forward(cache, ids[5:6], Proposal(ids[:3])).logits[:1]
     cache.commit([])
     found = torch.cat([step, decoder.forward(cache, [], Proposal(ids[6:])).logits])
+    dequantise(excerpt)
     _compare(found, stock_decoder(excerpt.float()).logits_of(ids)[5:])
 
 
 @torch.no_grad()
-def check_layers(model: PreTrainedModel, layers: dict[str, CompiledLinear]) -> None:
-    """One layer of each shape must give the product that its float32 original gives."""
+def check_layers(model: nn.Module, layers: dict[str, CompiledLinear]) -> None:
+    """One layer of each shape must give the product that its float32 original gives, rounded alike."""
     generator = torch.Generator().manual_seed(0)
-    for name in {(layer.stored.shape, layer.stored.dtype): name for name, layer in layers.items()}.values():
+    kinds = {(layer.matrix.values.shape, layer.matrix.values.dtype): name for name, layer in layers.items()}
+    for (_, dtype), name in kinds.items():
         original, x = model.get_submodule(name), torch.randn(7, layers[name].in_features, generator=generator)
-        found = layers[name](x)
-        if isinstance(original, nn.Linear):  # only its last rows: a whole head is too large to copy
-            bias = None if original.bias is None else original.bias[-_SAMPLE:].float()
-            _compare(found[:, -_SAMPLE:], nn.functional.linear(x, original.weight[-_SAMPLE:].float(), bias))
-        else:
-            _compare(found, copy.deepcopy(original).float()(x))
+        # Only its last rows: a whole head is too large to copy.
+        weight = (original.weight if isinstance(original, nn.Linear) else original.weight.T)[-_SAMPLE:]
+        weight = to_int8(weight).rows(slice(None)) if dtype == torch.int8 else weight.float()
+        bias = None if original.bias is None else original.bias[-_SAMPLE:].float()
+        _compare(layers[name](x)[:, -_SAMPLE:], nn.functional.linear(x, weight, bias))
 
 
 def check_runs(model: PreTrainedModel) -> None:

@@ -1,14 +1,16 @@
 """What one task of each stage computes. `stage` is a row of a plan (see `plan.STAGE`).
 
+Each operation does task number `task` of `tasks`, for a run of `tokens` that fill the cache from `slot` on.
 Sizes count float32 values and addresses count bytes, hence the factors of four.
 """
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from .runtime import floats, inner, reduction
+from .runtime import floats, inner, integers, reduction
 from .vectors import (
     CHUNK,
     GROUP,
@@ -71,10 +73,9 @@ def _rms_norm(source: int, gains: int, target: int, width: int, epsilon: Any) ->
         y[i] = gain[i] * (x[i] * scale)
 
 
-@inner
-def pack(kind: Any, stage: Any, token: int, tokens: int, scratch: int) -> None:
+def pack(stage: Any, task: int, tasks: int, tokens: int, slot: int, scratch: int) -> None:
     """Lay out one token for `project`, as [chunk, token, CHUNK], after any normalising or gating."""
-    row = stage.source + 4 * token * stage.stride
+    row = stage.source + 4 * task * stage.stride
     if stage.gains:
         _rms_norm(row, stage.gains, scratch, stage.width, stage.epsilon)
         row = scratch
@@ -85,43 +86,50 @@ def pack(kind: Any, stage: Any, token: int, tokens: int, scratch: int) -> None:
         row = scratch
     for step in range(stage.width // STEP):
         chunk, within = step * STEP // CHUNK, step * STEP % CHUNK
-        pack_step(kind, row + 4 * step * STEP, stage.target + 4 * ((chunk * tokens + token) * CHUNK + within))
+        home = stage.target + 4 * ((chunk * tokens + task) * CHUNK + within)
+        pack_step(stage.paired != 0, row + 4 * step * STEP, home)
 
 
-@inner
-def project(kind: Any, stage: Any, part: int, parts: int, tokens: int, scratch: int) -> None:
-    """One share of the rows of a linear layer. Each weight comes from memory once, for all tokens."""
-    size, width = weight_size(kind), stage.width
-    panels, groups = stage.rows // PANEL, -(-tokens // GROUP)
-    low, high = panels * part // parts, panels * (part + 1) // parts
-    leftover = stage.rows % PANEL if part == parts - 1 else 0
-    results, sums = floats(scratch), scratch + 4 * SPAN
-    for i in range(tokens * PANEL * LANES):
-        floats(sums)[i] = 0
-    for panel in range(low, high + min(leftover, 1)):
-        # A panel's rows lie far apart, so the share is read as PANEL long streams: memory serves that best.
-        first, gap, done = low * PANEL + panel - low, high - low, 0
-        if panel == high:  # the leftover rows, in a panel that overlaps finished ones
-            first, gap, done = stage.rows - PANEL, 1, PANEL - leftover
-        for chunk in range(-(-width // CHUNK)):
-            steps = min(CHUNK, width - chunk * CHUNK) // STEP
-            corner, token = stage.weights + (first * width + chunk * CHUNK) * size, 0
-            # The next chunk is fetched at an even pace during this one, so arithmetic hides behind memory.
-            ahead, pace = CHUNK * size, -(-STEP * size // groups)
-            for group in range(groups):
-                count = (tokens - token) // (groups - group)
-                x = stage.source + 4 * (chunk * tokens + token) * CHUNK
-                own = sums + 4 * token * PANEL * LANES
-                multiply_panel(kind, count, (corner, gap * width * size, x, steps, own, ahead, pace))
-                ahead += steps * STEP * size // groups
-                token += count
-        for token in range(tokens):
-            take_sums(sums + 4 * token * PANEL * LANES, scratch)
-            y = floats(stage.target + 4 * token * stage.stride)
-            for i in range(done, PANEL):
-                row = first + i * gap
-                value = results[i] + (floats(stage.bias)[row] if stage.bias else f32(0))
-                y[row] = y[row] + value if stage.residual else value
+def projection(kind: Any) -> Callable[..., None]:
+    """`project`, for weights of the type that `kind` has."""
+
+    def project(stage: Any, task: int, tasks: int, tokens: int, slot: int, scratch: int) -> None:
+        """One share of the rows of a linear layer. Each weight comes from memory once, for all tokens."""
+        size, width = weight_size(kind), stage.width
+        panels, groups = stage.rows // PANEL, -(-tokens // GROUP)
+        low, high = panels * task // tasks, panels * (task + 1) // tasks
+        leftover = stage.rows % PANEL if task == tasks - 1 else 0
+        results, sums = floats(scratch), scratch + 4 * SPAN
+        for i in range(tokens * PANEL * LANES):
+            floats(sums)[i] = 0
+        for panel in range(low, high + min(leftover, 1)):
+            # A panel's rows lie far apart, so the share is read as PANEL long streams: memory serves that best.
+            first, gap, done = low * PANEL + panel - low, high - low, 0
+            if panel == high:  # the leftover rows, in a panel that overlaps finished ones
+                first, gap, done = stage.rows - PANEL, 1, PANEL - leftover
+            for chunk in range(-(-width // CHUNK)):
+                steps = min(CHUNK, width - chunk * CHUNK) // STEP
+                corner, token = stage.weights + (first * width + chunk * CHUNK) * size, 0
+                # The next chunk is fetched at an even pace during this one, so arithmetic hides behind memory.
+                ahead, pace = CHUNK * size, -(-STEP * size // groups)
+                for group in range(groups):
+                    count = (tokens - token) // (groups - group)
+                    x = stage.source + 4 * (chunk * tokens + token) * CHUNK
+                    own = sums + 4 * token * PANEL * LANES
+                    multiply_panel(kind, count, (corner, gap * width * size, x, steps, own, ahead, pace))
+                    ahead += steps * STEP * size // groups
+                    token += count
+            for token in range(tokens):
+                take_sums(sums + 4 * token * PANEL * LANES, scratch)
+                y = floats(stage.target + 4 * token * stage.stride)
+                for i in range(done, PANEL):
+                    row = first + i * gap
+                    value = results[i] * floats(stage.scales)[row] if stage.scales else results[i]
+                    value += floats(stage.bias)[row] if stage.bias else f32(0)
+                    y[row] = y[row] + value if stage.residual else value
+
+    project.__qualname__ = f"project_{kind.dtype}"  # each type has its own file in the cache
+    return project
 
 
 @inner
@@ -130,11 +138,10 @@ def _page(cache: int, stage: Any, page: int, head: int) -> int:
     return cache + 4 * (page * stage.kv_heads + head) * -(-stage.width // SPAN) * SPAN * SPAN
 
 
-@inner
-def rotate(stage: Any, token: int, position: int) -> None:
+def rotate(stage: Any, task: int, tasks: int, tokens: int, slot: int, scratch: int) -> None:
     """Give one token's queries and keys their position, and cache its keys and values."""
     width, half = stage.width, stage.width // 2
-    row = stage.source + 4 * token * stage.stride
+    row, position = stage.source + 4 * task * stage.stride, integers(stage.positions)[slot + task]
     cos, sin = (
         floats(stage.angles + 4 * position * width),
         floats(stage.angles + 4 * (position * width + half)),
@@ -147,7 +154,7 @@ def rotate(stage: Any, token: int, position: int) -> None:
         a, b = floats(address), floats(address + 4 * half)
         for i in range(half):
             a[i], b[i] = a[i] * cos[i] - b[i] * sin[i], b[i] * cos[i] + a[i] * sin[i]
-    page, slot = position // SPAN, position % SPAN
+    page, line = (slot + task) // SPAN, (slot + task) % SPAN
     for head in range(stage.kv_heads):
         key = floats(row + 4 * (stage.heads + head) * width)
         value = floats(row + 4 * (stage.heads + stage.kv_heads + head) * width)
@@ -156,28 +163,54 @@ def rotate(stage: Any, token: int, position: int) -> None:
             floats(_page(stage.values, stage, page, head)),
         )
         for i in range(width):
-            keys[i * SPAN + slot] = key[i]
-            values[(i // SPAN * SPAN + slot) * SPAN + i % SPAN] = value[i]
+            keys[i * SPAN + line] = key[i]
+            values[(i // SPAN * SPAN + line) * SPAN + i % SPAN] = value[i]
 
 
 @inner
-def attend(stage: Any, head: int, first: int, count: int, position: int, scratch: int) -> None:
-    """One head's attention for `count` tokens from `first`, which stands at `position`."""
+def _mix(stage: Any, head: int, slot: int, count: int, shares: int, output: int) -> None:
+    """Add the values in `count` slots of one page to `output`, each by its share."""
+    values = _page(stage.values, stage, slot // SPAN, head)
+    for span in range(-(-stage.width // SPAN)):
+        blend(output + 4 * span * SPAN, shares, count, values + 4 * (span * SPAN + slot % SPAN) * SPAN)
+
+
+def attend(stage: Any, task: int, tasks: int, tokens: int, slot: int, scratch: int) -> None:
+    """One head's attention for up to QUERIES tokens.
+
+    A tree's node sees the trunk, where a slot is a position, and then its own branch. Its scores are moved
+    to where a chain would have them, so each sum takes the same terms in the same order.
+    """
+    groups = tasks // stage.heads
+    head, first = task // groups, task % groups * QUERIES
+    count, start = min(QUERIES, tokens - first), slot + first
     width, spans = stage.width, -(-stage.width // SPAN)
-    kv_head = head // (stage.heads // stage.kv_heads)
-    oldest, pages = max(0, position + 1 - stage.window) // SPAN, -(-(position + count) // SPAN)
+    kv_head, pages = head // (stage.heads // stage.kv_heads), -(-(start + count) // SPAN)
+    positions, parents = integers(stage.positions), integers(stage.parents)
     length = (spans + pages) * SPAN  # each token's scratch: its output, then its scores
-    scores = scratch + 4 * spans * SPAN
+    trunks, outputs = integers(scratch), scratch + 4 * SPAN
+    scores, branches = outputs + 4 * spans * SPAN, integers(outputs + 4 * count * length)
+    oldest = pages
+    for t in range(count):
+        node = start + t
+        oldest = min(oldest, max(0, positions[node] + 1 - stage.window) // SPAN)
+        while node >= 0 and positions[node] != node:
+            branches[t * length + positions[node]] = node
+            node = parents[node]
+        trunks[t] = node + 1
     for i in range(count * length):
-        floats(scratch)[i] = 0
+        floats(outputs)[i] = 0
     for page in range(oldest, pages):
         keys = _page(stage.keys, stage, page, kv_head)
         for t in range(count):
             query = stage.source + 4 * ((first + t) * stage.stride + head * width)
             blend(scores + 4 * (t * length + page * SPAN), query, width, keys)
     for t in range(count):
-        seen = min(position + t + 1, stage.window)
-        p = floats(scores + 4 * (t * length + position + t + 1 - seen))
+        end, own = positions[start + t] + 1, floats(scores + 4 * t * length)
+        for position in range(trunks[t], end):
+            own[position] = own[branches[t * length + position]]
+        seen = min(end, stage.window)
+        p = floats(scores + 4 * (t * length + end - seen))
         best, scale = _largest(p, seen), stage.scale
         for i in range(seen):
             p[i] = _exp(max((p[i] - best) * scale, f32(-60)))  # the floor avoids slow subnormal products
@@ -185,14 +218,15 @@ def attend(stage: Any, head: int, first: int, count: int, position: int, scratch
         for i in range(seen):
             p[i] *= share
     for page in range(oldest, pages):
-        values = _page(stage.values, stage, page, kv_head)
         for t in range(count):
-            low = max(page * SPAN, position + t + 1 - stage.window)
-            seen = min((page + 1) * SPAN, position + t + 1) - low
-            for span in range(spans):
-                rows = values + 4 * (span * SPAN + low - page * SPAN) * SPAN
-                blend(scratch + 4 * (t * length + span * SPAN), scores + 4 * (t * length + low), seen, rows)
+            low = max(page * SPAN, positions[start + t] + 1 - stage.window)
+            seen = min((page + 1) * SPAN, trunks[t]) - low
+            _mix(stage, kv_head, low, seen, scores + 4 * (t * length + low), outputs + 4 * t * length)
     for t in range(count):
+        end, output = positions[start + t] + 1, outputs + 4 * t * length
+        for position in range(max(trunks[t], end - stage.window), end):
+            at = t * length + position
+            _mix(stage, kv_head, np.int64(branches[at]), np.int64(1), scores + 4 * at, output)
         y = floats(stage.target + 4 * ((first + t) * stage.heads + head) * width)
         for i in range(width):
-            y[i] = floats(scratch)[t * length + i]
+            y[i] = floats(output)[i]

@@ -3,10 +3,12 @@
 import hashlib
 import os
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numba
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
@@ -27,25 +29,56 @@ def reduction(function: Callable[..., Any]) -> Any:
     return inner(function, {"reassoc", "nnan", "nsz"})
 
 
-def entry(function: Callable[..., Any]) -> Any:
-    """Compile a parallel function that Python calls, and keep it on disk where that is allowed."""
+def _kept(compiler: Callable[..., Any], function: Callable[..., Any], **options: Any) -> Any:
+    """Compile a function, and keep it on disk where that is allowed."""
     # numba notices an edit to the function's own file only, so the cache's name covers the others.
     function.__qualname__ += "_" + hashlib.sha256(_SOURCES).hexdigest()[:12]
-    options = {"parallel": True, "nogil": True, "no_cfunc_wrapper": True, "error_model": "numpy"}
     try:
-        return numba.njit(function, cache=True, **options)
+        return compiler(cache=True, error_model="numpy", **options)(function)
     except RuntimeError:  # no writable folder
-        return numba.njit(function, **options)
+        return compiler(error_model="numpy", **options)(function)
+
+
+def entry(function: Callable[..., Any]) -> Any:
+    """For a parallel function that Python calls."""
+    return _kept(numba.njit, function, parallel=True, nogil=True, no_cfunc_wrapper=True)
+
+
+def routine(function: Callable[..., Any], stage: np.dtype) -> Any:
+    """Compile a function of a stage and five integers, for `call` to reach by its `address`.
+
+    numba optimises a callee again within each of its callers, which a call by address spares.
+    """
+    signature = types.void(numba.from_dtype(stage), *[types.int64] * 5)
+    return _kept(partial(numba.cfunc, signature), function, _nrt=False)
 
 
 @intrinsic
-def floats(_: Any, address: Any) -> Any:
-    """An address as a float32 pointer, which can be indexed."""
+def call(_: Any, address: Any, stage: Any, numbers: Any) -> Any:
+    """Call a `routine`."""
 
-    def generate(_context: Any, b: ir.IRBuilder, _signature: Any, args: list[ir.Value]) -> ir.Value:
-        return b.inttoptr(args[0], ir.FloatType().as_pointer())
+    def generate(context: Any, b: ir.IRBuilder, _signature: Any, args: list[ir.Value]) -> ir.Value:
+        values = [args[1], *cgutils.unpack_tuple(b, args[2])]
+        signature = ir.FunctionType(ir.VoidType(), [value.type for value in values])
+        b.call(b.inttoptr(args[0], signature.as_pointer()), values)
+        return context.get_dummy_value()
 
-    return types.CPointer(types.float32)(types.int64), generate
+    return types.void(types.int64, stage, types.UniTuple(types.int64, 5)), generate
+
+
+def _pointer_to(element: types.Type) -> Any:
+    @intrinsic
+    def pointer(_: Any, address: Any) -> Any:
+        def generate(context: Any, b: ir.IRBuilder, signature: Any, args: list[ir.Value]) -> ir.Value:
+            return b.inttoptr(args[0], context.get_value_type(signature.return_type))
+
+        return types.CPointer(element)(types.int64), generate
+
+    return pointer
+
+
+# An address as a pointer, which can be indexed.
+floats, integers = _pointer_to(types.float32), _pointer_to(types.int32)
 
 
 @intrinsic

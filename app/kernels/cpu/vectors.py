@@ -24,7 +24,7 @@ SPAN = 64  # outputs of one `blend`
 _ROWS = (4,) * GROUP if LANES == 16 else (4, 4, 3, 3, 2, 2)
 
 # numba has no 16-bit floats, so the type of a `kind` argument stands for the weights' type.
-BFLOAT16, FLOAT16, FLOAT32 = types.uint16, types.int16, types.float32
+BFLOAT16, FLOAT16, FLOAT32, INT8 = types.uint16, types.int16, types.float32, types.int8
 
 _I32, _I64, _F32 = ir.IntType(32), ir.IntType(64), ir.FloatType()
 _FLOATS, _WORDS = ir.VectorType(_F32, LANES), ir.VectorType(_I32, LANES)
@@ -58,6 +58,8 @@ def _widen(b: ir.IRBuilder, kind: types.Type, row: ir.Value, half: int) -> ir.Va
     """A vector of a step's weights as float32. If bfloat16 takes two, they are the even and the odd ones."""
     if kind == FLOAT32:
         return _load(b, row, 4 * LANES * half)
+    if kind == INT8:
+        return b.sitofp(_load(b, row, LANES * half, ir.VectorType(ir.IntType(8), LANES)), _FLOATS)
     if kind == FLOAT16:
         return b.fpext(_load(b, row, 2 * LANES * half, ir.VectorType(ir.HalfType(), LANES)), _FLOATS)
     if LANES == STEP:
@@ -136,17 +138,16 @@ def weight_size(_: Any, kind: Any) -> Any:
 
 
 @intrinsic
-def pack_step(_: Any, kind: Any, source: Any, target: Any) -> Any:
-    """Copy STEP activations, into the order in which `_widen` yields their weights."""
+def pack_step(_: Any, paired: Any, source: Any, target: Any) -> Any:
+    """Copy STEP activations: if `paired`, the even ones and then the odd, as `_widen` yields bfloat16."""
 
     def emit(b: ir.IRBuilder, args: list[ir.Value]) -> None:
         vector = _load(b, args[1], 0, ir.VectorType(_F32, STEP))
-        if kind == BFLOAT16 and LANES < STEP:
-            order = ir.VectorType(_I32, STEP)([*range(0, STEP, 2), *range(1, STEP, 2)])
-            vector = b.shuffle_vector(vector, vector, order)
+        order = ir.VectorType(_I32, STEP)([*range(0, STEP, 2), *range(1, STEP, 2)])
+        vector = b.select(args[0], b.shuffle_vector(vector, vector, order), vector)
         b.store(vector, _at(b, args[2], 0, vector.type), align=1)
 
-    return _procedure(emit, kind, types.int64, types.int64)
+    return _procedure(emit, types.boolean, types.int64, types.int64)
 
 
 @intrinsic
