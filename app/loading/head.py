@@ -29,7 +29,9 @@ _NOT_PARAMETERS = re.compile(r"d2t|t2d|embed_tokens\.weight|verifier_.*|.*rotary
 
 
 class LoadedHead:
-    def __init__(self, checkpoint: HeadCheckpoint, target: PreTrainedModel, like: ModelInfo, *, int8: bool = False) -> None:
+    def __init__(
+        self, checkpoint: HeadCheckpoint, target: PreTrainedModel, like: ModelInfo, *, int8: bool = False
+    ) -> None:
         """`like` describes the target."""
         self.checkpoint, self._like = checkpoint, like
         if {"meta"} & {weight.device.type for weight in target.parameters()}:

@@ -70,7 +70,9 @@ class Model:
         self._kernel = _kernel(module, settings, device, int8)
         # The stock CPU path widens the weights; the others keep what was loaded, or round it.
         self.weight_bytes = (
-            module.get_memory_footprint() if self._kernel.name == "stock" else loaded - self._kernel.bytes_saved
+            module.get_memory_footprint()
+            if self._kernel.name == "stock"
+            else loaded - self._kernel.bytes_saved
         )
         self.decoder = self._kernel.decoder
         self.encoder_decoder: bool = checkpoint.config.is_encoder_decoder
@@ -121,6 +123,8 @@ class Model:
         cache = self.empty_cache(user, [0], max(max_length, positions + 6), positions - 1)
         if not self._warm:
             self._check_cuts(cache, positions - 1)
+        if self._kernel.name.startswith("compiled"):  # one piece of code serves every length
+            positions = 1
         for count in range(1, min(positions, cache.max_length - len(cache.ids)) + 1):
             kind = count, tuple(hidden_layers)
             if count == 1 or kind not in self._warm:

@@ -186,7 +186,7 @@ class ModelPool:
         """Idle models lose their caches, which are quicker to make again, before any loses its weights."""
         device = needed[0].device
         idle = [key for key in self._models if key not in needed and key.device == device]
-        room = self._limit(device) - incoming
+        room = self.budget(device) - incoming
         if not idle or room == float("inf") or self._held(device) <= room:
             return
         for key in idle:
@@ -198,7 +198,8 @@ class ModelPool:
     def _held(self, device: torch.device) -> int:
         return sum(model.held_bytes() for key, model in self._models.items() if key.device == device)
 
-    def _limit(self, device: torch.device) -> float:
+    def budget(self, device: torch.device) -> float:
+        """The bytes that its models may take there."""
         if self._budget is not None:
             return self._budget
         if on_zero_gpu():

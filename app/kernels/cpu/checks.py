@@ -1,6 +1,7 @@
 """Compares each compiled path with transformers' own modules, on the model's weights, before use."""
 
 import copy
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -61,7 +62,8 @@ def check_layers(model: nn.Module, layers: dict[str, CompiledLinear]) -> None:
     generator = torch.Generator().manual_seed(0)
     kinds = {(layer.matrix.values.shape, layer.matrix.values.dtype): name for name, layer in layers.items()}
     for (_, dtype), name in kinds.items():
-        original, x = model.get_submodule(name), torch.randn(7, layers[name].in_features, generator=generator)
+        original: Any = model.get_submodule(name)
+        x = torch.randn(7, layers[name].in_features, generator=generator)
         # Only its last rows: a whole head is too large to copy.
         weight = (original.weight if isinstance(original, nn.Linear) else original.weight.T)[-_SAMPLE:]
         weight = to_int8(weight).rows(slice(None)) if dtype == torch.int8 else weight.float()

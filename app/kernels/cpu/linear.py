@@ -74,5 +74,5 @@ def compile_layers(
 
 def bytes_saved(model: nn.Module, layers: dict[str, CompiledLinear]) -> int:
     """How much smaller the layers' weights are than those that they are about to replace."""
-    sizes = {model.get_submodule(name).weight: layer.matrix.nbytes for name, layer in layers.items()}
+    sizes = {model.get_parameter(f"{name}.weight"): layer.matrix.nbytes for name, layer in layers.items()}
     return sum(weight.nbytes - size for weight, size in sizes.items())

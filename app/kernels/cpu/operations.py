@@ -103,14 +103,14 @@ def projection(kind: Any) -> Callable[..., None]:
         for i in range(tokens * PANEL * LANES):
             floats(sums)[i] = 0
         for panel in range(low, high + min(leftover, 1)):
-            # A panel's rows lie far apart, so the share is read as PANEL long streams: memory serves that best.
+            # A panel's rows lie far apart, so they are read as PANEL long streams, which suits memory.
             first, gap, done = low * PANEL + panel - low, high - low, 0
             if panel == high:  # the leftover rows, in a panel that overlaps finished ones
                 first, gap, done = stage.rows - PANEL, 1, PANEL - leftover
             for chunk in range(-(-width // CHUNK)):
                 steps = min(CHUNK, width - chunk * CHUNK) // STEP
                 corner, token = stage.weights + (first * width + chunk * CHUNK) * size, 0
-                # The next chunk is fetched at an even pace during this one, so arithmetic hides behind memory.
+                # The next chunk is fetched evenly during this one, so arithmetic hides behind memory.
                 ahead, pace = CHUNK * size, -(-STEP * size // groups)
                 for group in range(groups):
                     count = (tokens - token) // (groups - group)

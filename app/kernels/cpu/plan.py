@@ -118,7 +118,11 @@ def product(matrix: Matrix, bias: Tensor | None) -> dict[str, Any]:
     """The fields of a PROJECT stage that multiplies by this matrix."""
     rows, width = matrix.values.shape
     fields = {"weights": matrix.values, "scales": matrix.scales, "rows": rows, "width": width}
-    return {"operation": PROJECT, "bias": bias if bias is None else bias.detach().float().contiguous(), **fields}
+    return {
+        "operation": PROJECT,
+        "bias": bias if bias is None else bias.detach().float().contiguous(),
+        **fields,
+    }
 
 
 def make_plan(stages: list[dict[str, Any]]) -> np.ndarray:

@@ -1,6 +1,6 @@
 """A matrix as the kernels read it: as stored, or for a draft, rounded to int8."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -27,14 +27,16 @@ def to_int8(weight: Tensor) -> Matrix:
     values = torch.empty(weight.shape, dtype=torch.int8)
     scales = torch.empty(len(weight), dtype=torch.float32)
     count = max(1, _AT_ONCE // weight.shape[1])
-    for part, rounded, scale in zip(*(x.split(count) for x in (weight.detach(), values, scales)), strict=True):
+    for part, rounded, scale in zip(
+        *(x.split(count) for x in (weight.detach(), values, scales)), strict=True
+    ):
         wide = part.float()
         scale.copy_(wide.abs().amax(1).clamp_(min=1e-20) / 127)
         rounded.copy_((wide / scale[:, None]).round_())
     return Matrix(values, scales)
 
 
-def matrix_of(layer: nn.Module) -> Matrix:
+def matrix_of(layer: Any) -> Matrix:
     return Matrix(layer.weight.detach(), getattr(layer, "row_scales", None))
 
 
@@ -43,12 +45,13 @@ def quantise(model: nn.Module) -> int:
 
     Only a plan can then run the model. The tensors that it had are let go, not written to.
     """
-    made = {part.weight: to_int8(part.weight) for part in model.modules() if isinstance(part, nn.Linear)}
+    parts: list[Any] = [part for part in model.modules() if isinstance(part, nn.Linear | nn.Embedding)]
+    made = {part.weight: to_int8(part.weight) for part in parts if isinstance(part, nn.Linear)}
     for weight in model.parameters():
         if weight not in made:
             weight.data = weight.data.clone()  # a view would keep the whole checkpoint mapped
-    for part in model.modules():
-        if matrix := made.get(getattr(part, "weight", None)):
+    for part in parts:
+        if matrix := made.get(part.weight):
             part.weight, part.row_scales = nn.Parameter(matrix.values, requires_grad=False), matrix.scales
     return sum(weight.nbytes - matrix.nbytes for weight, matrix in made.items())
 
