@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 from .errors import DraftscopeError
 from .explore.misses import cut_causes
-from .trace.records import Trace
+from .trace.records import Round, Trace
+from .trace.tree import children
 from .tune.advice import concluded
 from .tune.analysis import Pricer
 from .tune.records import LENGTHS, Report, result_rows
@@ -35,15 +36,13 @@ def _rounds(trace: Trace) -> _Rows:
 def _tokens(trace: Trace) -> _Rows:
     """A row for each token of the output. p and q are None where they were not recorded."""
     for number, round_ in enumerate(trace.rounds):
+        rows = round_.rows
         for i, (token, piece, state) in enumerate(
             zip(round_.emitted_ids, round_.pieces, round_.states, strict=False)
         ):
-            known = (
-                [one for one in round_.positions[i].candidates if one.id == token] if round_.positions else []
-            )
-            guess = (
-                round_.draft_ids[i] if i < len(round_.draft_ids) else token if state == "accepted" else None
-            )
+            candidates = round_.positions[rows[i]].candidates if round_.positions else []
+            known = [one for one in candidates if one.id == token]
+            guess = token if state == "accepted" else _first_guess(round_, i)
             yield {
                 "round": number,
                 "position": i,
@@ -54,6 +53,13 @@ def _tokens(trace: Trace) -> _Rows:
                 "p": known[0].p if known else None,
                 "q": known[0].q if known else None,
             }
+
+
+def _first_guess(round_: Round, i: int) -> int | None:
+    """What the draft had in place of emitted token `i`. Of a tree's siblings, the first."""
+    if round_.parents is None:
+        return round_.draft_ids[i] if i < len(round_.draft_ids) else None
+    return next((round_.draft_ids[node] for node in children(round_.parents)[round_.rows[i]]), None)
 
 
 def _prompts(report: Report) -> _Rows:

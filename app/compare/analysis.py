@@ -4,9 +4,10 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
-from ..explore.analysis import draft_cost, memory_bytes, round_cost, tokens_per_second
+from ..explore.analysis import draft_cost, has_trees, memory_bytes, round_cost, tokens_per_second
 from ..explore.verdict import verdict
 from ..trace.records import Trace, timing_problem
+from ..trace.settings import DRAFT_SETTINGS
 from ..trace.words import gain, short_name
 from .records import NOT_RUN, Column, Comparison
 from .servers import server_warnings
@@ -49,6 +50,7 @@ def outcome(comparison: Comparison) -> Outcome:
     relative = all(trace.baseline for trace in traces)
     entries = _ranked(ran, (lambda trace: trace.summary.speedup) if relative else tokens_per_second)
     best = entries[0]
+    warnings = _idle_trees(entries) + warnings
     tied = [entry for entry in entries if best.score <= entry.score * (1 + _noise(best, entry))]
     figure = f"{best.score:.2f}×" if relative else f"{best.score:.1f} tokens/s"
     if relative and (tone := verdict(best.trace).tone) != "faster":
@@ -73,6 +75,44 @@ def _noise(*entries: _Entry) -> float:
     """The relative difference that the machine alone could cause."""
     intervals = filter(None, (entry.trace.summary.speedup_interval for entry in entries))
     return max(_LEAST_NOISE, math.hypot(*(math.sqrt(high / low) - 1 for low, high in intervals)))
+
+
+def _idle_trees(entries: list[_Entry]) -> list[str]:
+    """A sentence for each tree that outwrites the fastest chain of its own models, and is no faster."""
+    notes = []
+    for tree in (entry for entry in entries if has_trees(entry.trace)):
+        chains = [one for one in entries if not has_trees(one.trace) and _same_work(one.trace, tree.trace)]
+        if not chains or tree.score > chains[0].score * (1 + _noise(tree, chains[0])):
+            continue
+        chain = chains[0]
+        more, fewer = (entry.trace.summary.tokens_per_pass or 0.0 for entry in (tree, chain))
+        if more > fewer:
+            how = "slower" if chain.score > tree.score * (1 + _noise(tree, chain)) else "no faster"
+            notes.append(
+                f"{tree.label} writes more tokens a pass than {chain.label} ({more:.2f} against {fewer:.2f}), "
+                f"and is still {how} here.{_checks(tree, chain)}"
+            )
+    return notes
+
+
+def _same_work(one: Trace, other: Trace) -> bool:
+    """Whether only the shape of their drafts sets them apart."""
+    shape = DRAFT_SETTINGS - {"draft_weights"} | {"seed"}
+    first, second = (
+        (trace.prompt_ids, trace.target, trace.draft, trace.environment.hardware, trace.settings.model_dump(exclude=shape))
+        for trace in (one, other)
+    )
+    return first == second
+
+
+def _checks(tree: _Entry, chain: _Entry) -> str:
+    ours, theirs = round_cost(tree.trace), round_cost(chain.trace)
+    if ours is None or theirs is None:
+        return ""
+    return (
+        f" Its round spends {ours.checking:.2f} target steps on checking and {ours.drafting:.2f} on drafting, "
+        f"against {theirs.checking:.2f} and {theirs.drafting:.2f}."
+    )
 
 
 def _gives(first: _Entry, second: _Entry) -> str:

@@ -10,6 +10,7 @@ from ..errors import DraftscopeError
 from ..loading.requests import Request
 from ..trace.reading import read_document
 from ..trace.records import Trace
+from ..trace.settings import PRICE_SETTINGS
 from ..web.controls import (
     ALL_SETTINGS,
     SMALL,
@@ -34,7 +35,10 @@ from .records import MOST_COLUMNS, Column, Comparison
 from .servers import with_baselines
 from .view import comparison_view
 
-_PER_COLUMN = ("draft_length", "min_confidence", "temperature", "draft_argmax", "kernel")
+_PER_COLUMN = (
+    *("draft_length", "tree", "draft_weights", *PRICE_SETTINGS),
+    *("min_confidence", "temperature", "draft_argmax", "kernel"),
+)
 _OWN: dict[str, Any] = {
     "target": True,
     "draft": True,

@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Iterable
-from statistics import fmean
+from statistics import fmean, median
 from typing import NamedTuple
 
 from ..engine.drafters import kind_named
@@ -37,6 +37,26 @@ def costs_of(trace: Trace) -> CostModel:
     )
 
 
+def has_trees(trace: Trace) -> bool:
+    """Before its first round, a run has only its settings to go by."""
+    if trace.rounds or trace.server:
+        return any(round_.parents is not None for round_ in trace.rounds)
+    return trace.settings.tree is not None
+
+
+def chain_costs(trace: Trace) -> CostModel:
+    """The costs of a chain on this run's machine.
+
+    A tree's draft reads several nodes in most of its passes. Only its first in a round is like a chain's.
+    """
+    costs, timed = costs_of(trace), [round_ for round_ in trace.rounds if sum(round_.draft_step_seconds)]
+    if not (timed and has_trees(trace)):
+        return costs
+    # Each takes its share of the time between the passes.
+    firsts = (one.draft_step_seconds[0] * one.draft_seconds / sum(one.draft_step_seconds) for one in timed)
+    return costs._replace(draft_step=median(firsts))
+
+
 def time_split(trace: Trace) -> Split:
     return costs_of(trace).price(_work(trace))
 
@@ -63,11 +83,11 @@ class WhatIf(NamedTuple):
 
 
 def what_if(trace: Trace) -> list[WhatIf]:
-    """A finished greedy run under each fixed draft length. Empty where replay would not be exact."""
+    """A finished greedy run as a chain of each fixed length. Empty where replay would not be exact."""
     timed = trace.settings.greedy and trace.baseline and trace.pass_seconds and trace.rounds
     if not timed or trace.server or (score := kind_named(trace.drafter).rescore(trace)) is None:
         return []
-    tokens, costs = len(trace.output_ids), costs_of(trace)
+    tokens, costs = len(trace.output_ids), chain_costs(trace)
     early = trace.stop_reason in ("end_token", "stop_string")
     budget = max(tokens, trace.settings.max_new_tokens) if early else tokens
     options = []
@@ -89,14 +109,15 @@ def tokens_per_second(trace: Trace) -> float | None:
 
 
 def memory_bytes(trace: Trace) -> int | None:
-    """Both models' weights. A model that drafts for itself is loaded once."""
+    """Both models' weights. A model that drafts for itself is loaded once, unless it is quantised."""
     if trace.server:
         return None
-    return sum({info.name: info.weight_bytes for info in (trace.target, trace.draft) if info}.values())
+    loaded = {(info.name, info.weight_bytes) for info in (trace.target, trace.draft) if info}
+    return sum(size for _, size in loaded)
 
 
 def acceptance_by_position(trace: Trace) -> list[tuple[int, int]]:
-    """(accepted, judged) for the first draft token of a round, the second, and so on."""
+    """(accepted, judged) for the first draft token of a round, the second, and so on. In a tree, by depth."""
     deepest = max((round_.judged for round_ in trace.rounds), default=0)
     return [
         (

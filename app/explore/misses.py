@@ -12,7 +12,7 @@ def cut_causes(trace: Trace) -> list[MissCause | None]:
         *_, before, token = before, *round_.emitted_ids
         cause = round_.cause if isinstance(round_, ReplayedRound) else None
         if round_.positions and round_.rejected:
-            position = round_.positions[round_.accepted]
+            position = round_.positions[round_.rows[-1]]
             top = max((one.p for one in position.candidates), default=None)
             cause = cause_of(
                 token,

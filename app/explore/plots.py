@@ -1,5 +1,6 @@
 """The plots of a run. A point's `customdata` is its round, counted from 0."""
 
+from collections import Counter
 from itertools import accumulate
 from typing import Any
 
@@ -7,7 +8,8 @@ import plotly.graph_objects as go
 
 from ..trace.records import Trace
 from ..viewer.figure import ACCEPTED, DRAFT, NEUTRAL, TARGET, Figure, figure
-from .analysis import acceptance_by_position, acceptance_from_totals
+from .analysis import acceptance_by_position, acceptance_from_totals, has_trees
+from .trees import later_guesses_by_depth
 
 _LABELLED_ROUNDS = 40  # beyond this the blocks are too thin for labels, and zooming takes over
 _INSIDE = {"textposition": "inside", "insidetextanchor": "middle", "textangle": 0, "textfont_color": "white"}
@@ -21,7 +23,8 @@ def run_plots(trace: Trace) -> dict[str, Figure]:
         plots["passes"] = pass_cost(trace.pass_seconds)
     if any(round_.judged for round_ in trace.rounds):
         title = "accepted, of those judged" if trace.cuts_known else "accepted, in single rounds"
-        plots["acceptance"] = acceptance(acceptance_by_position(trace), title)
+        later = later_guesses_by_depth(trace) if has_trees(trace) else None
+        plots["acceptance"] = acceptance(acceptance_by_position(trace), title, later)
     if (counts := acceptance_from_totals(trace)) and not (trace.rounds and trace.cuts_known):
         plots["acceptance"] = acceptance(counts, "accepted, of all drafts")
     return plots
@@ -131,9 +134,11 @@ def pass_cost(seconds: list[float]) -> Figure:
     return figure(lines, x=x, y={"title": "milliseconds", "rangemode": "tozero"})
 
 
-def acceptance(counts: list[tuple[int, int]], title: str) -> Figure:
-    bars = go.Bar(
-        x=list(range(1, len(counts) + 1)),
+def acceptance(counts: list[tuple[int, int]], title: str, later: Counter[int] | None = None) -> Figure:
+    """For a tree, `later` is how many of each depth's accepted guesses were not first among their siblings."""
+    places = list(range(1, len(counts) + 1))
+    whole = go.Bar(
+        x=places,
         y=[accepted / judged for accepted, judged in counts],
         text=[f"{accepted}/{judged}" for accepted, judged in counts],
         textposition="outside",
@@ -141,9 +146,24 @@ def acceptance(counts: list[tuple[int, int]], title: str) -> Figure:
         marker_color=ACCEPTED,
         hovertemplate="%{text} accepted<extra></extra>",
     )
-    x = {"title": "position in the draft", "dtick": 1 + len(counts) // 14, "showgrid": False}
+    bars = [whole]
+    if later is not None:  # the first choices cover the foot of each bar
+        firsts = [(accepted - later[depth], judged) for depth, (accepted, judged) in enumerate(counts)]
+        whole.update(name="a later guess", marker_pattern={"shape": "/", "solidity": 0.45, "size": 6})
+        bars.append(
+            go.Bar(
+                x=places,
+                y=[accepted / judged for accepted, judged in firsts],
+                hovertext=[f"{accepted}/{judged} as the first guess" for accepted, judged in firsts],
+                hoverinfo="text",
+                name="the first guess",
+                marker_color=ACCEPTED,
+            )
+        )
+    axis = "position in the draft" if later is None else "depth in the tree"
+    x = {"title": axis, "dtick": 1 + len(counts) // 14, "showgrid": False}
     y = {"title": title, "tickformat": ".0%", "range": [0, 1.12], "dtick": 0.25}
-    return figure([bars], x=x, y=y, bargap=0.4)
+    return figure(bars, x=x, y=y, bargap=0.4, barmode="overlay")
 
 
 def _starts(trace: Trace) -> list[float]:

@@ -1,7 +1,7 @@
 """A run's tracks and verdict for a terminal."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 from rich.console import Console, Group, RenderableType
 from rich.text import Text
@@ -9,8 +9,10 @@ from rich.text import Text
 from ..prompts.chat import chat_summary
 from ..terminal.text import plain, token_text
 from ..trace.records import Round, ServerRound, Trace, passes_in
+from ..trace.tree import children
 from ..trace.words import count
 from ..viewer.facts import request_facts
+from .analysis import has_trees
 from .verdict import closing_sum, pair_name, rule, timing_line, verdict
 
 _STYLES = {
@@ -25,6 +27,7 @@ _STYLES = {
 _TONES = {"faster": "bold green", "slower": "bold red"}
 _FRAGMENT = re.compile(r"<0x[89A-F][0-9A-F]>$")
 LEGEND = "✓ accepted  ✗ rejected  │ the cut  ~ discarded  ↳ correction  + bonus"
+_TREE_LEGEND = "✓ accepted  ✗ rejected  ~ discarded  ↳ correction  + bonus  → the target's prediction after it"
 _SERVER_LEGEND = "? not sent by the server  ≈ recomputed here"
 
 
@@ -38,7 +41,7 @@ def heading(trace: Trace) -> RenderableType:
         plain(where, "dim"),
         *request_lines(trace),
         plain(rule(trace)),
-        Text(LEGEND),
+        Text(_TREE_LEGEND if has_trees(trace) else LEGEND),
     )
 
 
@@ -64,13 +67,21 @@ class Tracks:
 
 
 def track(number: int, round_: Round, labels: Mapping[int, str], width: int) -> RenderableType:
-    """The draft's row above the target's, wrapped to `width`."""
+    """The draft's row above the target's, wrapped to `width`. A tree has a line for each node."""
     passes = passes_in(round_)
     name = {0: "Prefill", 1: f"Round {number}"}.get(passes, f"Rounds {number}–{number + passes - 1}")
     title = f"\n{name}  +{count(len(round_.emitted_ids), 'token')}"
     title += f"  {round_.seconds * 1000:.0f} ms" if round_.seconds else ""
     title += f"  {round_.accepted} of {count(round_.drafted, 'guess')} kept, in sum" if passes > 1 else ""
     lines = [Text(title, style="bold")]
+    lines += _two_rows(round_, labels, width) if round_.parents is None else _outline(round_, labels)
+    if round_.outside_vocabulary:
+        lines.append(Text("  The target's token is outside the head's vocabulary.", style="dim"))
+    return Group(*lines)
+
+
+def _two_rows(round_: Round, labels: Mapping[int, str], width: int) -> list[Text]:
+    lines: list[Text] = []
     for i in range(len(round_.states)):
         if isinstance(round_, ServerRound):
             cells = _told(round_, i, labels)
@@ -82,9 +93,36 @@ def track(number: int, round_: Round, labels: Mapping[int, str], width: int) -> 
         for line, cell in zip(lines[-2:], cells, strict=True):
             cell.pad_right(size - cell.cell_len)
             line.append("│ " if round_.rejected and i == round_.accepted else "", "bold red").append(cell)
-    if round_.outside_vocabulary:
-        lines.append(Text("  The target's token is outside the head's vocabulary.", style="dim"))
-    return Group(*lines)
+    return lines
+
+
+def _outline(round_: Round, labels: Mapping[int, str]) -> list[Text]:
+    """Each guess under its parent, and the target's own token at the end of the kept path."""
+    after, decided = children(round_.parents or []), round_.rows
+
+    def below(row: int, indent: str) -> Iterator[tuple[Text, int | None]]:
+        lost = "rejected" if row in decided else "discarded"
+        branches: list[tuple[int, str, int | None]] = [
+            (round_.draft_ids[node], "accepted" if node in (round_.path or ()) else lost, node + 1)
+            for node in after[row]
+        ]
+        if row == decided[-1] and len(decided) > round_.accepted:
+            branches.append((round_.emitted_ids[-1], round_.states[round_.accepted], None))
+        for number, (token, state, own_row) in enumerate(branches, start=1):
+            last = number == len(branches)
+            guide = Text.assemble((indent + ("└ " if last else "├ "), "yellow"))
+            yield guide.append(_cell(token, state, labels)), own_row
+            if own_row is not None:
+                yield from below(own_row, indent + ("  " if last else "│ "))
+
+    lines = [(Text("  the text"), 0), *below(0, "  ")]
+    size = max(line.cell_len for line, _ in lines)
+    for line, row in lines:
+        if row is not None and round_.target_ids:
+            line.pad_right(size - line.cell_len)
+            predicted = labels.get(round_.target_ids[row], f"<id {round_.target_ids[row]}>")
+            line.append("  → ", "blue").append(token_text(predicted, "blue" if row in decided else "dim"))
+    return [line for line, _ in lines]
 
 
 def _column(round_: Round, i: int) -> tuple[tuple[int, str] | None, tuple[int, str]]:

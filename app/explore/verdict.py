@@ -7,7 +7,8 @@ from ..trace.costs import EVEN_UP_TO, Split
 from ..trace.records import Trace, timing_problem
 from ..trace.steadiness import MEASURE_AGAIN
 from ..trace.words import count, gain, short_name
-from .analysis import mean_draft_length, round_cost, tokens_per_second
+from .analysis import has_trees, mean_draft_length, round_cost, tokens_per_second
+from .trees import Chain, best_chain, gains_nothing
 
 _STOPS = {
     "end_token": "It stopped at the end token.",
@@ -38,6 +39,8 @@ def pair_name(trace: Trace) -> str:
 def rule(trace: Trace) -> str:
     """The acceptance rule in force."""
     settings = trace.settings
+    if settings.greedy and has_trees(trace):
+        return "Greedy: from the root, the path follows whichever guess is the target's first choice."
     if settings.greedy:
         return "Greedy: a guess is accepted only if it is the target's first choice."
     limits = [f"top-k {settings.top_k}"] * bool(settings.top_k)
@@ -46,6 +49,8 @@ def rule(trace: Trace) -> str:
     how = ", ".join([f"temperature {settings.temperature:g}", *limits, f"seed {settings.seed}"])
     if trace.server:
         return f"Sampling at {how}: the server judges a guess by its own rule."
+    if has_trees(trace):
+        return f"Sampling at {how}: SIBLINGS"
     return f"Sampling at {how}: a guess is accepted with probability min(1, p/q)."
 
 
@@ -69,7 +74,23 @@ def verdict(trace: Trace) -> Verdict:
     if speedup is None or cost is None:
         headline = "Stopped." if trace.stop_reason == "stopped" else "No speed-up measured."
         return Verdict("unknown", headline, f"{took} The target was not timed alone.", notes)
-    return _judged(trace, speedup, took, _why(trace, cost), notes)
+    why = _why(trace, cost)
+    if chain := best_chain(trace):
+        notes.insert(0, _against_chain(trace, cost, chain))
+        if gains_nothing(trace, chain):
+            took, why = (f"{said} The tree gains nothing on this hardware." for said in (took, why))
+    return _judged(trace, speedup, took, why, notes)
+
+
+def _against_chain(trace: Trace, cost: Split, chain: Chain) -> str:
+    summary = trace.summary
+    how = "predicted" if chain.exact else "roughly predicted, from these trees without their branches,"
+    slowdown = ", a slowdown" if round(chain.speedup, 2) < 1 else ""
+    return (
+        f"The tree gave {summary.tokens_per_pass:.2f} tokens a round for {sum(cost):.2f} target steps, which is "
+        f"{summary.speedup:.2f}×. The best chain of the draft's first choices, {chain.length} long, is {how} to "
+        f"give {chain.tokens_per_pass:.2f} for {chain.cost:.2f}, which is {chain.speedup:.2f}×{slowdown}."
+    )
 
 
 def _server_verdict(trace: Trace, notes: list[str]) -> Verdict:
@@ -148,6 +169,8 @@ def _why(trace: Trace, cost: Split) -> str:
         return (
             f"{gave}: checking {positions:.1f} positions cost {cost.checking:.1f} times as much as one here."
         )
+    if has_trees(trace):  # most of a tree's guesses are lost by design
+        return f"{gave}: growing the tree cost {cost.drafting:.2f} of them."
     kept = f"{summary.acceptance_rate:.0%} of the guesses were kept"
     if summary.acceptance_rate < 0.5:
         return f"{gave}: only {kept}, too few to pay for making them."

@@ -1,8 +1,12 @@
 """All that the browser draws of a run."""
 
+from statistics import fmean
+
 from ..engine.drafters import kind_named
 from ..engine.misses import CAUSES
 from ..trace.records import Trace, token_states
+from ..trace.tree import depths
+from ..trace.words import count
 from ..viewer.facts import (
     View,
     chat_view,
@@ -12,9 +16,10 @@ from ..viewer.facts import (
     request_facts,
     server_facts,
 )
-from .analysis import round_cost, what_if
+from .analysis import has_trees, mean_draft_length, round_cost, what_if
 from .misses import cut_causes
 from .plots import run_plots
+from .trees import later_guesses_by_depth
 from .verdict import pair_name, rule, timing_line, verdict
 
 
@@ -24,6 +29,7 @@ def run_view(trace: Trace) -> View:
     return {
         "trace": trace.model_dump(mode="json"),
         "pair": pair_name(trace),
+        "tree": has_trees(trace),
         "chat": chat_view(trace.chat),
         "wording": kind_named(trace.drafter).wording._asdict(),
         "verdict": verdict(trace)._asdict(),
@@ -32,6 +38,7 @@ def run_view(trace: Trace) -> View:
         "timing": timing_line(trace),
         "facts": [
             *request_facts(trace),
+            *_tree_facts(trace),
             *([role, model_facts(info)] for role, info in models.items() if info),
             *head_facts(trace.head),
             *(server_facts(trace) if trace.server else environment_facts(trace.environment)),
@@ -40,6 +47,15 @@ def run_view(trace: Trace) -> View:
         "whatIf": what_if_view(trace),
         "plots": run_plots(trace),
     }
+
+
+def _tree_facts(trace: Trace) -> list[list[str]]:
+    if not (trace.rounds and has_trees(trace)):
+        return []
+    depth = fmean(max(depths(round_.parents or []), default=0) for round_ in trace.rounds)
+    later, kept = later_guesses_by_depth(trace).total(), count(trace.decoding.accepted or 0, "accepted guess")
+    size = f"A round's tree had {mean_draft_length(trace):.1f} nodes and a depth of {depth:.1f}, on average"
+    return [["Branches", f"{size}. Not the draft's first choice: {later:,} of {kept}"]]
 
 
 def what_if_view(trace: Trace) -> list[View]:

@@ -7,8 +7,8 @@ from ..prompts.chat import chat_summary
 from ..prompts.options import option_lines
 from ..servers.server import NOT_SENT
 from ..trace.records import Environment, HeadInfo, ModelInfo, SavedChat, ServerModel, Trace
-from ..trace.settings import Settings
-from ..trace.words import setting_text
+from ..trace.settings import PRICE_SETTINGS, Settings
+from ..trace.words import count, setting_text
 
 View = dict[str, Any]  # all that the browser draws, worked out here so that it only has to lay it out
 
@@ -46,9 +46,22 @@ def server_facts(trace: Trace) -> list[list[str]]:
     return [[name, value] for name, value in rows.items() if isinstance(value, str)] + rest
 
 
+def price_words(settings: Settings) -> str:
+    """The prices of a `priced` run, as far as they are known."""
+    prices = {"a draft step": settings.draft_price, "a position": settings.position_price}
+    known = [f"{price:g} {unit}" for unit, price in prices.items() if price is not None]
+    return " and ".join(known) if settings.draft_length == "priced" else ""
+
+
 def settings_facts(settings: Settings) -> list[list[str]]:
     """Every setting that is not its default."""
-    changed = settings.model_dump(exclude_defaults=True)
+    changed = settings.model_dump(exclude_defaults=True, exclude={*PRICE_SETTINGS})
+    if settings.tree:
+        changed["tree"] = f"up to {count(settings.tree, 'node')} a round"
+    if isinstance(settings.draft_length, int) and settings.tree:
+        changed["draft_length"] = f"{settings.draft_length}, as the tree's greatest depth"
+    if prices := price_words(settings):
+        changed["draft_length"] = f"priced, at {prices}, in target steps"
     return [
         [str(Settings.model_fields[name].title), "on" if value is True else setting_text(value)]
         for name, value in changed.items()

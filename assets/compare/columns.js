@@ -2,16 +2,20 @@
 import { button, fill, h } from "../viewer/dom.js";
 import { guessesOf, isRecomputed, roundName } from "../viewer/rounds.js";
 import { chip, labelOf, roundText } from "../viewer/tokens.js";
+import { isTree, placeOfToken, treeOf } from "../viewer/tree.js";
 
 function whatHappened(trace, { round, i, index }) {
   const token = (id, state) => chip(labelOf(trace, id), state);
   const state = round.states[i];
   const own = token(round.emitted_ids[i], state);
+  const spot = isTree(round) && treeOf(round).spots[placeOfToken(round, i)];
+  const failed = spot ? spot.parent.children.slice(0, spot.rank).map(({ id }) => id) : [guessesOf(round)[i]];
+  const rejected = failed.map((id, n) => [n > 0 && " ", token(id, "rejected")]);
   const words = {
-    accepted: () => ["guessed ", own],
+    accepted: () => ["guessed ", spot.rank > 0 && [rejected, " and "], own],
     correction: () => [
       "guessed ",
-      token(guessesOf(round)[i], "rejected"),
+      rejected,
       isRecomputed(round, i) && " (recomputed here)",
       " for ",
       own,

@@ -39,6 +39,9 @@ export function comparisonViewer(view, { origin, running = false, actions = null
   const split = plotCard("Where the time went", view.plots.split);
   const key =
     "Brackets are 95% intervals. α is the chance that a judged guess is accepted. The acceptance rate also counts guesses discarded after a cut. c is the cost of one guess, in target steps.";
+  const trees =
+    columns.some(({ run }) => run?.tree) &&
+    " In a tree, α is the chance that one of a position's guesses is accepted, and the rate counts every branch.";
   const element = h(
     ".ds-comparison",
     card(
@@ -48,7 +51,7 @@ export function comparisonViewer(view, { origin, running = false, actions = null
       !running && h("p.ds-reason", outcome.reason),
       warnings(outcome.warnings),
       table(view, running),
-      h("p.ds-hint", key),
+      h("p.ds-hint", key, trees),
     ),
     card(
       "The texts: point at a token to see what each draft guessed",

@@ -1,6 +1,7 @@
 // The list of tracks with its player. Tracks are only built once they come near the screen.
 import { button, count, duration, fill, h, reveal } from "../viewer/dom.js";
 import { isSketched, passesUpTo, roundName } from "../viewer/rounds.js";
+import { isTree, treeOf } from "../viewer/tree.js";
 import { drawTrack } from "./track.js";
 
 const PLAY_MILLISECONDS = 1700;
@@ -82,7 +83,9 @@ export function roundList(view, { lastIdBefore, select, pick, onPlaying }) {
       h("span", `+${count(round.emitted_ids.length, "token")}`),
       round.seconds !== null && h("span", duration(round.seconds)),
     );
-    rows.push(h(".ds-round", { "data-round": index }, head, h(".ds-track-box")));
+    const style = isTree(round) && { "--lanes": treeOf(round).lanes };
+    rows.push(h(".ds-round", { "data-round": index, style }, head, h(".ds-track-box")));
+    if (style) list.classList.add("has-trees");
     list.append(rows[index]);
     nearby.observe(rows[index]);
     scrubber.max = rows.length;
@@ -104,6 +107,7 @@ export function roundList(view, { lastIdBefore, select, pick, onPlaying }) {
     chips[0].tabIndex = 0;
     if (hadFocus) chips[0].focus({ preventScroll: true });
     reveal(list, rows[index]);
+    reveal(list, chips[0]); // a tree may be taller than the list
     reveal(rows[index].lastChild, chips[0]);
     scrubber.value = index + 1;
     showPlace();

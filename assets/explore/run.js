@@ -5,6 +5,7 @@ import { plotCard } from "../viewer/plots.js";
 import { passesUpTo } from "../viewer/rounds.js";
 import { roundList } from "./rounds.js";
 import { hasCut, labelOf, legend, roundText, STATES } from "../viewer/tokens.js";
+import { laterGuessKept, placeAfter, placeOfToken } from "../viewer/tree.js";
 import { closingSum, factSheet, headline, promptLine, provenance, warnings } from "../viewer/verdict.js";
 import { whatIfCard } from "./what-if.js";
 
@@ -44,7 +45,8 @@ export function runViewer(view, { origin, running = false, actions = null }) {
       spans[selected.index].classList.remove("is-newest");
     },
   });
-  const key = legend(trace.server ? [...STATES, "unsent", ...(trace.draft ? ["recomputed"] : [])] : STATES);
+  const told = trace.server ? ["unsent", ...(trace.draft ? ["recomputed"] : [])] : [];
+  const key = legend([...STATES, ...told], view.tree && { discarded: "discarded, off the kept path" });
   const tracks = h(
     ".ds-split",
     h("section.ds-card.ds-tracks", rounds.player, h("p.ds-hint", view.rule), rounds.list),
@@ -70,7 +72,9 @@ export function runViewer(view, { origin, running = false, actions = null }) {
 
   function pickInText({ target }) {
     const token = target.closest("[data-position]");
-    if (token) pick(Number(token.parentElement.dataset.round), Number(token.dataset.position));
+    if (!token) return;
+    const index = Number(token.parentElement.dataset.round);
+    pick(index, placeOfToken(trace.rounds[index], Number(token.dataset.position)));
   }
 
   function pick(index, position) {
@@ -84,7 +88,8 @@ export function runViewer(view, { origin, running = false, actions = null }) {
   }
 
   /** With no position, the round's last token: where its story is. */
-  function select(index, position = trace.rounds[index].emitted_ids.length - 1) {
+  function select(index, position) {
+    position ??= placeOfToken(trace.rounds[index], trace.rounds[index].emitted_ids.length - 1);
     spans[selected?.index]?.classList.remove("is-selected", "is-newest");
     selected = { index, position };
     spans[index].classList.add("is-selected");
@@ -118,7 +123,11 @@ export function runViewer(view, { origin, running = false, actions = null }) {
 
   function showResult() {
     fill(verdict, headline(view.verdict), view.cost && closingSum(view), warnings(view.verdict.notes));
-    const titles = trace.baseline ? PLOT_TITLES : { ...PLOT_TITLES, timeline: "The run on a clock" };
+    const titles = {
+      ...PLOT_TITLES,
+      ...(!trace.baseline && { timeline: "The run on a clock" }),
+      ...(view.tree && { acceptance: "Acceptance by depth" }),
+    };
     const names = Object.keys(titles).filter((name) => view.plots[name]);
     plots = Object.fromEntries(
       names.map((name) => [name, plotCard(titles[name], view.plots[name], rounds.go)]),
@@ -134,8 +143,11 @@ export function runViewer(view, { origin, running = false, actions = null }) {
     );
   }
 
-  /** The first round that shows both an acceptance and a cut teaches the most. */
-  function selectFirst(index = trace.rounds.findIndex((round) => round.accepted && hasCut(round))) {
+  /** The first round that shows both an acceptance and a cut teaches the most, or one that a branch saved. */
+  function selectFirst(index) {
+    const saved = index === undefined ? trace.rounds.findIndex(laterGuessKept) : -1;
+    if (saved >= 0) return select(saved, laterGuessKept(trace.rounds[saved]).number);
+    index ??= trace.rounds.findIndex((round) => round.accepted && hasCut(round));
     if (spans.length) select(Math.max(0, Math.min(spans.length - 1, index)));
   }
 
@@ -150,11 +162,11 @@ export function runViewer(view, { origin, running = false, actions = null }) {
       ArrowRight: index + 1,
       ...(inTracks && { Home: 0, End: Infinity }),
     }[event.key];
-    const within = inTracks ? { ArrowUp: position - 1, ArrowDown: position + 1 }[event.key] : undefined;
+    const within = inTracks ? { ArrowUp: -1, ArrowDown: 1 }[event.key] : undefined;
     if (across === undefined && within === undefined) return;
     event.preventDefault();
     if (across !== undefined) rounds.go(across);
-    else choose(index, Math.max(0, Math.min(trace.rounds[index].states.length - 1, within)));
+    else choose(index, placeAfter(trace.rounds[index], position, within));
   }
 
   document.addEventListener("keydown", onKey);

@@ -2,6 +2,8 @@
 import { count, h } from "../viewer/dom.js";
 import { guessesOf, isRecomputed, isSketched } from "../viewer/rounds.js";
 import { chip, hasCut, labelOf, visible } from "../viewer/tokens.js";
+import { isTree } from "../viewer/tree.js";
+import { drawTree } from "./tree-track.js";
 
 function draftCaption({ head }, wording, round) {
   if (round.passes > 1 && round.drafted) return `${round.accepted} of ${round.drafted} kept`;
@@ -17,6 +19,8 @@ function draftCaption({ head }, wording, round) {
  * `pick(position)` makes the tokens buttons.
  */
 export function drawTrack({ trace, wording }, round, lastId, pick) {
+  if (isTree(round))
+    return drawTree({ trace, wording }, round, lastId, pick, draftCaption(trace, wording, round));
   const columns = round.states.length;
   const guessed = guessesOf(round);
   const whole = (round.passes ?? 1) === 1; // not a server's prefill, nor several of its rounds in sum

@@ -4,10 +4,11 @@ import { chip, labelOf } from "../viewer/tokens.js";
 
 const DRAWN_AT_ONCE = 300;
 
-export function whatIfCard({ trace, whatIf }) {
+export function whatIfCard({ trace, whatIf, tree }) {
   const pieces = trace.rounds.flatMap((round) => round.pieces);
   const best = whatIf.reduce((a, b) => (b.speedup > a.speedup ? b : a));
-  const start = whatIf.find((option) => option.length === trace.settings.draft_length) ?? best;
+  const ran = !tree && whatIf.find((option) => option.length === trace.settings.draft_length);
+  const start = ran || best;
   const slider = h("input", {
     type: "range",
     min: 1,
@@ -30,8 +31,7 @@ export function whatIfCard({ trace, whatIf }) {
     option === best
       ? "That is the best fixed length for this text."
       : `The best fixed length is ${best.length}, at ${fixed(best.speedup, 2)}×.`,
-    option.length === trace.settings.draft_length &&
-      ` This run measured ${fixed(trace.summary.speedup, 2)}×.`,
+    (tree || option === ran) && ` ${tree ? "The tree" : "This run"} measured ${fixed(trace.summary.speedup, 2)}×.`,
   ];
 
   function draw() {
@@ -61,7 +61,7 @@ export function whatIfCard({ trace, whatIf }) {
     "Each box is one target pass. The rounds are exact for this text; the speed-up is predicted from this run's measured costs.",
   );
   const element = card(
-    "What if the draft had another length?",
+    tree ? "What if the draft were a chain of its first choices?" : "What if the draft had another length?",
     h(".ds-player", slider, length),
     sentence,
     text,

@@ -65,7 +65,7 @@ export function roundText(trace, round) {
 
 export const STATES = ["accepted", "rejected", "correction", "bonus", "discarded"];
 
-export function legend(states = STATES) {
+export function legend(states = STATES, otherWords = null) {
   const words = {
     accepted: "accepted guess",
     rejected: "rejected guess",
@@ -74,6 +74,7 @@ export function legend(states = STATES) {
     discarded: "discarded, after the cut",
     unsent: "? not sent by the server",
     recomputed: "recomputed here",
+    ...otherWords,
   };
   const key = (state) =>
     h(`span.ds-chip.is-${state}`, MARKS[state] && h("span.ds-mark", MARKS[state]), words[state]);

@@ -59,11 +59,13 @@ export const headline = ({ tone, headline: first, detail }) => [
 
 export const warnings = (notes) => notes.map((note) => h("p.ds-warning", note));
 
-export function factSheet({ trace, facts, timing }) {
+export function factSheet({ trace, facts, timing, tree }) {
   const { alpha, acceptance_rate: rate } = trace.summary;
+  const judged = tree ? "one of the guesses at a judged position" : "a judged guess";
+  const lost = tree ? "on every other branch" : "discarded after a cut";
   const agreement = rate !== null && [
-    ...(alpha === null ? [] : [["α", `${fixed(alpha, 2)}: the chance that a judged guess is accepted`]]),
-    ["Acceptance rate", `${percent(rate)} of all guesses were kept, counting those discarded after a cut`],
+    ...(alpha === null ? [] : [["α", `${fixed(alpha, 2)}: the chance that ${judged} is accepted`]]),
+    ["Acceptance rate", `${percent(rate)} of all guesses were kept, counting those ${lost}`],
   ];
   const alone = trace.baseline &&
     trace.baseline.text !== trace.text && [["The target alone wrote", baselineText(trace)]];

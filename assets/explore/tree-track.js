@@ -1,0 +1,60 @@
+// A tree round: each guess in the draft's frame, with what the target predicted after it.
+import { count, h } from "../viewer/dom.js";
+import { chip, labelOf, visible } from "../viewer/tokens.js";
+import { treeOf } from "../viewer/tree.js";
+
+/** A wide page lays the tree out by lane and depth, and a narrow one as an outline, by line. */
+const placed = ({ lane, line, depth }, more) => ({
+  style: { "--lane": lane, "--line": line, "--depth": depth, ...more },
+});
+
+function branch(spot) {
+  const kind = spot.own ? "own" : spot.state === "accepted" ? "kept" : "spare";
+  const from = { "--from-lane": spot.parent.lane, "--from-line": spot.parent.line };
+  return h(`i.ds-branch.is-${kind}${spot.rank ? "" : ".is-first"}`, placed(spot, from));
+}
+
+/** `drafting` says what the draft did. `pick(spot)` makes the nodes buttons. */
+export function drawTree({ trace, wording }, round, lastId, pick, drafting) {
+  const { lines, lanes, depth } = treeOf(round);
+  const verb = trace.settings.temperature > 0 ? "favours" : "predicted";
+
+  function node(spot) {
+    const label = labelOf(trace, spot.parent ? spot.id : lastId);
+    const next = !spot.own && visible(labelOf(trace, round.target_ids[spot.number]));
+    const kind = spot.own ? "own" : spot.parent ? "guess" : "root";
+    const who = { own: "Target gave", guess: "Draft guessed", root: "The text ends in" }[kind];
+    const said = [
+      `${who} ${visible(label)}`,
+      spot.parent && `depth ${spot.depth}, ${spot.state}`,
+      next && `after it the target ${verb} ${next}`,
+    ];
+    const options = {
+      onclick: () => pick(spot.number),
+      tabindex: -1,
+      "aria-label": said.filter(Boolean).join("; "),
+    };
+    const used = spot.state === "accepted" || !spot.parent;
+    return h(
+      `.ds-node.is-${kind}-node`,
+      placed(spot),
+      h(".ds-node-token", chip(label, spot.state, { "data-position": spot.number, ...(pick && options) })),
+      next && h(`.ds-next${used ? ".is-used" : ""}`, h("bdi", next)),
+    );
+  }
+
+  return h(
+    ".ds-tree-track",
+    h(
+      ".ds-tree-key",
+      h(".ds-who.is-draft", h("b", wording.role), `${count(round.drafted, "guess")}, ${drafting}`),
+      h(".ds-who.is-target", h("b", "target"), "ONE pass", h("span.ds-next.is-used", `what it ${verb} next`)),
+    ),
+    h(
+      ".ds-tree",
+      { style: { "--lanes": lanes, "--deepest": depth } },
+      lines.slice(1).map(branch),
+      lines.map(node),
+    ),
+  );
+}
