@@ -8,7 +8,7 @@ from itertools import product
 from os import PathLike
 from typing import TYPE_CHECKING, Any
 
-from ..engine.drafters import draft_label
+from ..engine.drafters import draft_label, model_names
 from ..errors import DraftscopeError
 from ..explore.job import run_together, seeded
 from ..explore.server_job import server_job
@@ -22,8 +22,9 @@ from ..servers.server import NOT_SENT
 from ..trace.events import Status, TraceCollector
 from ..trace.reading import read_document
 from ..trace.records import NO_DRAFT, Trace
-from ..trace.settings import DRAFT_SETTINGS, Settings
+from ..trace.settings import DRAFT_SETTINGS, PRICE_SETTINGS, Settings
 from ..trace.words import setting_text, short_name
+from ..viewer.facts import price_words
 from .records import MOST_COLUMNS, NOT_RUN, Column, Comparison
 from .servers import with_baselines
 
@@ -101,8 +102,25 @@ def compare_job(entries: Sequence[Entry], pool: "ModelPool") -> _Events:
                 request
             )
     for group in groups.values():
-        yield from _run_or_split(group, columns, pool)
-    yield Comparison(columns=with_baselines(columns))
+        for event in _run_or_split(group, columns, pool):
+            if isinstance(event, Comparison):
+                event = Comparison.model_construct(columns=_with_prices(event.columns, entries))
+            yield event
+    yield Comparison(columns=with_baselines(_with_prices(columns, entries)))
+
+
+def _with_prices(columns: list[Column], entries: Sequence[Entry]) -> list[Column]:
+    """Labelled again, as the prices that a `priced` column left open are known once it runs."""
+    priced = [
+        entry.but(**column.trace.settings.model_dump(include={*PRICE_SETTINGS}))
+        if isinstance(entry, Request) and column.trace and price_words(column.trace.settings)
+        else entry
+        for entry, column in zip(entries, columns, strict=True)
+    ]
+    return [
+        column if entry.server else column.model_copy(update={"label": label})
+        for column, entry, label in zip(columns, entries, labels(priced), strict=True)
+    ]
 
 
 def _run_server(index: int, request: Request, columns: list[Column], pool: "ModelPool") -> _Events:
@@ -177,27 +195,40 @@ def _run_group(group: dict[int, Request], columns: list[Column], pool: "ModelPoo
 
 
 def labels(entries: Sequence[Entry]) -> list[str]:
-    """Name each column by what sets it apart from the others."""
+    """Name each column by what sets it apart from the others, and by a tree, an int8 draft or its prices."""
     pairs = [_pair(entry) for entry in entries]
     one_target = len({target for _, target in pairs}) == 1 and not any(entry.server for entry in entries)
     differing = [
         name
         for name in Settings.model_fields
-        if name not in ("system", "seed") and len({getattr(entry.settings, name) for entry in entries}) > 1
+        if name not in ("system", "seed", *PRICE_SETTINGS)
+        and len({getattr(entry.settings, name) for entry in entries}) > 1
     ]
     names, options_differ = [], len(set(map(_options, entries))) > 1
     for entry, (draft, target) in zip(entries, pairs, strict=True):
-        details = [
-            f"{name.replace('_', ' ')} {setting_text(getattr(entry.settings, name))}"
-            for name in differing
-            if not (entry.server and name in NOT_SENT)
-        ]
+        worded = (_detail(entry, name, differs=name in differing) for name in Settings.model_fields)
+        details = list(filter(None, worded))
         details += [_options(entry) or "no template options"] * options_differ
         pair = draft if one_target else f"{draft} → {target}"
         pair = entry.server.url.partition("://")[2] if entry.server else pair
         name = f"{pair} ({', '.join(details)})" if details else pair
         names.append(_with_engine(name, entry) if isinstance(entry, Trace) else name)
     return [name if names.count(name) == 1 else f"{name} #{i}" for i, name in enumerate(names, start=1)]
+
+
+def _detail(entry: Entry, name: str, *, differs: bool) -> str:
+    """A setting in a label, or nothing."""
+    value = getattr(entry.settings, name)
+    if entry.server and name in NOT_SENT:
+        return ""
+    if name == "tree":
+        return f"tree of {value}" if value else "chain" * differs
+    if name == "draft_weights":
+        has_weights = entry.draft if isinstance(entry, Trace) else model_names([entry.draft])
+        return f"{value} weights" if has_weights and (differs or value != "stored") else ""
+    if name == "draft_length" and value == "priced":
+        return f"priced at {prices}" if (prices := price_words(entry.settings)) else "priced"
+    return f"{name.replace('_', ' ')} {setting_text(value)}" * differs
 
 
 def _with_engine(label: str, trace: Trace) -> str:

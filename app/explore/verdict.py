@@ -50,7 +50,7 @@ def rule(trace: Trace) -> str:
     if trace.server:
         return f"Sampling at {how}: the server judges a guess by its own rule."
     if has_trees(trace):
-        return f"Sampling at {how}: SIBLINGS"
+        return f"Sampling at {how}: one draw judges a node's branches, and each is accepted with probability p."
     return f"Sampling at {how}: a guess is accepted with probability min(1, p/q)."
 
 

@@ -2,38 +2,26 @@
 import { count, fill, h, percent } from "../viewer/dom.js";
 import { isSketched, roundName } from "../viewer/rounds.js";
 import { serverWords } from "./server-words.js";
-import { chip, hasCut, labelOf, visible, wholeCharacters } from "../viewer/tokens.js";
-
-const BARS = 5;
-const CONTEXT_TOKENS = 5;
-
-const number = (value) =>
-  value === null || value === undefined ? "–" : String(Number(value.toPrecision(3)));
-
-/** The text that each id adds, without the tail of a character that began before them. */
-function piecesOf(trace, ids) {
-  const pieces = wholeCharacters(ids.map((id) => labelOf(trace, id)));
-  const first = pieces.findIndex(Boolean);
-  return pieces.map((piece, n) => (n === first ? piece.replace(/^(<0x[89AB].>)+/, "") : piece));
-}
+import { chip, hasCut, labelOf } from "../viewer/tokens.js";
+import { isTree, treeOf } from "../viewer/tree.js";
+import { after, bars, candidateIn, number, numberTable, piecesOf } from "./position.js";
+import { treeMask } from "./tree-mask.js";
+import { explainSpot } from "./tree-words.js";
 
 /** `before` is the ids that precede the round. */
 function facts({ trace, wording }, round, i, before) {
   const position = round.positions[i];
-  const candidate = (id) => position.candidates.find((found) => found.id === id) ?? { p: 0, q: null };
-  const seen = [...before, ...round.draft_ids.slice(0, i)].slice(-CONTEXT_TOKENS);
-  const context = piecesOf(trace, seen).join("").replaceAll("\n", "↵").trim();
   return {
     trace,
     wording,
     round,
     i,
     position,
-    candidate,
+    candidate: (id) => candidateIn(position, id),
     guess: round.draft_ids[i],
     sampling: trace.settings.temperature > 0,
     drafter: wording.subject,
-    after: before.length || i ? ["After “…", h("bdi", context), "” "] : ["As the first token, "],
+    after: after(trace, [...before, ...round.draft_ids.slice(0, i)]),
     show: (id, state) => chip(labelOf(trace, id), state),
   };
 }
@@ -117,9 +105,12 @@ const plain = (f) => [
 
 function whyDraftEnded({ trace, wording, round }) {
   const sure = round.positions.slice(0, round.draft_ids.length).map((position) => position.confidence ?? 1);
+  const { min_confidence: least, draft_length: length } = trace.settings;
+  const priced = length === "priced" && trace.settings.draft_price !== null;
+  const joint = `its confidence that every guess so far is right had fallen to ${percent(sure.reduce((a, b) => a * b, 1))}`;
   const unsure =
-    trace.settings.min_confidence === null
-      ? `its confidence that every guess so far is right had fallen to ${percent(sure.reduce((a, b) => a * b, 1))}`
+    least === null || (priced && sure.at(-1) >= least)
+      ? joint + (priced ? ", so a further guess was not worth its price" : "")
       : `its confidence in this guess was only ${percent(sure.at(-1) ?? 1)}`;
   return {
     confidence:
@@ -133,9 +124,9 @@ function whyDraftEnded({ trace, wording, round }) {
   }[round.draft_stop];
 }
 
-const outside = ({ trace, round, show }) => [
+const outside = (trace, round) => [
   `The head could not have been right here. It knows only ${trace.head.vocabulary.toLocaleString("en")} of the target's tokens, and `,
-  show(round.emitted_ids.at(-1), "correction"),
+  chip(labelOf(trace, round.emitted_ids.at(-1)), "correction"),
   " is not among them.",
 ];
 
@@ -149,6 +140,10 @@ const missWords = (group, { target_top: top, confidence }) =>
     confidence > 0 && ` The draft gave its own ${percent(confidence)}.`,
   );
 
+const whyMissed = ({ trace, misses }, index) => misses?.[index] && missWords(misses[index], trace.rounds[index]);
+
+const lacked = (trace, round) => round.outside_vocabulary && trace.head?.vocabulary && h("p", outside(trace, round));
+
 function source({ trace, round, i }) {
   const { before_ids, matched_ids, in_prompt, start } = round.source;
   const pieces = piecesOf(trace, [...before_ids, ...matched_ids, ...round.draft_ids]);
@@ -160,38 +155,6 @@ function source({ trace, round, i }) {
       `Copied from token ${start + 1} on, in the ${in_prompt ? "prompt" : "output so far"}, where the same underlined text came before:`,
     ),
     h("blockquote.ds-source", "…", before, h("u", matched), copied),
-  ];
-}
-
-function bars({ trace, round, i, position, guess }) {
-  const weight = ({ id, p, q }) =>
-    (id === guess || id === round.emitted_ids[i] ? 1 : 0) + Math.max(p, q ?? 0);
-  const shown = position.candidates
-    .toSorted((a, b) => weight(b) - weight(a))
-    .slice(0, BARS)
-    .sort((a, b) => b.p - a.p);
-  const series = [
-    ["p", "target p"],
-    ["q", "draft q"],
-    ["residual", "residual"],
-  ].filter(([key]) => shown.some((c) => c[key] !== null));
-  const bar = (value, key) =>
-    h(`.ds-meter.is-${key}`, h("i", { style: { "--share": value } }), percent(value));
-  return [
-    h(
-      ".ds-keys",
-      series.map(([key, name]) => h(`span.ds-key.is-${key}`, name)),
-    ),
-    h(
-      ".ds-bars",
-      shown.map((c) => [
-        h("bdi", visible(labelOf(trace, c.id))),
-        h(
-          "div",
-          series.map(([key]) => bar(c[key] ?? 0, key)),
-        ),
-      ]),
-    ),
   ];
 }
 
@@ -211,23 +174,7 @@ function numbers(f) {
     );
   }
   if (position.overlap !== null) lines.push(`Σ min(p, q) = ${number(position.overlap)}`);
-  if (position.confidence !== null) lines.push(`draft's confidence = ${number(position.confidence)}`);
-  const keys = ["p", "q", "residual"].filter((key) => position.candidates.some((c) => c[key] !== null));
-  const row = (c) =>
-    h(
-      "tr",
-      h("td", h("bdi", visible(labelOf(trace, c.id)))),
-      h("td", c.id),
-      keys.map((key) => h("td", number(c[key]))),
-    );
-  const head = h(
-    "tr",
-    ["token", "id", ...keys].map((name) => h("th", { scope: "col" }, name)),
-  );
-  return [
-    lines.map((line) => h("p.ds-mono", line)),
-    h("table.ds-table.ds-mono", h("thead", head), h("tbody", position.candidates.map(row))),
-  ];
+  return numberTable(trace, position, lines);
 }
 
 export function inspector() {
@@ -235,20 +182,47 @@ export function inspector() {
   const words = h(".ds-words", { "aria-live": "polite" });
   const picture = h("div");
   const figures = h("div");
+  const grid = h("div");
+  const mask = h("details", { hidden: true, ontoggle: () => drawMask() }, h("summary", "Show the attention mask"), grid);
+  let drawMask = () => {};
   // One <details> for good, so that it stays open from token to token.
   const element = h(
     "section.ds-card.ds-inspector",
     title,
     words,
     picture,
+    mask,
     h("details", h("summary", "Show the numbers"), figures),
   );
 
+  function showSpot(view, index, place, before) {
+    const { trace, wording } = view;
+    const round = trace.rounds[index];
+    const spot = treeOf(round).spots[place];
+    const said = explainSpot(view, round, spot, before);
+    title.textContent = `${roundName(trace, index)}, ${spot.parent ? `depth ${spot.depth}` : "the root"}`;
+    fill(
+      words,
+      said.paragraphs.map((paragraph) => h("p", paragraph)),
+      said.atCut && whyMissed(view, index),
+      said.atCut && lacked(trace, round),
+      wording.note && spot.parent && !spot.own && h("p.ds-hint", wording.note),
+    );
+    fill(picture, said.position && bars(trace, said.position, said.wanted));
+    fill(figures, said.position && numberTable(trace, said.position, said.steps));
+    const lastId = before.at(-1) ?? trace.start_ids.at(-1);
+    drawMask = () => fill(grid, mask.open && treeMask(trace, round, lastId, spot));
+    drawMask();
+  }
+
+  /** `i` is a position of a chain, or a spot of a tree. */
   function show(view, index, i, before) {
     const round = view.trace.rounds[index];
-    title.textContent = `${roundName(view.trace, index)}, position ${i + 1}`;
     figures.parentElement.hidden = isSketched(view.trace);
-    const miss = i === round.accepted && view.misses?.[index] && missWords(view.misses[index], round);
+    mask.hidden = !isTree(round);
+    if (isTree(round)) return showSpot(view, index, i, before);
+    title.textContent = `${roundName(view.trace, index)}, position ${i + 1}`;
+    const miss = i === round.accepted && whyMissed(view, index);
     if (isSketched(view.trace)) return void fill(words, serverWords(view.trace, round, i), miss);
     const f = facts(view, round, i, before);
     const explain = { accepted, correction, discarded, bonus, plain }[round.states[i]];
@@ -257,12 +231,12 @@ export function inspector() {
       words,
       h("p", explain(f)),
       miss,
-      round.outside_vocabulary && f.trace.head?.vocabulary && i === round.accepted && h("p", outside(f)),
+      i === round.accepted && lacked(view.trace, round),
       round.source && f.guess !== undefined && source(f),
       ended && h("p.ds-hint", ended),
       view.wording.note && f.guess !== undefined && h("p.ds-hint", view.wording.note),
     );
-    fill(picture, bars(f));
+    fill(picture, bars(f.trace, f.position, [f.guess, round.emitted_ids[i]]));
     fill(figures, numbers(f));
   }
 

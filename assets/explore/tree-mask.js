@@ -9,7 +9,7 @@ const MOST_HEADINGS = 24; // more columns are too narrow for a word
 export function treeMask(trace, round, lastId, picked) {
   const { spots } = treeOf(round);
   const read = spots.filter((spot) => !spot.own);
-  const here = spots[picked]?.own ? spots[picked].parent : spots[picked];
+  const here = picked.own ? picked.parent : picked;
   const name = (spot) => visible(labelOf(trace, spot.parent ? spot.id : lastId));
   const row = (spot) => {
     const seen = [spots[0], ...pathTo(spot)];

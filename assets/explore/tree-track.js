@@ -21,7 +21,7 @@ export function drawTree({ trace, wording }, round, lastId, pick, drafting) {
 
   function node(spot) {
     const label = labelOf(trace, spot.parent ? spot.id : lastId);
-    const next = !spot.own && visible(labelOf(trace, round.target_ids[spot.number]));
+    const next = spot.number in round.target_ids && visible(labelOf(trace, round.target_ids[spot.number]));
     const kind = spot.own ? "own" : spot.parent ? "guess" : "root";
     const who = { own: "Target gave", guess: "Draft guessed", root: "The text ends in" }[kind];
     const said = [
@@ -47,8 +47,8 @@ export function drawTree({ trace, wording }, round, lastId, pick, drafting) {
     ".ds-tree-track",
     h(
       ".ds-tree-key",
-      h(".ds-who.is-draft", h("b", wording.role), `${count(round.drafted, "guess")}, ${drafting}`),
-      h(".ds-who.is-target", h("b", "target"), "ONE pass", h("span.ds-next.is-used", `what it ${verb} next`)),
+      h(".ds-who.is-draft", h("b", wording.role), round.draft_step_seconds.length ? `${count(round.drafted, "guess")} in ${drafting}` : drafting),
+      h(".ds-who.is-target", h("b", "target"), "ONE pass", round.target_ids.length > 0 && h("span.ds-next.is-used", `what it ${verb} next`)),
     ),
     h(
       ".ds-tree",

@@ -48,7 +48,7 @@ export const laterGuessKept = (round) =>
 export const pathTo = (spot) => (spot.parent ? [...pathTo(spot.parent), spot] : []);
 
 /** Where a round's emitted token `i` is drawn: its position in a chain, or its spot in a tree. */
-export const placeOfToken = (round, i) => (isTree(round) ? (round.path[i] ?? round.drafted) + 1 : i);
+export const placeOfToken = (round, i) => (isTree(round) ? (round.path[i] ?? round.draft_ids.length) + 1 : i);
 
 /** The place that lies `by` steps after `place` in reading order, or the first or last. */
 export function placeAfter(round, place, by) {
