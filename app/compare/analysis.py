@@ -89,8 +89,8 @@ def _idle_trees(entries: list[_Entry]) -> list[str]:
         if more > fewer:
             how = "slower" if chain.score > tree.score * (1 + _noise(tree, chain)) else "no faster"
             notes.append(
-                f"{tree.label} writes more tokens a pass than {chain.label} ({more:.2f} against {fewer:.2f}), "
-                f"and is still {how} here.{_checks(tree, chain)}"
+                f"{tree.label} writes more tokens a pass than {chain.label} "
+                f"({more:.2f} against {fewer:.2f}), and is still {how} here.{_checks(tree, chain)}"
             )
     return notes
 
@@ -99,7 +99,13 @@ def _same_work(one: Trace, other: Trace) -> bool:
     """Whether only the shape of their drafts sets them apart."""
     shape = DRAFT_SETTINGS - {"draft_weights"} | {"seed"}
     first, second = (
-        (trace.prompt_ids, trace.target, trace.draft, trace.environment.hardware, trace.settings.model_dump(exclude=shape))
+        (
+            trace.prompt_ids,
+            trace.target,
+            trace.draft,
+            trace.environment.hardware,
+            trace.settings.model_dump(exclude=shape),
+        )
         for trace in (one, other)
     )
     return first == second
@@ -110,8 +116,8 @@ def _checks(tree: _Entry, chain: _Entry) -> str:
     if ours is None or theirs is None:
         return ""
     return (
-        f" Its round spends {ours.checking:.2f} target steps on checking and {ours.drafting:.2f} on drafting, "
-        f"against {theirs.checking:.2f} and {theirs.drafting:.2f}."
+        f" Its round spends {ours.checking:.2f} target steps on checking and {ours.drafting:.2f} on "
+        f"drafting, against {theirs.checking:.2f} and {theirs.drafting:.2f}."
     )
 
 

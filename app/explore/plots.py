@@ -135,7 +135,7 @@ def pass_cost(seconds: list[float]) -> Figure:
 
 
 def acceptance(counts: list[tuple[int, int]], title: str, later: Counter[int] | None = None) -> Figure:
-    """For a tree, `later` is how many of each depth's accepted guesses were not first among their siblings."""
+    """For a tree, `later` counts each depth's accepted guesses that were not first among their siblings."""
     places = list(range(1, len(counts) + 1))
     whole = go.Bar(
         x=places,

@@ -27,7 +27,9 @@ _STYLES = {
 _TONES = {"faster": "bold green", "slower": "bold red"}
 _FRAGMENT = re.compile(r"<0x[89A-F][0-9A-F]>$")
 LEGEND = "✓ accepted  ✗ rejected  │ the cut  ~ discarded  ↳ correction  + bonus"
-_TREE_LEGEND = "✓ accepted  ✗ rejected  ~ discarded  ↳ correction  + bonus  → the target's prediction after it"
+_TREE_LEGEND = (
+    "✓ accepted  ✗ rejected  ~ discarded  ↳ correction  + bonus  → the target's prediction after it"
+)
 _SERVER_LEGEND = "? not sent by the server  ≈ recomputed here"
 
 

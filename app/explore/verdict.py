@@ -50,7 +50,9 @@ def rule(trace: Trace) -> str:
     if trace.server:
         return f"Sampling at {how}: the server judges a guess by its own rule."
     if has_trees(trace):
-        return f"Sampling at {how}: one draw judges a node's branches, and each is accepted with probability p."
+        return (
+            f"Sampling at {how}: one draw judges a node's branches, and each is accepted with probability p."
+        )
     return f"Sampling at {how}: a guess is accepted with probability min(1, p/q)."
 
 
@@ -87,9 +89,9 @@ def _against_chain(trace: Trace, cost: Split, chain: Chain) -> str:
     how = "predicted" if chain.exact else "roughly predicted, from these trees without their branches,"
     slowdown = ", a slowdown" if round(chain.speedup, 2) < 1 else ""
     return (
-        f"The tree gave {summary.tokens_per_pass:.2f} tokens a round for {sum(cost):.2f} target steps, which is "
-        f"{summary.speedup:.2f}×. The best chain of the draft's first choices, {chain.length} long, is {how} to "
-        f"give {chain.tokens_per_pass:.2f} for {chain.cost:.2f}, which is {chain.speedup:.2f}×{slowdown}."
+        f"The tree gave {summary.tokens_per_pass:.2f} tokens a round for {sum(cost):.2f} target steps: "
+        f"{summary.speedup:.2f}×. The best chain of the draft's first choices, {chain.length} long, is {how} "
+        f"to give {chain.tokens_per_pass:.2f} for {chain.cost:.2f}: {chain.speedup:.2f}×{slowdown}."
     )
 
 

@@ -24,16 +24,14 @@ from .verdict import pair_name, rule, timing_line, verdict
 
 
 def run_view(trace: Trace) -> View:
-    cost = round_cost(trace) if trace.speculative and trace.summary.timing != "disturbed" else None
     models = {"Target": trace.target, "Draft, run here" if trace.server else "Draft": trace.draft}
     return {
+        **verdict_view(trace),
         "trace": trace.model_dump(mode="json"),
         "pair": pair_name(trace),
         "tree": has_trees(trace),
         "chat": chat_view(trace.chat),
         "wording": kind_named(trace.drafter).wording._asdict(),
-        "verdict": verdict(trace)._asdict(),
-        "cost": cost._asdict() if cost else None,
         "rule": rule(trace),
         "timing": timing_line(trace),
         "facts": [
@@ -46,6 +44,17 @@ def run_view(trace: Trace) -> View:
         "misses": [cause and CAUSES[cause].label for cause in cut_causes(trace)],
         "whatIf": what_if_view(trace),
         "plots": run_plots(trace),
+    }
+
+
+def verdict_view(trace: Trace) -> View:
+    """The verdict alone, which is light enough to draw while the run's passes are still being timed."""
+    summary = trace.summary
+    cost = round_cost(trace) if trace.speculative and summary.timing != "disturbed" else None
+    return {
+        "trace": {"summary": summary.model_dump(mode="json")},
+        "verdict": verdict(trace)._asdict(),
+        "cost": cost._asdict() if cost else None,
     }
 
 

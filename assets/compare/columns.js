@@ -13,13 +13,7 @@ function whatHappened(trace, { round, i, index }) {
   const rejected = failed.map((id, n) => [n > 0 && " ", token(id, "rejected")]);
   const words = {
     accepted: () => ["guessed ", spot.rank > 0 && [rejected, " and "], own],
-    correction: () => [
-      "guessed ",
-      rejected,
-      isRecomputed(round, i) && " (recomputed here)",
-      " for ",
-      own,
-    ],
+    correction: () => ["guessed ", rejected, isRecomputed(round, i) && " (recomputed here)", " for ", own],
     bonus: () => [own, " came as a bonus"],
     plain: () => [round.drafted ? "no guess was kept for " : "no guess for ", own],
     unknown: () => ["the server gave only sums for ", own],

@@ -29,6 +29,8 @@ function grow(result, message, viewer) {
     Object.assign(view.trace.labels, message.labels);
     view.trace.rounds.push(message.round);
     viewer?.addRound(message.round);
+  } else if (message.type === "verdict") {
+    viewer?.showVerdict(message.view);
   } else if (message.type === "finish") {
     // The final view comes without the rounds, which have arrived already.
     Object.assign(view, message.view, { trace: Object.assign(view.trace, message.view.trace) });

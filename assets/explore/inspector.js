@@ -140,9 +140,11 @@ const missWords = (group, { target_top: top, confidence }) =>
     confidence > 0 && ` The draft gave its own ${percent(confidence)}.`,
   );
 
-const whyMissed = ({ trace, misses }, index) => misses?.[index] && missWords(misses[index], trace.rounds[index]);
+const whyMissed = ({ trace, misses }, index) =>
+  misses?.[index] && missWords(misses[index], trace.rounds[index]);
 
-const lacked = (trace, round) => round.outside_vocabulary && trace.head?.vocabulary && h("p", outside(trace, round));
+const lacked = (trace, round) =>
+  round.outside_vocabulary && trace.head?.vocabulary && h("p", outside(trace, round));
 
 function source({ trace, round, i }) {
   const { before_ids, matched_ids, in_prompt, start } = round.source;
@@ -183,7 +185,12 @@ export function inspector() {
   const picture = h("div");
   const figures = h("div");
   const grid = h("div");
-  const mask = h("details", { hidden: true, ontoggle: () => drawMask() }, h("summary", "Show the attention mask"), grid);
+  const mask = h(
+    "details",
+    { hidden: true, ontoggle: () => drawMask() },
+    h("summary", "Show the attention mask"),
+    grid,
+  );
   let drawMask = () => {};
   // One <details> for good, so that it stays open from token to token.
   const element = h(

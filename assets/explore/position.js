@@ -21,12 +21,12 @@ export function after(trace, ids) {
   return ids.length ? ["After “…", h("bdi", context), "” "] : ["As the first token, "];
 }
 
-export const candidateIn = ({ candidates }, id) => candidates.find((found) => found.id === id) ?? { p: 0, q: null };
+export const candidateIn = ({ candidates }, id) =>
+  candidates.find((found) => found.id === id) ?? { p: 0, q: null };
 
 /** The tokens in `wanted` are always among the bars. */
 export function bars(trace, position, wanted) {
-  const weight = ({ id, p, q }) =>
-    (wanted.includes(id) ? 1 : 0) + Math.max(p, q ?? 0);
+  const weight = ({ id, p, q }) => (wanted.includes(id) ? 1 : 0) + Math.max(p, q ?? 0);
   const shown = position.candidates
     .toSorted((a, b) => weight(b) - weight(a))
     .slice(0, Math.max(BARS, new Set(wanted).size))
@@ -77,4 +77,3 @@ export function numberTable(trace, position, steps) {
     h("table.ds-table.ds-mono", h("thead", head), h("tbody", position.candidates.map(row))),
   ];
 }
-

@@ -121,8 +121,12 @@ export function runViewer(view, { origin, running = false, actions = null }) {
     );
   }
 
+  function showVerdict(told) {
+    fill(verdict, headline(told.verdict), told.cost && closingSum(told), warnings(told.verdict.notes));
+  }
+
   function showResult() {
-    fill(verdict, headline(view.verdict), view.cost && closingSum(view), warnings(view.verdict.notes));
+    showVerdict(view);
     const titles = {
       ...PLOT_TITLES,
       ...(!trace.baseline && { timeline: "The run on a clock" }),
@@ -177,6 +181,7 @@ export function runViewer(view, { origin, running = false, actions = null }) {
   return {
     element,
     selectFirst,
+    showVerdict,
     selectedRound: () => selected?.index,
     addRound(round) {
       draw(round);

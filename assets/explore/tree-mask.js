@@ -25,7 +25,8 @@ export function treeMask(trace, round, lastId, picked) {
     h(
       ".ds-mask",
       { style: { "--size": read.length } },
-      read.length <= MOST_HEADINGS && h(".ds-mask-row.is-headings", { "aria-hidden": "true" }, h("span"), headings),
+      read.length <= MOST_HEADINGS &&
+        h(".ds-mask-row.is-headings", { "aria-hidden": "true" }, h("span"), headings),
       read.map(row),
     ),
     h(

@@ -47,8 +47,17 @@ export function drawTree({ trace, wording }, round, lastId, pick, drafting) {
     ".ds-tree-track",
     h(
       ".ds-tree-key",
-      h(".ds-who.is-draft", h("b", wording.role), round.draft_step_seconds.length ? `${count(round.drafted, "guess")} in ${drafting}` : drafting),
-      h(".ds-who.is-target", h("b", "target"), "ONE pass", round.target_ids.length > 0 && h("span.ds-next.is-used", `what it ${verb} next`)),
+      h(
+        ".ds-who.is-draft",
+        h("b", wording.role),
+        round.draft_step_seconds.length ? `${count(round.drafted, "guess")} in ${drafting}` : drafting,
+      ),
+      h(
+        ".ds-who.is-target",
+        h("b", "target"),
+        "ONE pass",
+        round.target_ids.length > 0 && h("span.ds-next.is-used", `what it ${verb} next`),
+      ),
     ),
     h(
       ".ds-tree",

@@ -31,7 +31,7 @@ function facts({ trace, wording }, round, spot, before) {
 function guessed({ spot, siblings, after, drafter, named }) {
   const place = spot.rank in PLACES ? `${PLACES[spot.rank]} guess` : `guess number ${spot.rank + 1}`;
   if (siblings.length === 1) return [after, `${drafter} guessed `, named(spot), ". "];
-  return [after, `${drafter}'s ${place} of ${siblings.length} was `, named(spot), ". "];
+  return [after, `${drafter}'s ${place} was `, named(spot), ". "];
 }
 
 /** The siblings share the range from 0 to 1 in their order, each as much of it as its p. */
@@ -50,7 +50,7 @@ function drawn(f) {
 }
 
 function accepted(f) {
-  const chain = f.spot.rank > 0 && " A chain of first guesses would have been cut here.";
+  const chain = f.spot.rank > 0 && " Without this branch, the round would have been cut here.";
   const why = f.sampling ? drawn(f) || "It was " : "That is the target's first choice, so it is ";
   return [guessed(f), why, "accepted.", chain];
 }
@@ -83,11 +83,23 @@ function correction(f) {
   const [they, them] = f.siblings.length > 1 ? ["them", "those"] : ["it", "that"];
   const ending = ` so this one pass still gave ${f.gave}.`;
   if (!f.sampling)
-    return [opening, ", but the target's first choice is ", f.named(f.spot), `. The path ends with that token,${ending}`];
+    return [
+      opening,
+      ", but the target's first choice is ",
+      f.named(f.spot),
+      `. The path ends with that token,${ending}`,
+    ];
   const missed =
     f.position &&
     ` The target gives ${they} ${percent(f.position.ratio)}, and the draw of ${number(f.position.draw)} is not lower.`;
-  return [opening, ".", missed, " ", f.named(f.spot), ` was drawn from the target's tokens other than ${them},${ending}`];
+  return [
+    opening,
+    ".",
+    missed,
+    " ",
+    f.named(f.spot),
+    ` was drawn from the target's tokens other than ${them},${ending}`,
+  ];
 }
 
 const bonus = (f) => [
@@ -113,7 +125,11 @@ function prediction({ round, spot, show, sampling }) {
   if (id === undefined) return null;
   const used = spot.children.some(({ state, own }) => own || state === "accepted");
   const p = percent(candidateIn(round.positions[spot.number], id).p);
-  const opening = [`After it the target ${sampling ? "favours" : "predicts"} `, show(id, used ? "plain" : "discarded"), ` (${p})`];
+  const opening = [
+    `After it the target ${sampling ? "favours" : "predicts"} `,
+    show(id, used ? "plain" : "discarded"),
+    ` (${p})`,
+  ];
   if (used) return [opening, "."];
   return [opening, spot.state === "accepted" ? ", but the text had ended." : ", which goes unused."];
 }
@@ -124,7 +140,10 @@ function steps(f) {
   if (!f.sampling) {
     const ids = siblings.map(({ id }) => id);
     const best = round.target_ids[parent.number];
-    return [`argmax p = id ${best} ${ids.includes(best) ? "∈" : "∉"} guesses {${ids.join(", ")}}`, "Greedy uses no ratio and no draw."];
+    return [
+      `argmax p = id ${best} ${ids.includes(best) ? "∈" : "∉"} guesses {${ids.join(", ")}}`,
+      "Greedy uses no ratio and no draw.",
+    ];
   }
   const sum = siblings.map(({ id }) => number(candidateIn(position, id).p)).join(" + ");
   return [
@@ -137,7 +156,9 @@ function steps(f) {
 /** `before` is the ids that precede the round. The bars and numbers are those of the row that decided the spot. */
 export function explainSpot(view, round, spot, before) {
   const f = facts(view, round, spot, before);
-  const explain = spot.parent ? { accepted, rejected, discarded, correction, bonus, plain }[spot.state] : root;
+  const explain = spot.parent
+    ? { accepted, rejected, discarded, correction, bonus, plain }[spot.state]
+    : root;
   return {
     paragraphs: [explain(f), prediction(f)].filter(Boolean),
     atCut: hasCut(round) && Boolean(spot.parent && f.winner?.own),

@@ -31,7 +31,8 @@ export function whatIfCard({ trace, whatIf, tree }) {
     option === best
       ? "That is the best fixed length for this text."
       : `The best fixed length is ${best.length}, at ${fixed(best.speedup, 2)}×.`,
-    (tree || option === ran) && ` ${tree ? "The tree" : "This run"} measured ${fixed(trace.summary.speedup, 2)}×.`,
+    (tree || option === ran) &&
+      ` ${tree ? "The tree" : "This run"} measured ${fixed(trace.summary.speedup, 2)}×.`,
   ];
 
   function draw() {
