@@ -9,6 +9,7 @@ import plotly.graph_objects as go
 from ..trace.records import Trace
 from ..viewer.figure import ACCEPTED, DRAFT, NEUTRAL, TARGET, Figure, figure
 from .analysis import acceptance_by_position, acceptance_from_totals, has_trees
+from .passes import timed_sizes
 from .trees import later_guesses_by_depth
 
 _LABELLED_ROUNDS = 40  # beyond this the blocks are too thin for labels, and zooming takes over
@@ -20,7 +21,7 @@ def run_plots(trace: Trace) -> dict[str, Figure]:
     timed = any(round_.seconds for round_ in trace.rounds)
     plots = {"timeline": timeline(trace), "progress": progress(trace)} if timed else {}
     if trace.pass_seconds:
-        plots["passes"] = pass_cost(trace.pass_seconds)
+        plots["passes"] = pass_cost(trace.pass_seconds, timed_sizes(trace.settings, len(trace.pass_seconds)))
     if any(round_.judged for round_ in trace.rounds):
         title = "accepted, of those judged" if trace.cuts_known else "accepted, in single rounds"
         later = later_guesses_by_depth(trace) if has_trees(trace) else None
@@ -109,8 +110,9 @@ def progress(trace: Trace) -> Figure:
     )
 
 
-def pass_cost(seconds: list[float]) -> Figure:
-    positions = list(range(1, len(seconds) + 1))
+def pass_cost(every: list[float], positions: list[int]) -> Figure:
+    """Only the passes over `positions` were timed."""
+    seconds = [every[size - 1] for size in positions]
     lines = [
         go.Scatter(
             x=positions,
@@ -130,7 +132,7 @@ def pass_cost(seconds: list[float]) -> Figure:
             hovertemplate="%{y:.0f} ms<extra></extra>",
         ),
     ]
-    x = {"title": "positions checked", "dtick": 1 + len(seconds) // 14, "showgrid": False}
+    x = {"title": "positions checked", "dtick": 1 + len(every) // 14, "showgrid": False}
     return figure(lines, x=x, y={"title": "milliseconds", "rangemode": "tozero"})
 
 

@@ -185,12 +185,7 @@ export function inspector() {
   const picture = h("div");
   const figures = h("div");
   const grid = h("div");
-  const mask = h(
-    "details",
-    { hidden: true, ontoggle: () => drawMask() },
-    h("summary", "Show the attention mask"),
-    grid,
-  );
+  const mask = h("details", { ontoggle: () => drawMask() }, h("summary", "Show the attention mask"), grid);
   let drawMask = () => {};
   // One <details> for good, so that it stays open from token to token.
   const element = h(
@@ -198,7 +193,6 @@ export function inspector() {
     title,
     words,
     picture,
-    mask,
     h("details", h("summary", "Show the numbers"), figures),
   );
 
@@ -226,7 +220,8 @@ export function inspector() {
   function show(view, index, i, before) {
     const round = view.trace.rounds[index];
     figures.parentElement.hidden = isSketched(view.trace);
-    mask.hidden = !isTree(round);
+    if (!isTree(round)) mask.remove();
+    else if (!mask.parentElement) picture.after(mask);
     if (isTree(round)) return showSpot(view, index, i, before);
     title.textContent = `${roundName(view.trace, index)}, position ${i + 1}`;
     const miss = i === round.accepted && whyMissed(view, index);
