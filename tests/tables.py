@@ -16,10 +16,15 @@ from app.engine.stopping import StopStrings
 from app.kernels.base import AttentionCache, BaseDecoder
 
 
+class NoKeys(AttentionCache):
+    def gather(self, start, slots):
+        pass
+
+
 class Table(BaseDecoder):
     """A decoder whose row n holds the probabilities of the token after token n."""
 
-    capabilities = frozenset({"hidden states"})
+    capabilities = frozenset({"hidden states", "trees"})
 
     def __init__(self, rows):
         super().__init__(len(rows))
@@ -28,7 +33,10 @@ class Table(BaseDecoder):
         self.passes = []
 
     def new_cache(self):
-        return AttentionCache()
+        return NoKeys()
+
+    def run_tree(self, cache, ids, rows, hidden_layers, branches):
+        return self.run(cache, ids, rows, hidden_layers)
 
     def run(self, cache, ids, rows, hidden_layers):
         if rows:
@@ -69,10 +77,12 @@ def generation(
     To `stop`, tokens 0, 1, 2, ... spell a, b, c, ...
     """
     sampler, prompt, longest = sampler or Sampler(greedy=True), list(prompt), len(prompt) + tokens
+    strings = StopStrings(stop, lambda token: bytes([ord("a") + token]))
+    options |= {"stop_strings": strings}
     setup = Setup(prompt, prompt, longest, length, end_ids, len(target.rows), None, sampler, **options)
     drafter = (model_drafter(draft) if isinstance(draft, Table) else draft)(setup)
-    strings = StopStrings(stop, lambda token: bytes([ord("a") + token]))
-    return Generation(target, empty_cache(target, longest), drafter, setup, stop_strings=strings)
+    slots = longest + (drafter.setup.tree.nodes if drafter.setup.tree else 0)
+    return Generation(target, empty_cache(target, slots), drafter, setup, stop_strings=strings)
 
 
 def generate(target, draft, **options):

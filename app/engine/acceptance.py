@@ -4,23 +4,29 @@ p is the target's distribution at a position, and q the one that the guess there
 """
 
 from collections.abc import Callable, Collection, Sequence
+from functools import partial
+from itertools import accumulate
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
+from ..trace.tree import children
 from .protocols import AcceptedPath, Proposal
 from .sampling import Sampler, to_host
 
 # Whether the last of these guesses completes a stop string, were they all accepted.
 Stops = Callable[[Sequence[int]], bool]
+# Given a row and the guesses that it is to judge, the one that is accepted.
+_Judge = Callable[[int, Sequence[int]], int | None]
+_Walk = Callable[[_Judge], tuple[AcceptedPath, int | None]]
 
 
 class Acceptance(NamedTuple):
     path: AcceptedPath
     token: int | None  # the correction or the bonus; None after an accepted guess that ends the text
-    trials: Sequence[tuple[float, float]] = ()  # sampling: p/q and the uniform draw of each judged guess
-    q: Tensor | None = None  # sampling: [γ, vocabulary]
+    trials: Sequence[tuple[float, float]] = ()  # sampling: p/q and the uniform draw at each judged position
+    q: Tensor | None = None  # sampling, in a chain: [γ, vocabulary]
     residual: Tensor | None = None  # sampling: what a correction was drawn from
 
 
@@ -28,15 +34,18 @@ def accept(
     proposal: Proposal, p: Tensor, sampler: Sampler, end_ids: Collection[int], stops: Stops = lambda _: False
 ) -> Acceptance:
     """Judge all the guesses in one comparison, and choose the token that follows the accepted ones."""
-    ids = proposal.ids
+    ids, walk = proposal.ids, partial(_walk, proposal, end_ids, stops)
     if sampler.greedy:
         choices = p.argmax(-1).tolist()
-        path, ended = _walk(ids, lambda i: ids[i] == choices[i], end_ids, stops)
-        return Acceptance(path, None if ended else choices[len(path)])
+        path, row = walk(lambda row, nodes: next((i for i in nodes if ids[i] == choices[row]), None))
+        return Acceptance(path, None if row is None else choices[row])
     if not ids:
         return Acceptance([], sampler.draw(p[0]))
+    return (_sample_chain if proposal.parents is None else _sample_tree)(proposal, p, sampler, walk)
 
-    guesses = torch.tensor(ids, device=p.device)[:, None]
+
+def _sample_chain(proposal: Proposal, p: Tensor, sampler: Sampler, walk: _Walk) -> Acceptance:
+    guesses = torch.tensor(proposal.ids, device=p.device)[:, None]
     if proposal.sampled:
         q = torch.stack(list(proposal.probabilities)).to(p.device)
     else:  # a guess that was not drawn at random had all of the probability
@@ -44,15 +53,45 @@ def accept(
     p_of, q_of = to_host(p.gather(1, guesses), q.gather(1, guesses))
     trials: list[tuple[float, float]] = []
 
-    def passes(i: int) -> bool:
+    def judge(i: int, _: Sequence[int]) -> int | None:
         trials.append((p_of[i] / q_of[i], sampler.uniform()))
-        return is_kept(*trials[i])
+        return i if is_kept(*trials[i]) else None
 
-    path, ended = _walk(ids, passes, end_ids, stops)
-    if ended or len(path) == len(ids):
-        return Acceptance(path, None if ended else sampler.draw(p[-1]), trials, q)
-    shortfall = residual(p[len(path)], q[len(path)])
+    path, row = walk(judge)
+    if row is None or row == len(proposal.ids):
+        return Acceptance(path, None if row is None else sampler.draw(p[row]), trials, q)
+    shortfall = residual(p[row], q[row])
     return Acceptance(path, sampler.draw(shortfall), trials, q, shortfall)
+
+
+def _sample_tree(proposal: Proposal, p: Tensor, sampler: Sampler, walk: _Walk) -> Acceptance:
+    """Siblings were chosen, not drawn. Each is accepted with its own p, and a correction is none of them."""
+    [p_of] = to_host(p[[parent + 1 for parent in proposal.follows], list(proposal.ids)])
+    trials: list[tuple[float, float]] = []
+
+    def judge(_: int, nodes: Sequence[int]) -> int | None:
+        chances = [p_of[i] for i in nodes]
+        trials.append((sum(chances), draw := sampler.uniform()))
+        kept = kept_sibling(chances, draw)
+        return None if kept is None else nodes[kept]
+
+    path, row = walk(judge)
+    if row is None or len(trials) == len(path):
+        return Acceptance(path, None if row is None else sampler.draw(p[row]), trials)
+    rest = without(p[row], [proposal.ids[i] for i in children(proposal.follows)[row]])
+    return Acceptance(path, sampler.draw(rest), trials, residual=rest)
+
+
+def kept_sibling(chances: Sequence[float], draw: float) -> int | None:
+    """Lay their probabilities end to end, and see on which the draw falls.
+
+    That is the same as trying them in turn, and after each rejection setting its p to 0 and renormalising.
+    """
+    return next((n for n, reach in enumerate(accumulate(chances)) if draw < reach), None)
+
+
+def without(p: Tensor, rejected: list[int]) -> Tensor:
+    return residual(p, torch.zeros_like(p).index_fill_(0, torch.tensor(rejected, device=p.device), 1))
 
 
 def is_kept(ratio: float, draw: float) -> bool:
@@ -68,12 +107,14 @@ def residual(p: Tensor, q: Tensor) -> Tensor:
 
 
 def _walk(
-    ids: Sequence[int], passes: Callable[[int], bool], end_ids: Collection[int], stops: Stops
-) -> tuple[AcceptedPath, bool]:
-    """The guesses up to the first that fails, and whether the last of them ends the text."""
-    for i, token in enumerate(ids):
-        if not passes(i):
-            return range(i), False
-        if token in end_ids or stops(ids[: i + 1]):
-            return range(i + 1), True
-    return range(len(ids)), False
+    proposal: Proposal, end_ids: Collection[int], stops: Stops, judge: _Judge
+) -> tuple[AcceptedPath, int | None]:
+    """The accepted guesses, and the row that supplies the next token: None if they end the text."""
+    below, row = children(proposal.follows), 0
+    path: list[int] = []
+    while below[row] and (node := judge(row, below[row])) is not None:
+        path.append(node)
+        if proposal.ids[node] in end_ids or stops([proposal.ids[i] for i in path]):
+            return path, None
+        row = node + 1
+    return path, row

@@ -77,12 +77,14 @@ class Generation:
             draft_ids=list(proposal.ids),
             target_ids=target_ids,
             accepted=len(accepted.path),
+            parents=None if proposal.parents is None else list(proposal.parents),
+            path=None if proposal.parents is None else list(accepted.path),
             emitted_ids=emitted,
             pieces=[self.detokenize(token) for token in emitted],
             positions=positions,
             draft_stop=stop,
             source=proposal.source,
-            outside_vocabulary=len(accepted.path) < len(proposal.ids)
+            outside_vocabulary=[-1, *accepted.path][-1] in proposal.follows
             and not self.drafter.can_guess(emitted[-1]),
             draft_seconds=sum(drafter.take_seconds()),
             draft_step_seconds=self.draft_step_seconds(),

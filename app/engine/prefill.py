@@ -2,11 +2,15 @@
 
 from collections.abc import Iterator, Sequence
 
+from ..trace.tree import follow
 from .protocols import Cache, Decoder, Seen
 
 
 def unread(cache: Cache, text: Sequence[int]) -> Sequence[int]:
     """Rewind `cache` to where it parts from `text`, and return the rest: the last id at least."""
+    if cache.parents:  # a draft's tree: the branch that the text took need not be read again
+        trunk = len(cache.ids) - len(cache.parents)
+        cache.commit(follow(cache.ids[trunk:], cache.parents, text[trunk:]))
     keep = min(len(cache.ids), len(text) - 1)
     if cache.ids[:keep] != text[:keep]:
         keep = next((i for i in range(keep) if cache.ids[i] != text[i]), keep)

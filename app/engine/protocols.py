@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol
 
 from ..trace.records import DraftStop, Source
+from ..trace.tree import chain
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -16,7 +17,10 @@ AcceptedPath = Sequence[int]  # the accepted guesses, as indices into a proposal
 
 @dataclass(frozen=True)
 class Proposal:
-    """Guesses in the target's vocabulary. In a chain, each follows the one before it."""
+    """Guesses in the target's vocabulary. In a chain, each follows the one before it.
+
+    A tree's guesses are chosen, never sampled, and siblings share one distribution and one confidence.
+    """
 
     ids: Sequence[int] = ()
     stop: DraftStop = "length"  # why there are no more
@@ -26,6 +30,19 @@ class Proposal:
     source: Source | None = None
     steps: int = 1  # what it cost: passes of a draft model, or 1 for a drafter without one
     parents: Sequence[int] | None = None  # for a tree: the earlier guess that each follows, or -1
+
+    @property
+    def follows(self) -> Sequence[int]:
+        """`parents`, for a chain too."""
+        return chain(len(self.ids)) if self.parents is None else self.parents
+
+    @property
+    def paths(self) -> list[tuple[int, ...]]:
+        """For each row of the target's pass, the guesses that it has read."""
+        paths: list[tuple[int, ...]] = [()]
+        for parent, token in zip(self.follows, self.ids, strict=True):
+            paths.append((*paths[parent + 1], token))
+        return paths
 
 
 NO_GUESSES = Proposal(steps=0)
@@ -42,7 +59,8 @@ class Cache(Protocol):
     """What a model remembers of one text. A model can have several."""
 
     ids: list[int]
-    max_length: int
+    max_length: int  # a tree's nodes count too, until they are dropped
+    parents: list[int]  # of the guesses that await a commit, which are the last of `ids`
 
     def reset(self, prompt_ids: Sequence[int], *, max_length: int, max_draft: int) -> None:
         """Empty it for a text of up to `max_length` ids, whose proposals have up to `max_draft`."""
@@ -110,6 +128,12 @@ class HeadRun(Protocol):
 
     def further(self, guess: int) -> "Tensor":
         """A row for the guess after `guess`. The head's own last output stands in for the target's state."""
+
+    def branch(self, guesses: Sequence[int], parents: Sequence[int]) -> "Tensor":
+        """In place of `further`, for a tree: one step over some nodes, with a row for each.
+
+        `parents` count the nodes that it has read since `first`, and -1 is the text.
+        """
 
 
 class Head(Protocol):

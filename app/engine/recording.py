@@ -8,6 +8,7 @@ from torch import Tensor
 
 from ..errors import DraftscopeError
 from ..trace.records import Candidate, Position
+from ..trace.tree import children
 from .acceptance import Acceptance
 from .protocols import Proposal
 from .sampling import OVERFLOW, to_host
@@ -20,13 +21,13 @@ def record(proposal: Proposal, p: Tensor, accepted: Acceptance) -> tuple[list[in
 
     All of the round's distributions go through one `topk` and one transfer.
     """
-    cut, emitted = len(accepted.path), emitted_ids(proposal, accepted)
+    walked, emitted = [0, *(node + 1 for node in accepted.path)], emitted_ids(proposal, accepted)
+    below = children(proposal.follows)
+    drafted = proposal.probabilities if accepted.q is None else accepted.q
     rows = {("p", i): row for i, row in enumerate(p)}
-    rows |= {
-        ("q", i): row for i, row in enumerate(proposal.probabilities if accepted.q is None else accepted.q)
-    }
+    rows |= {("q", parent + 1): row for parent, row in zip(proposal.follows, drafted, strict=False)}
     if accepted.residual is not None:
-        rows["residual", cut] = accepted.residual
+        rows["residual", walked[-1]] = accepted.residual
     table = torch.stack([row.to(p.device) for row in rows.values()])
     top = table.topk(min(TOP, table.shape[1])).indices
     wanted = torch.cat([top.flatten(), top.new_tensor([*proposal.ids, *emitted])])
@@ -40,16 +41,26 @@ def record(proposal: Proposal, p: Tensor, accepted: Acceptance) -> tuple[list[in
         by_id = at[i][name] = dict(zip(ids, values[n * len(ids) : (n + 1) * len(ids)], strict=True))
         likeliest[i] += [token for token in ids[n * width : (n + 1) * width] if by_id[token] != 0]
 
+    written = dict(zip(walked, emitted, strict=False))
+    trials = dict(zip(walked, accepted.trials, strict=False))
+    confidences = dict(zip((parent + 1 for parent in proposal.follows), proposal.confidences, strict=False))
+    chances = dict(enumerate(overlaps))
+    if trials and proposal.parents is not None:  # each sibling was chosen, and so is accepted with its p
+        chances = {
+            i: sum(at[i]["p"][proposal.ids[n]] for n in nodes) for i, nodes in enumerate(below) if nodes
+        }
+
     def position(i: int) -> Position:
-        tokens = dict.fromkeys([*likeliest[i], *proposal.ids[i : i + 1], *emitted[i : i + 1]])
-        ratio, draw = accepted.trials[i] if i < len(accepted.trials) else (None, None)
+        guesses = [proposal.ids[node] for node in below[i]]
+        tokens = dict.fromkeys([*likeliest[i], *guesses, *([written[i]] if i in written else [])])
+        ratio, draw = trials.get(i, (None, None))
         return Position(
             candidates=[
                 Candidate(id=token, **{name: _rounded(by_id[token]) for name, by_id in at[i].items()})
                 for token in tokens
             ],
-            confidence=_rounded(proposal.confidences[i]) if i < len(proposal.confidences) else None,
-            overlap=_rounded(overlaps[i]) if i < len(overlaps) else None,
+            confidence=_rounded(confidences[i]) if i in confidences else None,
+            overlap=_rounded(chances[i]) if i in chances else None,
             ratio=ratio,
             draw=draw,
         )

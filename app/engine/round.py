@@ -24,19 +24,19 @@ def play_round(
 
     `cache` holds all of `text` but its last token, before the round and after it.
     """
-    # 1. The drafter guesses γ tokens, cheaply.
+    # 1. The drafter guesses γ tokens, cheaply: a chain, or a tree.
     proposal = drafter.propose(text, limit)
 
-    # 2. The target reads the last token and all the guesses at once, by teacher forcing. Row i is what
-    #    it would have said in place of guess i, and the last row is what follows the last guess.
+    # 2. The target reads the last token and all the guesses at once, by teacher forcing. Row 0 is what
+    #    it would say after the text, and row i + 1 after guess i. In a tree, a guess sees its own path only.
     seen = target.forward(cache, text[-1:], proposal, drafter.hidden_layers)
-    p = sampler.distributions(seen.logits, [*text, *proposal.ids])  # [γ + 1, vocabulary]
+    p = sampler.distributions(seen.logits, text, proposal.paths)  # [γ + 1, vocabulary]
 
-    # 3. Guesses are kept until one fails. The next row has read only accepted tokens, so it supplies
-    #    one more: the correction at a cut, or the bonus if every guess passed.
+    # 3. Guesses are kept until one fails, and its siblings too. The next row has read only accepted
+    #    tokens, so it supplies one more: the correction at a cut, or the bonus if no guess is left.
     accepted = accept(proposal, p, sampler, end_ids, stops)
 
-    # 4. The KV cache drops the guesses after the cut, and the drafter learns how it did.
+    # 4. The KV cache drops the guesses that were not kept, and the drafter learns how it did.
     cache.commit(accepted.path)
     drafter.observe(accepted.path, seen)
     return proposal, p, accepted

@@ -1,9 +1,11 @@
 """Turns logits into distributions, and distributions into tokens."""
 
+import math
 import random
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -11,6 +13,9 @@ from torch import Tensor
 from ..errors import DraftscopeError
 
 OVERFLOW = "A model's logits overflowed to NaN. Set dtype to float32 or bfloat16."
+
+# A greedy target takes its first choice only, so a draft's favourite is right more often than its q says.
+GREEDY_SHARPNESS = 2.0
 
 # transformers' convention: (ids so far [1, length], scores [1, vocabulary]) -> scores
 Processor = Callable[[Tensor, Tensor], Tensor]
@@ -25,6 +30,14 @@ class PresencePenalty:
 
     def __call__(self, ids: Tensor, scores: Tensor) -> Tensor:
         return scores - torch.zeros_like(scores).scatter_(1, ids[:, self.start :], self.penalty)
+
+
+class Likeliest(NamedTuple):
+    """What a draft makes of one row, for a tree."""
+
+    q: Tensor
+    confidence: float
+    tokens: list[tuple[int, float, float]]  # each with its chance of being accepted, and its plain softmax
 
 
 class Sampler:
@@ -55,15 +68,24 @@ class Sampler:
             greedy=self.greedy, penalties=self._penalties, warpers=self._processors[len(self._penalties) :]
         )
 
-    def distributions(self, logits: Tensor, text: Sequence[int]) -> Tensor:
-        """Probabilities for the last rows of `text`. Each row is penalised for its own prefix only."""
+    def distributions(
+        self, logits: Tensor, text: Sequence[int], paths: Sequence[Sequence[int]] | None = None
+    ) -> Tensor:
+        """Probabilities for the last rows of `text`, or for `text` followed by each of `paths`.
+
+        Each row is penalised for its own prefix only.
+        """
         if not self._processors:
             return logits.softmax(-1)
         ids = torch.tensor([text], device=logits.device)
         rows = []
-        for length, scores in enumerate(logits.split(1), start=len(text) - len(logits) + 1):
+        for row, scores in enumerate(logits.split(1)):
+            if paths is None:
+                prefix = ids[:, : len(text) - len(logits) + 1 + row]
+            else:
+                prefix = torch.cat([ids, ids.new_tensor([paths[row]])], 1)
             for process in self._processors:
-                scores = process(ids[:, :length], scores)
+                scores = process(prefix, scores)
             rows.append(scores)
         return torch.cat(rows).softmax(-1)
 
@@ -81,6 +103,21 @@ class Sampler:
         plain = logits.softmax(-1) if self._processors else q
         [token], [confidence] = to_host(self._draw(q) if sample else q.argmax(), plain.max())
         return _token(token), q, confidence
+
+    def likeliest(
+        self, logits: Tensor, text: Sequence[int], paths: Sequence[Sequence[int]], count: int
+    ) -> list[Likeliest]:
+        """A draft's `count` likeliest tokens after each of `paths`, in one transfer."""
+        q = self.distributions(logits, text, paths)
+        plain = logits.softmax(-1) if self._processors else q
+        chances, ids = q.topk(width := min(count, q.shape[1]))
+        if self.greedy:
+            chances = chances**GREEDY_SHARPNESS / (q**GREEDY_SHARPNESS).sum(-1, keepdim=True)
+        confidences, *columns = to_host(plain.amax(-1), ids, chances.clamp(max=1), plain.gather(1, ids))
+        if any(map(math.isnan, confidences)):
+            raise DraftscopeError(OVERFLOW)
+        tokens = ((int(token), chance, own) for token, chance, own in zip(*columns, strict=True))
+        return [Likeliest(*row, list(islice(tokens, width))) for row in zip(q, confidences, strict=True)]
 
     def grade(self, logits: Tensor, text: Sequence[int], truth: Sequence[int]) -> list[list[float]]:
         """Four lists, by row: the first choice, the second, the confidence, the true token's probability."""

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from .prefill import prefill
-from .protocols import Cache, Decoder, Seen
+from .protocols import AcceptedPath, Cache, Decoder, Seen
 
 
 class TargetStates:
@@ -16,12 +16,13 @@ class TargetStates:
         self.layers = layers
         self.rows: list[Tensor] = []
 
-    def add(self, seen: Seen, rejected: int = 0) -> None:
-        """Those of one pass, less its last `rejected` positions."""
+    def add(self, seen: Seen, path: AcceptedPath = ()) -> None:
+        """Those of one pass. Of its guesses, only `path` is kept."""
         if seen.hidden:
             device = seen.hidden[self.layers[-1]].device  # a target may lie on several
             states = torch.cat([seen.hidden[layer].to(device) for layer in self.layers], 1)
-            self.rows += states[: len(states) - rejected]
+            text = len(states) - max(0, len(seen.logits) - 1)
+            self.rows += [*states[:text], *(states[text + node] for node in path)]
 
     def between(self, start: int, end: int) -> Tensor:
         return torch.stack(self.rows[start:end])

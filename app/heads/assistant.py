@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from transformers import PreTrainedModel
 
 from ..engine.protocols import SharedKV
+from .nodes import Nodes
 
 
 class Assistant(nn.Module):
@@ -28,6 +29,7 @@ class _Run:
         self._head, self._target_kv = head, target_kv
         self._state, self._position = torch.empty(0), 0
         self._shared: SharedKV = {}
+        self._nodes = Nodes(self._state, 0)
 
     def prefill(self, start: int, states: Tensor, next_ids: Sequence[int]) -> None:
         pass
@@ -39,17 +41,30 @@ class _Run:
             kind: (keys[:, :, : self._position], values[:, :, : self._position])
             for kind, (keys, values) in self._target_kv().items()
         }
-        return self.further(next_ids[-1])
+        logits = self.further(next_ids[-1])
+        self._nodes = Nodes(self._state, self._position)
+        return logits
 
     def further(self, guess: int) -> Tensor:
-        """Every step stands at the same position, as the guesses leave no keys."""
+        self._state, logits = self._step([guess], self._state)
+        return logits
+
+    def branch(self, guesses: Sequence[int], parents: Sequence[int]) -> Tensor:
+        outputs, logits = self._step(guesses, self._nodes.add(parents)[0])
+        self._nodes.keep(outputs)
+        return logits
+
+    def _step(self, guesses: Sequence[int], states: Tensor) -> tuple[Tensor, Tensor]:
+        """Guesses leave no keys. So every step stands at the same position, and a tree's level is a batch."""
         model = self._head.model
         like = model.model.norm.weight
-        embedded = self._head.embed(torch.tensor([guess], device=like.device))
+        embedded = self._head.embed(torch.tensor(guesses, device=like.device))
         output = model(
-            inputs_embeds=torch.cat([embedded.to(like), self._state.to(like)], 1)[None],
-            position_ids=torch.tensor([[self._position]], device=like.device),
-            shared_kv_states=self._shared,
+            inputs_embeds=torch.cat([embedded.to(like), states.to(like)], 1)[:, None],
+            position_ids=torch.tensor([[self._position]] * len(guesses), device=like.device),
+            shared_kv_states={
+                kind: tuple(part.expand(len(guesses), -1, -1, -1) for part in pair)
+                for kind, pair in self._shared.items()
+            },
         )
-        self._state = output.last_hidden_state[0]
-        return output.logits[0].float()
+        return output.last_hidden_state[:, 0], output.logits[:, 0].float()

@@ -72,3 +72,6 @@ class _Run:
 
     def further(self, guess: int) -> Tensor:
         raise ValueError("A block drafter makes all its guesses in its first step.")
+
+    def branch(self, guesses: Sequence[int], parents: Sequence[int]) -> Tensor:
+        return self.further(guesses[0])

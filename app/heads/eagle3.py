@@ -7,8 +7,10 @@ from torch import Tensor, nn
 from transformers import DynamicCache, PreTrainedModel
 
 from ..engine.protocols import SharedKV
+from ..kernels.branches import Branches
 from .layers import Layer, LayeredHead, Weights, distances, forget_from, layer_list
 from .layouts import Layout
+from .nodes import Nodes
 
 
 class Eagle3(LayeredHead):
@@ -37,9 +39,15 @@ class Eagle3(LayeredHead):
             states = torch.cat([norm(part) for norm, part in parts], 1)
         return self.fc(states)
 
-    def forward(self, state: Tensor, next_ids: Sequence[int], cache: DynamicCache) -> Tensor:
-        """Read some positions into the cache, and return the last one's output."""
-        rotation = self.rotation(cache.get_seq_length(), len(state))
+    def forward(
+        self, state: Tensor, next_ids: Sequence[int], cache: DynamicCache, branches: Branches | None = None
+    ) -> Tensor:
+        """Read some positions into the cache, and return the last one's output, or all of a tree's."""
+        if branches:
+            (cos, sin), own = self.rotation(0, branches.slots), branches.positions[-len(state) :]
+            rotation = cos[own], sin[own]
+        else:
+            rotation = self.rotation(cache.get_seq_length(), len(state))
         for index, layer in enumerate(self.layers):
             if index:
                 x = layer.input_layernorm(state)
@@ -48,11 +56,12 @@ class Eagle3(LayeredHead):
                 x = torch.cat([layer.input_layernorm(self.embed(next_ids)), normed], 1)
                 state = normed if self.layout.norm_before_residual else state
             remembered = layer.self_attn.remember(x, rotation, cache)
-            if index == len(self.layers) - 1:  # no later layer needs the other positions' outputs
+            if index == len(self.layers) - 1 and not branches:  # nothing needs the others' outputs
                 x, state = x[-1:], state[-1:]
             visible = None
-            if len(x) > 1 or layer.window:
-                behind = distances(len(x), remembered[0].shape[2], x.device)
+            if branches or len(x) > 1 or layer.window:
+                keys = remembered[0].shape[2]
+                behind = branches.ages.to(x.device) if branches else distances(len(x), keys, x.device)
                 visible = (behind >= 0) & (behind < (layer.window or behind.shape[1]))
             state = layer.feed_forward(state + layer.self_attn(x, rotation, remembered, visible))
         return state
@@ -61,6 +70,7 @@ class Eagle3(LayeredHead):
 class _Run:
     def __init__(self, head: Eagle3) -> None:
         self._head, self._cache, self._state = head, DynamicCache(), torch.empty(0)
+        self._nodes = Nodes(self._state, 0)
 
     def prefill(self, start: int, states: Tensor, next_ids: Sequence[int]) -> None:
         forget_from(self._cache, start)
@@ -68,11 +78,20 @@ class _Run:
 
     def first(self, start: int, states: Tensor, next_ids: Sequence[int], limit: int) -> Tensor:
         self.prefill(start, states, next_ids)
-        return self._logits()
+        logits = self._logits()
+        self._nodes = Nodes(self._state, start + len(states))
+        return logits
 
     def further(self, guess: int) -> Tensor:
         self._state = self._head(self._state, [guess], self._cache)
         return self._logits()
+
+    def branch(self, guesses: Sequence[int], parents: Sequence[int]) -> Tensor:
+        states, branches = self._nodes.add(parents)
+        self._state = self._head(states, guesses, self._cache, branches)
+        logits = self._logits()
+        self._nodes.keep(self._state)
+        return logits
 
     def _logits(self) -> Tensor:
         head = self._head

@@ -13,7 +13,9 @@ from transformers import DynamicCache, PreTrainedConfig, PreTrainedModel
 from transformers.modeling_layers import MtpModel
 
 from ..engine.protocols import SharedKV
+from ..kernels.tree_mask import tree_masks
 from .layers import forget_from
+from .nodes import Nodes
 from .target import borrowed_output_layer
 
 MODEL_TYPES = (
@@ -75,19 +77,33 @@ def _as_with_one_layer(target: PreTrainedModel) -> PreTrainedModel:
 class _Run:
     def __init__(self, head: Mtp) -> None:
         self._head, self._cache, self._state = head, DynamicCache(config=head.model.config), torch.empty(0)
+        self._nodes = Nodes(self._state, 0)
 
     def prefill(self, start: int, states: Tensor, next_ids: Sequence[int]) -> None:
         forget_from(self._cache, start)
-        model = self._head.model
-        like = model.layers[0].enorm.weight
-        embedded = self._head.embed(torch.tensor([next_ids], device=like.device)).to(like)
-        positions = torch.arange(start + 1, start + 1 + len(next_ids), device=like.device)[None]
-        output = model.forward_layer(0, states[None].to(like), positions, self._cache, inputs_embeds=embedded)
-        self._state = output[0, -1:]
+        self._state = self._read(states, next_ids, torch.arange(start, start + len(next_ids)))[-1:]
 
     def first(self, start: int, states: Tensor, next_ids: Sequence[int], limit: int) -> Tensor:
         self.prefill(start, states, next_ids)
+        self._nodes = Nodes(self._state, start + len(states))
         return self._head.model.shared_head(self._state).float()
 
     def further(self, guess: int) -> Tensor:
         return self.first(self._cache.get_seq_length(), self._state, [guess], 1)
+
+    def branch(self, guesses: Sequence[int], parents: Sequence[int]) -> Tensor:
+        states, branches = self._nodes.add(parents)
+        with tree_masks(branches):
+            outputs = self._read(states, guesses, branches.positions[-len(guesses) :])
+        self._nodes.keep(outputs)
+        return self._head.model.shared_head(outputs).float()
+
+    def _read(self, states: Tensor, next_ids: Sequence[int], positions: Tensor) -> Tensor:
+        """`positions` are those of the states. Each is read where its next token stands."""
+        model = self._head.model
+        like = model.layers[0].enorm.weight
+        embedded = self._head.embed(torch.tensor([next_ids], device=like.device)).to(like)
+        positions = positions[None].to(like.device) + 1
+        return model.forward_layer(0, states[None].to(like), positions, self._cache, inputs_embeds=embedded)[
+            0
+        ]

@@ -29,6 +29,18 @@ def has_static_rope(model: PreTrainedModel) -> bool:
     return causal and names <= {"default", "linear", "llama3", "yarn"}
 
 
+def counts_slots(config: PreTrainedConfig) -> str:
+    """How it goes by cache slots, which in a tree are not positions. A short trial could miss these."""
+    text = config.get_text_config(decoder=True)
+    if getattr(text, "alibi", False) or text.model_type in ("bloom", "mpt"):
+        return "its ALiBi biases count slots in the cache, and take no position ids"
+    if "local" in getattr(text, "attention_layers", ()):
+        return "its local attention counts slots in the cache, and takes no position ids"
+    if getattr(text, "attn_temperature_tuning", False):
+        return "it scales attention by the length of the cache, and not by position ids"
+    return ""
+
+
 def cache_layer_kinds(config: PreTrainedConfig) -> set[type]:
     try:
         return {type(layer) for layer in DynamicCache(config=config).layers}

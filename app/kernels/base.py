@@ -13,6 +13,7 @@ from torch import Tensor
 from ..engine.protocols import NO_GUESSES, AcceptedPath, Capability, Proposal, Seen
 from ..trace.tree import chain, is_path, is_tree
 from .branches import Branches
+from .tree_check import tree_failure
 
 
 class AttentionCache:
@@ -74,9 +75,11 @@ class BaseDecoder(ABC, Generic[_Cache]):
     capabilities: frozenset[Capability] = frozenset()
     fallback: str | None = None  # why a slower path has taken over, if one has
     note = ""  # anything else that qualifies its timings
+    no_trees = ""  # why it lacks the capability "trees", as a clause
 
     def __init__(self, vocabulary: int) -> None:
         self._vocabulary = vocabulary
+        self._tree_failures: dict[float, str | None] = {}
 
     @abstractmethod
     def new_cache(self) -> _Cache: ...
@@ -132,6 +135,18 @@ class BaseDecoder(ABC, Generic[_Cache]):
     def prepare_passes(self, cache: _Cache, lengths: Sequence[int]) -> None:
         """Make passes of these lengths over an empty cache as fast as those of a round."""
         return
+
+    def prepare_trees(self, cache: _Cache, lengths: Sequence[int]) -> None:
+        """The same, for passes over a tree."""
+        return
+
+    def tree_obstacle(self, rounding: float) -> str | None:
+        """Why it cannot take a tree, if so. The first call tries one, which may be off by `rounding`."""
+        if "trees" not in self.capabilities:
+            return self.no_trees or "its kernel has no tree mask"
+        if rounding not in self._tree_failures:
+            self._tree_failures[rounding] = tree_failure(self, self._vocabulary, rounding)
+        return self._tree_failures[rounding]
 
     def cut_more_slowly(self) -> bool:
         """Switch to a surer way of taking guesses back, if there is one left."""

@@ -41,3 +41,10 @@ class Branches:
     def ages(self) -> Tensor:
         """[count, slots]: how many positions each slot lies before each id, or -1 if it is out of sight."""
         return (self.positions[-self.count :, None] - self.positions).masked_fill_(~self.visible, -1)
+
+
+def move_slots(tensors: Sequence[Tensor], start: int, slots: list[int]) -> None:
+    """`gather` for keys and values of the shape [batch, heads, slots, width], on any devices."""
+    indices = {device: torch.tensor(slots, device=device) for device in {tensor.device for tensor in tensors}}
+    for tensor in tensors:
+        tensor[..., start : start + len(slots), :] = tensor.index_select(-2, indices[tensor.device])

@@ -12,9 +12,13 @@ from transformers import DynamicCache, PreTrainedModel
 from ..engine.protocols import Seen
 from .stock import CausalDecoder, StockCache
 
+_OWN_MASK = "it has a mask of its own for the prompt, which is not made for a tree"
+
 
 class PrefixDecoder(CausalDecoder):
     """PaliGemma: each of the prompt's tokens sees the whole prompt."""
+
+    no_trees = _OWN_MASK
 
     def run(self, cache: StockCache, ids: list[int], rows: int, hidden_layers: Sequence[int]) -> Seen:
         start, prompt, text = len(cache.ids), list(cache.prompt_ids), cache.ids + ids
@@ -33,6 +37,8 @@ class PrefixDecoder(CausalDecoder):
 
 class OutputWindowDecoder(CausalDecoder):
     """The sliding window starts after the prompt. Unlimited-OCR also keeps the prompt in sight, Moshi not."""
+
+    no_trees = _OWN_MASK
 
     def __init__(self, model: PreTrainedModel, *, keeps_prompt: bool) -> None:
         super().__init__(model)

@@ -71,6 +71,10 @@ class RecurrentDecoder(CausalDecoder):
     parallel scan forgets the state that it starts from. "snapshot" records none.
     """
 
+    no_trees = (
+        "like other recurrent and hybrid models, it has state beside keys and values, which cannot branch"
+    )
+
     def __init__(self, model: PreTrainedModel) -> None:
         super().__init__(model)
         self.methods = ["guesses", "all", "snapshot"]

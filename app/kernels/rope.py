@@ -6,6 +6,7 @@ a token at a time, so here each position is rotated for the length that `generat
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -16,6 +17,7 @@ from transformers import PreTrainedModel
 from ..engine.protocols import Seen
 from .architecture import rope_types
 from .base import joined
+from .branches import Branches
 from .stock import CausalDecoder, StockCache
 
 _CHANGING = {"dynamic", "longrope"}
@@ -48,6 +50,8 @@ def _rotate(
     forward: Callable[..., Any], shortest: int, x: Tensor, position_ids: Tensor, *more: Any, **named: Any
 ) -> tuple[Tensor, ...]:
     forward(x, torch.zeros_like(position_ids[..., :1]), *more, **named)  # dynamic RoPE forgets longer texts
+    order = position_ids.flatten(0, -2)[0].argsort(stable=True)  # and only grows, but a tree goes up and down
+    position_ids = position_ids[..., order]
     early = int((position_ids.flatten(0, -2)[0] < shortest).sum())
     parts = []
     if early:
@@ -57,7 +61,7 @@ def _rotate(
         parts.append([part[..., :-1, :] for part in forward(x, padded, *more, **named)])
     for n in range(early, position_ids.shape[-1]):
         parts.append(forward(x, position_ids[..., n : n + 1], *more, **named))
-    return tuple(torch.cat(pieces, -2) for pieces in zip(*parts, strict=True))
+    return tuple(torch.cat(pieces, -2)[..., order.argsort(), :] for pieces in zip(*parts, strict=True))
 
 
 class ChangingRopeDecoder(CausalDecoder):
@@ -80,13 +84,36 @@ class ChangingRopeDecoder(CausalDecoder):
             parts.append(self._run(cache, ids[short:], min(rows, len(ids) - short), hidden_layers, 0))
         return joined(parts)
 
-    def _hold(self, cache: StockCache, ids: list[int], *, long: bool) -> None:
+    def run_tree(
+        self, cache: StockCache, ids: list[int], rows: int, hidden_layers: Sequence[int], branches: Branches
+    ) -> Seen:
+        switch = self._rotation.switch
+        if switch is None or len(cache.prompt_ids) > switch:
+            with self._rotation.as_if(len(cache.prompt_ids)):
+                return super().run_tree(cache, ids, rows, hidden_layers, branches)
+        # A tree that reaches across the switch is read with both factors, and each node takes its own.
+        late, parts = branches.positions[-len(ids) :] >= switch, []
+        for long in late.unique().tolist():
+            earlier = [] if getattr(cache.layers, "long", False) == long else cache.ids[branches.trunk :]
+            self._hold(cache, cache.ids[: branches.trunk], long=long, length=switch + 1)
+            with self._rotation.as_if(switch + 1 if long else 0):
+                whole = replace(branches, count=len(earlier) + len(ids))
+                parts.append(super().run_tree(cache, earlier + ids, rows, hidden_layers, whole))
+
+        def own(short: Tensor, long: Tensor, count: int) -> Tensor:
+            return torch.where(late[-count:, None].to(short.device), long[-count:], short[-count:])
+
+        short, last = parts[0], parts[-1]
+        hidden = {layer: own(short.hidden[layer], last.hidden[layer], len(ids)) for layer in hidden_layers}
+        return Seen(own(short.logits, last.logits, rows), hidden)
+
+    def _hold(self, cache: StockCache, ids: list[int], *, long: bool, length: int = 0) -> None:
         """Read `ids` again if the cache has them with the other factors."""
         if getattr(cache.layers, "long", False) != long:
             cache.layers = self.new_layers()
             cache.layers.long = long
             if ids:
-                self._run(cache, ids, 0, (), len(ids) + 1 if long else 0)
+                self._run(cache, ids, 0, (), max(length, len(ids) + 1) if long else 0)
 
     def _run(
         self, cache: StockCache, ids: list[int], rows: int, layers: Sequence[int], shortest: int

@@ -12,8 +12,10 @@ from transformers.cache_utils import DynamicLayer, DynamicSlidingWindowLayer
 
 from ..engine.protocols import Capability, Seen
 from ..errors import DraftscopeError
-from .architecture import cache_layer_kinds, shared_kv_layers
+from .architecture import cache_layer_kinds, counts_slots, shared_kv_layers
 from .base import AttentionCache, BaseDecoder
+from .branches import Branches, move_slots
+from .tree_mask import MASKED_ATTENTION, tree_masks
 
 
 class StockCache(AttentionCache):
@@ -35,6 +37,11 @@ class StockCache(AttentionCache):
         if count:
             self.layers.crop(-count)
 
+    @torch.no_grad()
+    def gather(self, start: int, slots: list[int]) -> None:
+        tensors = (tensor for layer in self.layers.layers for tensor in (layer.keys, layer.values))
+        move_slots([tensor for tensor in tensors if tensor is not None and tensor.numel()], start, slots)
+
 
 class CausalDecoder(BaseDecoder[StockCache]):
     capabilities: frozenset[Capability] = frozenset({"hidden states"})
@@ -47,6 +54,9 @@ class CausalDecoder(BaseDecoder[StockCache]):
         self._shared_layers = shared_kv_layers(model.config)
         if self._shared_layers:
             self.capabilities |= {"shared KV"}
+        self.no_trees = self.no_trees or self._why_no_trees()
+        if not self.no_trees:
+            self.capabilities |= {"trees"}
 
     def new_cache(self) -> StockCache:
         return StockCache(self.new_layers)
@@ -63,6 +73,12 @@ class CausalDecoder(BaseDecoder[StockCache]):
     def run(self, cache: StockCache, ids: list[int], rows: int, hidden_layers: Sequence[int]) -> Seen:
         return self._run_at(len(cache.ids), cache, ids, rows, hidden_layers)
 
+    def run_tree(
+        self, cache: StockCache, ids: list[int], rows: int, hidden_layers: Sequence[int], branches: Branches
+    ) -> Seen:
+        with tree_masks(branches):
+            return self._run_on(branches.positions[-len(ids) :].tolist(), cache, ids, rows, hidden_layers)
+
     def no_hidden_states(self) -> Tensor:
         return self._model.get_input_embeddings().weight.detach()[:0]
 
@@ -76,6 +92,14 @@ class CausalDecoder(BaseDecoder[StockCache]):
             for kind, layer in layers.items()
         }
 
+    def _why_no_trees(self) -> str:
+        if reason := counts_slots(self._model.config):
+            return reason
+        if "position_ids" not in self._takes:
+            return "it takes no position ids, so a node cannot be placed at its depth"
+        attention = self._model.config.get_text_config(decoder=True)._attn_implementation
+        return "" if attention in MASKED_ATTENTION else f"its attention, {attention}, takes no tree mask"
+
     def _run_at(
         self,
         start: int,
@@ -85,9 +109,20 @@ class CausalDecoder(BaseDecoder[StockCache]):
         hidden_layers: Sequence[int],
         **masks: Tensor,
     ) -> Seen:
+        return self._run_on(range(start, start + len(ids)), cache, ids, rows, hidden_layers, **masks)
+
+    def _run_on(
+        self,
+        positions: Sequence[int],
+        cache: StockCache,
+        ids: list[int],
+        rows: int,
+        hidden_layers: Sequence[int],
+        **masks: Tensor,
+    ) -> Seen:
         optional: dict[str, Any] = {"logits_to_keep": max(1, rows)}
         if (first := self._first_position) is not None:
-            optional["position_ids"] = self._batch(range(first + start, first + start + len(ids)))
+            optional["position_ids"] = self._batch([first + position for position in positions])
         output = self._model(
             input_ids=self._batch(ids),
             cache=cache.layers,
@@ -119,6 +154,7 @@ class EncoderDecoder(CausalDecoder):
     """A T5-like model: the encoder reads the prompt once, and the rounds run in the decoder."""
 
     capabilities = frozenset()
+    no_trees = "an encoder-decoder places tokens by their slots in the cache, and takes no position ids"
 
     def __init__(self, model: PreTrainedModel) -> None:
         super().__init__(model)

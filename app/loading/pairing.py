@@ -1,6 +1,7 @@
 """Puts loaded models together into something that the engine can run."""
 
 import math
+import sys
 from collections.abc import Generator, Hashable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -16,7 +17,7 @@ from transformers import (
 )
 
 from ..engine.drafters import KINDS, kind_for_model
-from ..engine.drafters.base import Drafter, DrafterKind, DraftHead, DraftModel, Setup
+from ..engine.drafters.base import Drafter, DrafterKind, DraftHead, DraftModel, Setup, TreeLimits
 from ..engine.generation import Generation
 from ..engine.protocols import Cache
 from ..engine.replay import Score
@@ -26,6 +27,7 @@ from ..engine.stopping import StopStrings
 from ..engine.timing import Clock, Timed
 from ..errors import DraftscopeError, first_line
 from ..prompts.chat import Chat
+from ..trace.pricing import with_prices
 from ..trace.records import NO_DRAFT, ModelDetails, ModelInfo
 from ..trace.settings import Settings
 from .devices import clock_for, is_out_of_memory
@@ -33,6 +35,9 @@ from .head import LoadedHead
 from .model import Model
 
 Draft = Model | LoadedHead | DrafterKind | str  # the last two have no weights; a string is a keyword
+
+_NO_TREE = "Leave the tree out to draft a chain."
+_WARMED = 9  # a tree's passes are warmed up to this length; the trial of a tree makes a longer one
 
 
 def sampler_for(settings: Settings, forced_first_id: int | None = None, start: int = 0) -> Sampler:
@@ -102,6 +107,11 @@ class Pairing:
     def longest_draft(self) -> int:
         return 0 if self.kind.name == NO_DRAFT else self.settings.longest_draft
 
+    @property
+    def nodes(self) -> int:
+        """The most in a tree, or 0 if it drafts none."""
+        return (self.settings.tree or 0) if self.kind.trees else 0
+
     def draft_info(self) -> ModelInfo | None:
         weights = self.draft or self.head
         return weights.info() if weights else None
@@ -144,9 +154,11 @@ class Pairing:
         return list(dict.fromkeys([*notes, *self._left_out()]))
 
     def warm_up(self) -> None:
-        longest = len(self.prompt_ids) + self.settings.max_new_tokens
+        longest = len(self.prompt_ids) + self.settings.max_new_tokens + self.nodes
         layers = self.head.head.reads if self.head else ()
-        self.target.warm_up(("target", self.lane), longest, self.longest_draft + 1, layers)
+        positions = min(self.nodes + 1, _WARMED) if self.nodes else self.longest_draft + 1
+        self.target.warm_up(("target", self.lane), longest, positions, layers)
+        self._check_trees()
         if self.head:
             self._try_head(self.head)
         if self.draft:
@@ -154,17 +166,20 @@ class Pairing:
 
     def empty_cache(self, spare: int = 0) -> Cache:
         """The target's, with room for the run and `spare` positions more."""
-        longest = len(self.prompt_ids) + self.settings.max_new_tokens + spare
-        return self.target.empty_cache(
+        longest = len(self.prompt_ids) + self.settings.max_new_tokens + max(spare, self.nodes)
+        cache = self.target.empty_cache(
             ("target", self.lane), self.prompt_ids, longest, max(self.longest_draft, spare - 1)
         )
+        if self.nodes:
+            self.target.decoder.prepare_trees(cache, range(3, self.nodes + 2))
+        return cache
 
     def generation(self, cache: Cache | None = None) -> Generation:
         """A fresh run, on an empty cache unless one is given."""
         cache, clock = cache or self.empty_cache(), self.clock
         room = min(self.settings.max_new_tokens, cache.max_length - len(self.start_ids))
-        timed: Any = Timed(self._stepper(cache), clock, "forward", "first", "further")
-        drafter = self.drafter(room, timed)
+        timed: Any = Timed(self._stepper(cache), clock, "forward", "first", "further", "branch")
+        drafter = self.drafter(room, timed, cache.max_length)
         return Generation(
             target=self.target.decoder,
             cache=cache,
@@ -178,9 +193,16 @@ class Pairing:
             stop_strings=self.stop_strings,
         )
 
-    def drafter(self, new_tokens: int, stepper: Any = None) -> Drafter:
-        """One with room for `new_tokens`. `stepper` stands in for what `_stepper` gives."""
-        draft = head = None
+    def drafter(self, new_tokens: int, stepper: Any = None, slots: int | None = None) -> Drafter:
+        """One with room for `new_tokens`, beside a target's cache of `slots`.
+
+        `stepper` stands in for what `_stepper` gives.
+        """
+        draft = head = tree = None
+        if self.nodes:
+            self._check_trees()
+            slots = slots or self.target.context or sys.maxsize
+            tree = TreeLimits(self.nodes, self.settings.deepest, self.settings.node_floor, slots)
         stepper = stepper or self._stepper(None)
         if self.head:
             head = DraftHead(self.head.head, stepper, TargetStates(self.head.head.reads), self._reader)
@@ -214,8 +236,13 @@ class Pairing:
             min_joint_confidence=self.settings.joint_confidence_floor,
             argmax=self.settings.draft_argmax,
             ngram_size=self.settings.ngram_size,
+            tree=tree,
+            stop_strings=self.stop_strings,
         )
-        return self.kind.build(setup)
+        drafter = self.kind.build(setup)
+        if tree and self.draft and draft:  # the drafter has just emptied this cache
+            self.draft.decoder.prepare_trees(draft.cache, range(1, self.nodes))
+        return drafter
 
     def score(self, output: list[int], new_tokens: int) -> Generator[float, None, Score]:
         """The drafter's guesses along a known output. Yields while it reads the prompt."""
@@ -223,6 +250,16 @@ class Pairing:
         yield from drafter.prefill(self.target.prefill_block)
         yield from drafter.read(output)
         return drafter.score(output)
+
+    def _check_trees(self) -> None:
+        if not self.nodes:
+            return
+        exact = 1e-3 if "float32" in self.target.info().precision else 0.1
+        # A draft's rounding can only cost acceptance.
+        for model, verb, rounding in ((self.target, "check", exact), (self.draft, "draft", 0.1)):
+            if model and (obstacle := model.decoder.tree_obstacle(rounding)):
+                name, kind = model.checkpoint.name, model.checkpoint.config.model_type
+                raise DraftscopeError(f"{name} ({kind}) cannot {verb} a tree: {obstacle}. {_NO_TREE}")
 
     def _stepper(self, cache: Cache | None) -> object:
         """What makes the draft's steps: a model's decoder, or a head's run beside the target's `cache`."""
@@ -301,6 +338,15 @@ def pair_models(target: Model, draft: Draft, settings: Settings, chat: Chat) -> 
             f"The drafter {kind.name} needs {' and '.join(sorted(missing))} from its target, and the "
             f"{target.info().kernel} kernel gives none for {target.checkpoint.name}. Try the stock kernel."
         )
+    if settings.tree and not kind.trees and kind.name != NO_DRAFT:
+        raise DraftscopeError(
+            f"A tree needs a head, or a draft model with the target's tokenizer, to rank its branches; "
+            f"{kind.label} gives one chain of guesses. {_NO_TREE}"
+        )
+    weights = model or head
+    settings = with_prices(
+        settings, target.info(), weights.info() if weights else None, head.head_info() if head else None
+    )
     return Pairing(target, model, kind, settings, chat, prompt_ids, head=head)
 
 

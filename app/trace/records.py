@@ -485,8 +485,12 @@ class Trace(Document):
         return data_frame(self, table)
 
     def _steadiness(self) -> Steadiness:
+        levels = [step for one in self.rounds if one.parents for step in one.draft_step_seconds]
+        level = fmean(levels) if levels else 0.0
         rounds = [
-            TimedRound(one.drafted, len(one.emitted_ids), one.seconds) for one in self.rounds if one.seconds
+            TimedRound(one.drafted, len(one.emitted_ids), one.seconds, level * len(one.draft_step_seconds))
+            for one in self.rounds
+            if one.seconds
         ]
         if not (self.baseline and self.baseline.step_seconds and rounds):
             return Steadiness(None, None)

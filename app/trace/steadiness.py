@@ -23,6 +23,7 @@ class TimedRound(NamedTuple):
     drafted: int
     tokens: int
     seconds: float
+    drafting: float = 0.0  # for a tree, whose size does not tell them: what its draft passes usually take
 
 
 class Steadiness(NamedTuple):
@@ -68,12 +69,13 @@ def _block_errors(rounds: Sequence[TimedRound], steps: Sequence[float]) -> list[
     The two alternated, so whatever slowed both alike cancels.
     """
     sizes, seconds = [round_.drafted for round_ in rounds], [round_.seconds for round_ in rounds]
-    slope, base = linear_regression(sizes, seconds) if len(set(sizes)) > 1 else (0, fmean(seconds))
+    rest = [round_.seconds - round_.drafting for round_ in rounds]
+    slope, base = linear_regression(sizes, rest) if len(set(sizes)) > 1 else (0, fmean(rest))
     done = list(accumulate((round_.tokens for round_ in rounds), initial=0))
     scale = min(1, len(steps) / done[-1])  # a sampled baseline may have ended sooner
     blocks, usual_step, errors = min(_BLOCKS, len(rounds), len(steps)), fmean(steps), []
     for first, last in pairwise(len(rounds) * block // blocks for block in range(blocks + 1)):
-        usual = max(1e-9, sum(base + slope * size for size in sizes[first:last]))
+        usual = max(1e-9, sum(base + slope * one.drafted + one.drafting for one in rounds[first:last]))
         beside = steps[int(done[first] * scale) : math.ceil(done[last] * scale)]
         errors.append(math.log(fmean(beside) / usual_step) - math.log(sum(seconds[first:last]) / usual))
     return errors

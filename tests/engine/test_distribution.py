@@ -10,7 +10,7 @@ import pytest
 import torch
 
 from app.engine import acceptance
-from app.engine.drafters.base import DraftModel, Setup
+from app.engine.drafters.base import DraftModel, Setup, TreeLimits
 from app.engine.drafters.lookup import LookupDrafter
 from app.engine.drafters.model import ModelDrafter
 from app.engine.drafters.translated import TranslatedDrafter
@@ -60,6 +60,8 @@ DRAFTERS = {
     "narrower head": model_drafter(Table([[0.3, 0.7], [0.6, 0.4]])),
     "wider head": model_drafter(Table([[0.1, 0.2, 0.2, 0.5]] * 4)),
     "lookup": LookupDrafter,
+    "tree": model_drafter(Table(DRAFT), tree=TreeLimits(nodes=5, deepest=3)),
+    "two siblings": model_drafter(Table(DRAFT), tree=TreeLimits(nodes=2, deepest=1)),
     "other tokenizer": translated,
 }
 
@@ -122,6 +124,17 @@ def test_processed_distributions_are_exact(options):
     assert p_value(DRAFTERS["model"], **options) > PASSES
 
 
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"repetition_penalty": 1.5, "presence_penalty": 1.2, "top_k": 2, "prompt": (0,)},
+        {"stop": ["ab", "c"], "temperature": 0.7},
+    ],
+)
+def test_a_tree_is_exact_with_each_paths_own_penalties_and_stops(options):
+    assert p_value(DRAFTERS["tree"], **options) > PASSES
+
+
 @pytest.mark.parametrize("threshold", [0.4, 0.8])
 def test_a_confidence_stop_does_not_bias_equal_models(threshold):
     rows = [[0.7, 0.3]] * 2
@@ -140,6 +153,28 @@ BREAKAGES = {
 def test_a_broken_rule_is_caught(name, monkeypatch):
     monkeypatch.setattr(acceptance, *BREAKAGES[name])
     assert p_value(DRAFTERS["model"]) < FAILS
+
+
+def each_against_its_own_p(chances, draw):
+    """It forgets to renormalise after a rejection, so a later sibling has (1 - p1) × p2."""
+    reaches = itertools.accumulate(chances, lambda reach, chance: reach + (1 - reach) * chance)
+    return next((n for n, reach in enumerate(reaches) if draw < reach), None)
+
+
+SIBLING_BREAKAGES = {
+    "no renormalising between siblings": ("kept_sibling", each_against_its_own_p),
+    "the first sibling takes them all": ("kept_sibling", lambda p, draw: 0 if draw < sum(p) else None),
+    "only the first sibling leaves p": (
+        "without",
+        lambda p, ids, right=acceptance.without: right(p, ids[:1]),
+    ),
+}
+
+
+@pytest.mark.parametrize("name", SIBLING_BREAKAGES)
+def test_a_broken_rule_for_siblings_is_caught(name, monkeypatch):
+    monkeypatch.setattr(acceptance, *SIBLING_BREAKAGES[name])
+    assert p_value(DRAFTERS["two siblings"]) < FAILS
 
 
 def test_judging_an_argmax_draft_by_its_softmax_is_caught(monkeypatch):

@@ -1,8 +1,9 @@
 """What a drafter is given, what it must do, and what its registry entry says of it."""
 
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from math import prod
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
@@ -10,6 +11,7 @@ from ...trace.records import ModelDetails, Trace
 from ...trace.settings import NGRAM_SIZE, Settings
 from ..protocols import AcceptedPath, Cache, Capability, Codec, Decoder, Head, HeadRun, Proposal, Seen
 from ..replay import Score, confident_length
+from ..stopping import StopStrings
 
 if TYPE_CHECKING:
     from ..sampling import Sampler
@@ -38,6 +40,13 @@ class DraftHead(NamedTuple):
     reader: Callable[[], "StateReader"]
 
 
+class TreeLimits(NamedTuple):
+    nodes: int
+    deepest: int
+    node_floor: float = 0.0  # the least product of confidences for which a node is sent
+    slots: int = sys.maxsize  # in the target's cache, which holds the text and then all the nodes
+
+
 @dataclass(frozen=True)
 class Setup:
     """One run, as its drafter sees it. Ids, sizes and the tokenizer are the target's."""
@@ -56,6 +65,8 @@ class Setup:
     min_joint_confidence: float = 0.0
     argmax: bool = False
     ngram_size: int = NGRAM_SIZE
+    tree: TreeLimits | None = None
+    stop_strings: StopStrings = field(default_factory=StopStrings)
 
     def is_unsure(self, confidences: Sequence[float]) -> bool:
         """Whether to stop after guesses with these confidences."""
@@ -76,7 +87,10 @@ class Drafter(ABC):
 
     @abstractmethod
     def propose(self, text: list[int], limit: int) -> Proposal:
-        """Guess at most `limit` tokens, which may be 0, to follow `text`: the start ids and the output."""
+        """Guess at most `limit` tokens, which may be 0, to follow `text`: the start ids and the output.
+
+        For a tree, `limit` bounds the depth.
+        """
 
     def observe(self, path: AcceptedPath, seen: Seen) -> None:  # noqa: B027
         """Called after every pass of the target, those of the prefill included."""
@@ -151,6 +165,7 @@ class DrafterKind:
     head: bool = False  # whether it runs a trained head, whose config says which kind it is
     in_target: bool = False  # whether that head lies in the target's checkpoint, and so is chosen by name too
     given: bool = False  # whether it is only ever passed in, as an object
+    trees: bool = False  # whether it grows a tree when the setup asks for one
     needs: frozenset[Capability] = frozenset()  # of the target's decoder
     wording: Wording = Wording()  # noqa: RUF009
     # Its `Score` from a saved greedy trace alone, with no model, for Explore's what-if.

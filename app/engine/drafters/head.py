@@ -1,15 +1,18 @@
 """Drafts with a trained head, which reads the hidden states that the target's last pass left behind."""
 
+import math
 import random
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cache, partial
 from typing import TYPE_CHECKING
 
 from ...trace.records import DraftStop
 from ..protocols import AcceptedPath, Proposal, Seen
 from ..replay import Opinion, Score, TeacherForced, confident_length
 from .base import Drafter, Setup
+from .tree import asked_again, grow
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -30,7 +33,7 @@ class HeadDrafter(Drafter):
         return self.head.vocabulary is None or token in self.head.vocabulary
 
     def observe(self, path: AcceptedPath, seen: Seen) -> None:
-        self._states.add(seen, rejected=max(0, len(seen.logits) - 1) - len(path))
+        self._states.add(seen, path)
 
     def prefill(self, block: int | None) -> Iterator[float]:
         text = self.setup.start_ids
@@ -44,13 +47,13 @@ class HeadDrafter(Drafter):
             yield self._true / end
 
     def propose(self, text: list[int], limit: int) -> Proposal:
-        return self.draft(text, limit, self.setup.is_unsure)
+        return self._grow(text, limit) if self.setup.tree else self.draft(text, limit, self.setup.is_unsure)
 
     def read(self, output: list[int]) -> Iterator[float]:
         return self._catch_up(self.setup.start_ids + output)
 
     def score(self, output: list[int]) -> Score:
-        return _AskedAgain(self, output, self._sampled)
+        return asked_again(self, output) if self.setup.tree else _AskedAgain(self, output, self._sampled)
 
     def draft(self, text: list[int], limit: int, is_unsure: Callable[[list[float]], bool]) -> Proposal:
         ids: list[int] = []
@@ -73,10 +76,7 @@ class HeadDrafter(Drafter):
         """Logits for each guess in turn. By then, `guesses` must hold those before it."""
         if not (limit := self.most(text, limit)):
             return
-        deque(self._catch_up(text), maxlen=0)
-        # What the head guessed in the last round gives way to the target's true states.
-        start, self._true = min(self._true, len(text) - 2), len(text) - 1
-        first = self._run.first(start, self._states.between(start, self._true), text[start + 1 :], limit)
+        first = self._first(text, limit)
         yield from first.split(1)
         for depth in range(len(first), limit):
             yield self._run.further(guesses[depth - 1])
@@ -87,6 +87,24 @@ class HeadDrafter(Drafter):
 
     def steps(self, guesses: int) -> int:
         return min(guesses, 1) if self.head.block else guesses
+
+    def _first(self, text: list[int], limit: int) -> "Tensor":
+        deque(self._catch_up(text), maxlen=0)
+        # What the head guessed in the last round gives way to the target's true states.
+        start, self._true = min(self._true, len(text) - 2), len(text) - 1
+        return self._run.first(start, self._states.between(start, self._true), text[start + 1 :], limit)
+
+    def _grow(self, text: list[int], limit: int) -> Proposal:
+        assert self.setup.tree
+        depth = self.most(text, min(limit, self.setup.tree.deepest))
+        first = cache(partial(self._first, text, depth))
+
+        def expand(ids: Sequence[int], parents: Sequence[int], level: int) -> "Tensor":
+            """A block has one row for each depth, whatever path leads there."""
+            return first()[level].expand(len(ids), -1) if self.head.block else self._run.branch(ids, parents)
+
+        proposal = grow(self.setup, text, depth, lambda: first()[:1], expand, math.inf)
+        return replace(proposal, steps=self.steps(proposal.steps))
 
     def _catch_up(self, text: list[int]) -> Iterator[float]:
         """In a run the states come from `observe`. A replay has no run, and asks the target for them."""

@@ -63,6 +63,7 @@ _EAGLE3 = DrafterKind(
     "EAGLE-3 head",
     HeadDrafter,
     head=True,
+    trees=True,
     needs=frozenset({"hidden states"}),
     wording=_WORDING,
     deploy=partial(_deploy, "eagle3"),

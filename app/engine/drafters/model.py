@@ -12,6 +12,7 @@ from ..prefill import prefill, unread
 from ..protocols import NO_GUESSES, Proposal
 from ..replay import Score, TeacherForced
 from .base import SAMPLED_SINCE, Deployment, Drafter, DrafterKind, EngineOptions, Setup, auto_class
+from .tree import asked_again, grow, most_read
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -33,8 +34,9 @@ class ModelDrafter(Drafter):
         longest = setup.max_length + max(0, len(self._start) - len(setup.start_ids))
         self._context = setup.draft.context or longest
         self._fits = len(prompt) <= (setup.draft.context or len(prompt))
-        # It reads at most two ids at a time, however long its draft.
-        self._cache.reset(prompt, max_length=min(longest, self._context), max_draft=1)
+        slots = longest + (most_read(setup.tree.nodes) if setup.tree else 0)
+        # It reads at most two ids of the text at a time, however long its draft.
+        self._cache.reset(prompt, max_length=min(slots, setup.draft.context or slots), max_draft=1)
 
     def prefill(self, block: int | None) -> Iterator[float]:
         if self._fits:
@@ -43,8 +45,10 @@ class ModelDrafter(Drafter):
 
     def propose(self, text: list[int], limit: int) -> Proposal:
         if not self._fits:
-            return Proposal(stop="context", steps=0)
+            return Proposal(stop="context", steps=0, parents=[] if self.setup.tree else None)
         own = self._start + self._readable(text[len(self.setup.start_ids) :])
+        if self.setup.tree:
+            return self._grow(text, own, limit)
         ids: list[int] = []
         probabilities, confidences = [], []
         stop: DraftStop = "length"
@@ -64,7 +68,9 @@ class ModelDrafter(Drafter):
                 stop = "confidence"  # the unsure token stays: dropping it would bias the samples
         return Proposal(ids, stop, probabilities, self._sampled, confidences, steps=len(ids))
 
-    def score(self, output: list[int]) -> TeacherForced:
+    def score(self, output: list[int]) -> Score:
+        if self.setup.tree:
+            return asked_again(self, output)
         known = output[: self._context - len(self._start) + 1] if self._fits else []
         choices: list[int] = []
         favourites: list[tuple[int, int]] = []
@@ -85,16 +91,26 @@ class ModelDrafter(Drafter):
             output, self.setup.end_ids, choices, confidences, probabilities, self._sampled, favourites
         )
 
+    def _grow(self, text: list[int], own: list[int], limit: int) -> Proposal:
+        """Its nodes stay in its cache until the next round shows which branch the text took."""
+        if (room := self._cache.max_length - len(own)) < 0:
+            return Proposal(stop="context", steps=0, parents=[])
+
+        def expand(ids: Sequence[int], parents: Sequence[int], _: int) -> "Tensor":
+            return self._fitted(self._model.decoder.branch(self._cache, self._readable(ids), parents))
+
+        return grow(self.setup, text, limit, lambda: self._logits(unread(self._cache, own)), expand, room)
+
     def _readable(self, ids: Sequence[int]) -> list[int]:
         """An id beyond the draft's embedding is read as 0. That can only cost acceptance."""
         return [token if token < self._model.embedding_size else 0 for token in ids]
 
     def _logits(self, ids: Sequence[int], known: Proposal = NO_GUESSES) -> "Tensor":
+        return self._fitted(self._model.decoder.forward(self._cache, ids, known).logits)
+
+    def _fitted(self, logits: "Tensor") -> "Tensor":
         """Cut or padded to the target's width, so that it never guesses an id out of range."""
-        logits, width = (
-            self._model.decoder.forward(self._cache, ids, known).logits,
-            self.setup.vocabulary_size,
-        )
+        width = self.setup.vocabulary_size
         if logits.shape[1] >= width:
             return logits[:, :width]
         padded = logits.new_full((len(logits), width), -math.inf)
@@ -162,6 +178,7 @@ KIND = DrafterKind(
     "draft model",
     ModelDrafter,
     claims=lambda settings, same_tokenizer: same_tokenizer and not _samples_target_only(settings),
+    trees=True,
     rescore=_rescore,
     deploy=deploy,
 )

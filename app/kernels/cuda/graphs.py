@@ -2,15 +2,18 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 
 import torch
 from torch import Tensor
 from transformers import PreTrainedModel
 
-from ...engine.protocols import Seen
+from ...engine.protocols import Proposal, Seen
 from ...errors import first_line
+from ...trace.tree import chain
 from ..base import AttentionCache, BaseDecoder, joined
+from ..branches import Branches
 from ..modules import stock_decoder
 from ..stock import StockCache
 from .capture import Capture, CudaCapture, Step
@@ -42,11 +45,15 @@ class GraphCache(AttentionCache):
         super().rewind(count)
         self.eager.rewind(max(0, len(self.eager.ids) - len(self.ids)))
 
+    @torch.no_grad()
+    def gather(self, start: int, slots: list[int]) -> None:
+        (self.graphs.static if self.graphs else self.eager).gather(start, slots)
+
 
 class GraphDecoder(BaseDecoder[GraphCache]):
     """First uses the device when a cache is reset. After a failure the stock decoder takes over."""
 
-    capabilities = frozenset({"hidden states"})
+    capabilities = frozenset({"hidden states", "trees"})
 
     def __init__(
         self, model: PreTrainedModel, capture: Callable[[torch.device], Capture] = CudaCapture
@@ -59,16 +66,33 @@ class GraphDecoder(BaseDecoder[GraphCache]):
         return GraphCache(self)
 
     def run(self, cache: GraphCache, ids: list[int], rows: int, hidden_layers: Sequence[int]) -> Seen:
+        return self.run_tree(cache, ids, rows, hidden_layers, None)
+
+    def run_tree(
+        self,
+        cache: GraphCache,
+        ids: list[int],
+        rows: int,
+        hidden_layers: Sequence[int],
+        branches: Branches | None,
+    ) -> Seen:
         for layer in hidden_layers:  # a caller's mistake is no reason to fall back
             if not -self._states <= layer < self._states:
                 raise IndexError(f"There is no layer {layer}: this model has {self._states} hidden states.")
         if cache.graphs is not None:
             with self._falling_back(cache):
+                if branches:
+                    return cache.graphs.feed_tree(ids, rows, hidden_layers, branches)
                 return cache.graphs.feed(len(cache.ids), ids, rows, hidden_layers)
-        self._eager.prefill(cache.eager, cache.ids[len(cache.eager.ids) :])  # what the graphs had read
-        seen = self._eager.run(cache.eager, ids, rows, hidden_layers)
-        cache.eager.ids += ids
-        return seen
+        eager, trunk = cache.eager, branches.trunk if branches else len(cache.ids)
+        self._eager.prefill(eager, cache.ids[len(eager.ids) : trunk])  # what the graphs had read
+        ids, count = cache.ids[len(eager.ids) :] + ids, len(ids)  # and any nodes that they had
+        if branches:
+            seen = self._eager.run_tree(eager, ids, rows, hidden_layers, replace(branches, count=len(ids)))
+        else:
+            seen = self._eager.run(eager, ids, rows, hidden_layers)
+        eager.ids += ids
+        return seen._replace(hidden={layer: states[-count:] for layer, states in seen.hidden.items()})
 
     def no_hidden_states(self) -> Tensor:
         return self._eager.no_hidden_states()
@@ -78,6 +102,12 @@ class GraphDecoder(BaseDecoder[GraphCache]):
         if cache.graphs is not None:
             with self._falling_back(cache):
                 cache.graphs.extend(min(length, _BLOCK) for length in lengths)
+
+    @torch.no_grad()
+    def prepare_trees(self, cache: GraphCache, lengths: Sequence[int]) -> None:
+        if cache.graphs is not None:
+            with self._falling_back(cache):  # most trees are full, so the longest pass always gets a graph
+                cache.graphs.extend_trees(n for n in lengths if n <= _LONGEST_GRAPH or n == max(lengths))
 
     @torch.no_grad()
     def prepare(self, cache: GraphCache, max_draft: int) -> None:
@@ -115,6 +145,7 @@ class _Graphs:
         self.static = StaticPass(model, capacity)
         self._model, self._device, self._capture = model, model.device, capture
         self._replays: dict[int, tuple[Tensor, Step]] = {}
+        self._trees: dict[int, tuple[Tensor, Tensor, Step]] = {}  # these also read where each id lies
 
     def extend(self, lengths: Iterable[int]) -> None:
         """Capture the lengths that are missing, and empty the cache."""
@@ -125,6 +156,28 @@ class _Graphs:
                 self._replays[count] = inputs, self._capture(partial(self.static, inputs, count, True))
             self._check(counts)
         self.static.clear()
+
+    def extend_trees(self, lengths: Iterable[int]) -> None:
+        """The same for trees. One graph serves every shape with its number of nodes."""
+        longest = min(self.static.capacity, self._model.config.max_position_embeddings) - _PREFIX - 1
+        if counts := sorted({count for count in lengths if count <= longest} - self._trees.keys()):
+            for count in counts:
+                inputs = torch.zeros(1 + count, dtype=torch.long, device=self._device)
+                tree = self.static.placed(Branches(0, chain(count), count)).to(self._device)
+                step = partial(self.static, inputs, count, True, tree)
+                self._trees[count] = inputs, tree, self._capture(step)
+            self._check_trees(counts)
+        self.static.clear()
+
+    def feed_tree(self, ids: list[int], rows: int, hidden_layers: Sequence[int], branches: Branches) -> Seen:
+        given, placed = torch.tensor([branches.slots - len(ids), *ids]), self.static.placed(branches)
+        if len(ids) in self._trees:
+            inputs, tree, replay = self._trees[len(ids)]
+            inputs.copy_(given)
+            tree.copy_(placed)
+            return _copied(replay(), rows, hidden_layers)
+        outputs = self.static(given.to(self._device), rows, bool(hidden_layers), placed.to(self._device))
+        return _copied(outputs, rows, hidden_layers)
 
     def feed(self, position: int, ids: Sequence[int], rows: int, hidden_layers: Sequence[int] = ()) -> Seen:
         parts = []
@@ -139,24 +192,46 @@ class _Graphs:
         if len(ids) in self._replays:
             inputs, replay = self._replays[len(ids)]
             inputs.copy_(given)
-            logits, *hidden = replay()
-        else:
-            logits, *hidden = self.static(given.to(self._device), max(1, rows), bool(hidden_layers))
-        # Copies, as the next replay overwrites its buffers.
-        return Seen(logits[len(logits) - rows :].clone(), {n: hidden[n].clone() for n in hidden_layers})
+            return _copied(replay(), rows, hidden_layers)
+        outputs = self.static(given.to(self._device), max(1, rows), bool(hidden_layers))
+        return _copied(outputs, rows, hidden_layers)
 
     def _check(self, counts: list[int]) -> None:
-        vocabulary = self._model.get_input_embeddings().weight.shape[0]
-        ids = [(37 * i + 11) % vocabulary for i in range(_PREFIX + max(counts))]
+        ids = self._some_ids(_PREFIX + max(counts))
         expected = stock_decoder(self._model).logits_of(ids)[_PREFIX:]
-        # Half precision rounds differently for each shape of pass, by a few parts in a hundred.
-        tolerance = 0.01 if self._model.dtype == torch.float32 else 0.1
         self.static.clear()
         self.feed(0, ids[:_PREFIX], 1)
         for count in counts:
             found = self.feed(_PREFIX, ids[_PREFIX : _PREFIX + count], count).logits
-            error = float((found - expected[:count]).norm() / expected[:count].norm())
-            if not error <= tolerance:  # NaN fails too
-                raise ArithmeticError(
-                    f"a pass of {count} differs from transformers' by {error:.2g} of its size"
-                )
+            self._compare(found, expected[:count], f"a pass of {count}")
+
+    def _check_trees(self, counts: list[int]) -> None:
+        """Two branches take turns, and an earlier pass has read the first node."""
+        ids, parents = self._some_ids(_PREFIX + 1 + max(counts)), [-1, *chain(max(counts))]
+        stock = stock_decoder(self._model)
+        cache = stock.new_cache()
+        cache.reset(ids, max_length=len(ids), max_draft=0)
+        stock.prefill(cache, ids[:_PREFIX])
+        expected = stock.forward(cache, [], Proposal(ids[_PREFIX:], parents=parents)).logits[1:]
+        self.static.clear()
+        self.feed(0, ids[: _PREFIX + 1], 1)
+        for count in counts:
+            branches = Branches(_PREFIX, parents[: 1 + count], count)
+            found = self.feed_tree(ids[_PREFIX + 1 :][:count], count, (), branches).logits
+            self._compare(found, expected[:count], f"a tree of {count}")
+
+    def _some_ids(self, count: int) -> list[int]:
+        return [(37 * i + 11) % len(self._model.get_input_embeddings().weight) for i in range(count)]
+
+    def _compare(self, found: Tensor, expected: Tensor, what: str) -> None:
+        # Half precision rounds differently for each shape of pass, by a few parts in a hundred.
+        tolerance = 0.01 if self._model.dtype == torch.float32 else 0.1
+        error = float((found - expected).norm() / expected.norm())
+        if not error <= tolerance:  # NaN fails too
+            raise ArithmeticError(f"{what} differs from transformers' by {error:.2g} of its size")
+
+
+def _copied(outputs: tuple[Tensor, ...], rows: int, hidden_layers: Sequence[int]) -> Seen:
+    """The next replay overwrites its buffers."""
+    logits, *hidden = outputs
+    return Seen(logits[len(logits) - rows :].clone(), {n: hidden[n].clone() for n in hidden_layers})

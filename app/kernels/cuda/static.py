@@ -8,6 +8,7 @@ from torch import Tensor
 from transformers import DynamicCache, PreTrainedModel
 
 from ..architecture import attention_windows, has_static_rope
+from ..branches import Branches, move_slots
 from .attention import group_size, grouped_attention
 
 # These take their positions and masks from the caller, and never read a tensor back to the host.
@@ -64,14 +65,19 @@ class StaticPass:
         self._windows = attention_windows(model.config)
         self._group = group_size(model)
 
-    def __call__(self, inputs: Tensor, rows: int, hidden: bool) -> tuple[Tensor, ...]:
-        """`inputs` holds the first position, then the ids.
+    def __call__(
+        self, inputs: Tensor, rows: int, hidden: bool, tree: Tensor | None = None
+    ) -> tuple[Tensor, ...]:
+        """`inputs` holds the first slot, then the ids. `tree` is what `placed` gives.
 
         Returns float32 logits, [rows, vocabulary], and then every layer's hidden states if they are wanted.
         """
         ids = inputs[1:]
         positions = self._cache.positions = inputs[:1] + self._slots[: len(ids)]
-        age = positions[:, None] - self._slots
+        if tree is None:
+            age = positions[:, None] - self._slots
+        else:
+            positions, age = tree[:, 0].long(), tree[:, 1:]
         masks = {
             "sliding_attention" if window else "full_attention": self._mask(age, window)
             for window in set(self._windows)
@@ -87,6 +93,15 @@ class StaticPass:
                 output_hidden_states=hidden,
             )
         return output.logits[0].float(), *(states[0] for states in output.hidden_states or ())
+
+    def placed(self, branches: Branches) -> Tensor:
+        """A row for each id of a pass over a tree: its position, then the age of every slot."""
+        table = torch.full((branches.count, 1 + self.capacity), -1, dtype=torch.int32)
+        table[:, 0], table[:, 1 : 1 + branches.slots] = branches.positions[-branches.count :], branches.ages
+        return table
+
+    def gather(self, start: int, slots: list[int]) -> None:
+        move_slots([buffer for pair in self._cache.buffers.values() for buffer in pair], start, slots)
 
     def clear(self) -> None:
         """Masking multiplies by zero, which would not silence an infinity left by an earlier text."""
