@@ -9,7 +9,7 @@ from .trace.records import Round, Trace
 from .trace.tree import children
 from .tune.advice import concluded
 from .tune.analysis import Pricer
-from .tune.records import LENGTHS, Report, result_rows
+from .tune.records import Report, result_rows
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -69,7 +69,7 @@ def _prompts(report: Report) -> _Rows:
         assert pricer
         own = prompt.model_dump(include={"index", "id", "category", "text", "prompt_tokens", "output_tokens"})
         for draft in report.priced_drafts:
-            for length in LENGTHS:
+            for length in report.lengths(draft):
                 rounds = prompt.tallies[draft.name][str(length)].rounds
                 alone, drafted = pricer.times(prompt, draft.name, length)
                 yield own | {

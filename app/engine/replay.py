@@ -4,12 +4,13 @@ Greedy output does not depend on the draft, so the cuts follow from where the dr
 """
 
 import random
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate
 from operator import mul
 from typing import NamedTuple, Protocol, runtime_checkable
 
+from ..trace.tree import follow
 from .protocols import Proposal
 
 # What a drafter's `score` returns. It takes the output tokens so far, the most that may be drafted, and the
@@ -49,21 +50,38 @@ class Replayed(NamedTuple):
     emitted: int
     steps: int
     wrong: int | None = None  # the guess at the cut, if there was one and it is known
+    rejected: bool = False  # whether it ended on a miss
+    tree: Proposal | None = None  # all the guesses, if they were a tree
 
 
 def replay(
     output: Sequence[int], score: Score, length: int, *, budget: int, floor: float = 0.0
 ) -> list[Replayed]:
-    """`budget` is the most tokens that the run was allowed; the draft shrinks as it nears that."""
-    rounds, done = [], 0
+    return list(replayed_rounds(output, score, length, budget=budget, floor=floor))
+
+
+def replayed_rounds(
+    output: Sequence[int], score: Score, length: int, *, budget: int, floor: float = 0.0
+) -> Iterator[Replayed]:
+    """`budget` is the most tokens that the run was allowed; the draft shrinks as it nears that.
+
+    For a tree, `length` is its greatest depth.
+    """
+    done = 0
     while done < len(output):
         guess = score(done, min(length, budget - done - 1), floor)
-        accepted = agreed(guess.ids, output[done : done + len(guess.ids)])
+        truth, drafted = output[done : done + len(guess.ids)], len(guess.ids)
+        if guess.parents is None:
+            accepted, tree = agreed(guess.ids, truth), None
+            goes_on = accepted < drafted
+        else:
+            path, tree = follow(guess.ids, guess.parents, truth), Proposal(guess.ids, parents=guess.parents)
+            accepted, goes_on = len(path), [-1, *path][-1] in guess.parents
         emitted = min(accepted + 1, len(output) - done)
-        wrong = guess.ids[accepted] if accepted < min(emitted, len(guess.ids)) else -1
-        rounds.append(Replayed(len(guess.ids), accepted, emitted, guess.steps, None if wrong < 0 else wrong))
-        done += rounds[-1].emitted
-    return rounds
+        rejected = goes_on and accepted < emitted
+        wrong = guess.ids[accepted] if rejected and not tree else -1
+        yield Replayed(drafted, accepted, emitted, guess.steps, None if wrong < 0 else wrong, rejected, tree)
+        done += emitted
 
 
 def confident_length(confidences: Sequence[float], limit: int, floor: float) -> int:

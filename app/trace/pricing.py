@@ -25,7 +25,7 @@ def with_prices(
 def as_asked(
     settings: Settings, target: ModelInfo, draft: ModelInfo | None, head: HeadInfo | None = None
 ) -> Settings:
-    """Without the prices that `with_prices` would fill in again, so that they do not stick to other models."""
+    """Without the prices that `with_prices` would fill in again, which would else stick to other models."""
     if settings.draft_length != "priced" or draft is None:
         return settings
     usual = _usual_prices(target, draft, head)

@@ -134,6 +134,11 @@ class Settings(BaseModel):
             return int(float(text))
         raise ValueError(f"should be 'priced', 'auto' or a whole number from 1 to {LONGEST_DRAFT}")
 
+    @field_validator("tree", mode="before")
+    @classmethod
+    def _none_is_a_chain(cls, value: object) -> object:
+        return None if str(value).strip().lower() in ("", "none") else value
+
     @field_validator("stop", mode="before")
     @classmethod
     def _strings(cls, value: object) -> object:

@@ -1,12 +1,12 @@
 """A report's conclusions: its figures, and what to do about them in words."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from ..engine.drafters import kind_named
 from ..loading.hub import named_alike
 from ..trace.costs import EVEN_UP_TO
-from ..trace.settings import Settings
+from ..trace.settings import PRICE_SETTINGS, Settings
 from ..trace.steadiness import MEASURE_AGAIN, crowding
 from ..trace.words import count, short_name
 from .analysis import Pricer, best_fixed, by_category, by_variant, category_advice, results
@@ -14,10 +14,11 @@ from .concurrency import by_batch, concurrency_line
 from .diagnosis import diagnoses
 from .engines import engine_settings
 from .prices import Prices
-from .records import Advice, Report, Result, Skipped
+from .records import FIXED_LENGTHS, TREES, Advice, Report, Result, Skipped
 from .trust import DOUBTFUL, miss, miss_clause, sweep_problem
 
 _AUTO_MARGIN = 1.03  # auto's cost is an estimate, and every engine has a fixed length
+_TREE_MARGIN = 1.03  # over that: a tree is worth advising only if it clearly beats a chain
 _SKIPS_NAMED = 3
 
 
@@ -58,18 +59,44 @@ def with_prices(report: Report, prices: Prices | None) -> Report:
 
 
 def finalists(report: Report) -> list[Result]:
-    """Each draft's best fixed length, and its auto, which no server has."""
+    """Each draft's best fixed length, and the rules that vary it, which no server has."""
     bests = (
         [best_fixed(report.results, draft.name) for draft in report.priced_drafts] if report.results else []
     )
-    with_auto = not (report.prices and report.prices.measured)
-    return [row for row in report.results if (with_auto and row.draft_length == "auto") or row in bests]
+    rules = not (report.prices and report.prices.measured)
+    return [
+        row for row in report.results if (rules and row.draft_length not in FIXED_LENGTHS) or row in bests
+    ]
+
+
+def to_check(report: Report) -> list[Result]:
+    """The rows to run for real: two for each draft that was named, the best other chain and the best tree."""
+    rows = finalists(report)
+    chains = [row for row in rows if row.draft_length not in TREES and not _always_checked(report, row)]
+    trees = [row for row in rows if row.draft_length in TREES]
+    bests = [max(own, key=_merit) for own in (chains, trees) if own]
+    return [row for row in rows if _always_checked(report, row)] + bests
 
 
 def leader(report: Report) -> Result:
-    return max(
-        finalists(report), key=lambda row: _trusted(row) / (_AUTO_MARGIN if row.draft_length == "auto" else 1)
-    )
+    return max(_contenders(report), key=_merit)
+
+
+def _always_checked(report: Report, row: Result) -> bool:
+    return row.draft_length not in ("priced", *TREES) and not report.swept(row.draft).copy_of
+
+
+def _contenders(report: Report) -> list[Result]:
+    """A row that was not run for real must not win because the one that stood for it was marked down."""
+    rows = finalists(report)
+    if not any(row.measured_prompts for row in rows):
+        return rows
+    return [row for row in rows if row.measured_prompts or _always_checked(report, row)]
+
+
+def _merit(row: Result) -> float:
+    margin = 1 if row.draft_length in FIXED_LENGTHS else _AUTO_MARGIN
+    return _trusted(row) / margin / (_TREE_MARGIN if row.draft_length in TREES else 1)
 
 
 def _trusted(row: Result) -> float:
@@ -96,7 +123,7 @@ def _advice(report: Report) -> Advice:
         headline = "No prompt has finished."
         return Advice(draft=None, draft_length=None, headline=headline, detail="", notes=list(_notes(report)))
     best = leader(report)
-    choice = f"{report.draft_labels()[best.draft]} at draft length {best.draft_length}"
+    choice = f"{report.draft_labels()[best.draft]} {report.phrase(best.draft_length, 'draft length')}"
     evidence = f"{best.predicted_speedup:.2f}× over {count(len(report.prompts), 'prompt')}"
     if report.prices:
         evidence += (
@@ -115,17 +142,41 @@ def _advice(report: Report) -> Advice:
             0, "These prompts are too few or too unlike to show a gain on others. Sweep more of them."
         )
     if _trusted(best) < EVEN_UP_TO:
-        detail = f"The best choice, {choice}, is predicted at {evidence}."
+        detail = f"The best choice, {choice}, is predicted at {evidence}. {_tree_line(report)}".strip()
         return Advice(draft=None, draft_length=None, headline="Don't speculate.", detail=detail, notes=notes)
+    draft, settings = report.run_of(best)
+    lines = [_tree_line(report), concurrency_line(report.batches, best.draft), _flags_line(report, settings)]
     return Advice(
-        draft=best.draft,
-        draft_length=best.draft_length,
+        draft=draft,
+        draft_length=settings.pop("draft_length"),
+        settings=settings,
         headline=f"Use {choice} for about {_trusted(best):.2f}×.",
-        detail=" ".join(
-            filter(None, [f"Predicted: {evidence}.", concurrency_line(report.batches, best.draft)])
-        ),
+        detail=" ".join(filter(None, [f"Predicted: {evidence}.", *lines])),
         notes=notes,
     )
+
+
+def _tree_line(report: Report) -> str:
+    rows = _contenders(report)
+    tree = max((row for row in rows if row.draft_length in TREES), key=_merit, default=None)
+    if tree is None:
+        return ""
+    chain = max((row for row in rows if row.draft_length not in TREES), key=_merit)
+    figures = [f"{_trusted(row):.2f}× from {row.tokens_per_pass:.2f} tokens a pass" for row in (tree, chain)]
+    gains = "These prices gain" if report.prices else "This hardware gains"
+    pays = _merit(tree) > _merit(chain) and _trusted(tree) >= EVEN_UP_TO
+    little = "next to nothing" if _trusted(tree) > max(1, _trusted(chain)) else "nothing"
+    verdict = f"{gains} from trees" if pays else f"{gains} {little} from trees"
+    return f"{verdict}: the best is predicted at {figures[0]}, and the best chain at {figures[1]}."
+
+
+def _flags_line(report: Report, settings: Mapping[str, object]) -> str:
+    """A run on this machine fills the same prices in, unless they were given."""
+    usual = (
+        [] if report.prices else [name for name in PRICE_SETTINGS if getattr(report.settings, name) is None]
+    )
+    flags = [f"--{name.replace('_', '-')} {value}" for name, value in settings.items() if name not in usual]
+    return f"Its flags are {' '.join(flags)}." if len(flags) > 1 else ""
 
 
 def skip_notes(skipped: Sequence[Skipped]) -> Iterator[str]:
@@ -138,9 +189,11 @@ def skip_notes(skipped: Sequence[Skipped]) -> Iterator[str]:
 def _price_notes(report: Report, best: Result) -> Iterator[str]:
     if (prices := report.prices) is None:
         return
-    labels, assigned = report.draft_labels(), prices.assigned(report.has_weights)
+    labels, assigned = report.draft_labels(), report.assigned_prices
     if unpriced := [label for name, label in labels.items() if name not in assigned]:
         yield f"These prices do not cover {', '.join(unpriced)}. Only what they cover is shown."
+    if prices.measured and any(draft.tree for draft in report.drafts):
+        yield "A server's prices are for chains, so the trees are left out."
     if prices.measured and assigned[best.draft].draft is None:
         yield f"These prices do not name the server's draft. They hold only if it was {labels[best.draft]}."
     if prices.measured and best.draft_length not in (timed := assigned[best.draft].rounds):

@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import cache
 from itertools import accumulate
 from statistics import median
 
@@ -10,7 +11,6 @@ from ..trace.costs import CostModel, Split, Work
 from ..trace.steadiness import Interval, around
 from .records import (
     FIXED_LENGTHS,
-    LENGTHS,
     CategoryResult,
     Choice,
     Length,
@@ -58,9 +58,9 @@ class Pricer:
 
     def __init__(self, report: Report) -> None:
         self._nearest: dict[tuple[str, int], CostModel] = {}
+        self._widening = cache(report.widening)
         if prices := report.prices:  # they have one context length
-            assigned = prices.assigned(report.has_weights)
-            self._costs = {name: {0: prices.costs(entry)} for name, entry in assigned.items()}
+            self._costs = {name: {0: prices.costs(entry)} for name, entry in report.assigned_prices.items()}
             return
         banded = defaultdict(list)
         for timing in usable(report.timings):
@@ -91,7 +91,8 @@ class Pricer:
     def _price(self, prompt: PromptResult, draft: str, length: Length) -> tuple[float, Split]:
         tally, costs = prompt.tallies[draft][str(length)], self.costs(prompt, draft)
         sizes = {size: rounds for size, rounds in enumerate(tally.sizes) if rounds}
-        return prompt.output_tokens * costs.step, costs.price(Work(prompt.output_tokens, sizes, tally.steps))
+        work = Work(prompt.output_tokens, sizes, tally.steps * self._widening(draft, length))
+        return prompt.output_tokens * costs.step, costs.price(work)
 
 
 def speedup(times: Sequence[Times]) -> float:
@@ -110,13 +111,15 @@ def interval(times: Sequence[Times]) -> Interval | None:
 def results(report: Report, pricer: Pricer | None = None) -> list[Result]:
     pricer = pricer or Pricer(report)
     return [
-        _result(report, pricer, draft.name, length) for draft in report.priced_drafts for length in LENGTHS
+        _result(report, pricer, draft.name, length)
+        for draft in report.priced_drafts
+        for length in report.lengths(draft)
     ]
 
 
 def best_fixed(rows: Sequence[Result], draft: str) -> Result:
     """The shortest of the lengths that tie for the best prediction."""
-    own = (row for row in rows if row.draft == draft and row.draft_length != "auto")
+    own = (row for row in rows if row.draft == draft and row.draft_length in FIXED_LENGTHS)
     return max(own, key=lambda row: row.predicted_speedup)
 
 
@@ -138,8 +141,8 @@ def by_category(report: Report, pricer: Pricer, rows: Sequence[Result]) -> list[
 
 
 def category_advice(report: Report, pricer: Pricer) -> list[Choice]:
-    """For those who can send each kind of request to a server of its own."""
-    drafts = [draft.name for draft in report.priced_drafts]
+    """For those who can send each kind of request to a server of its own. No server runs our int8."""
+    drafts = [draft.name for draft in report.priced_drafts if not draft.copy_of]
     return [_best(pricer, name, prompts, drafts) for name, prompts in _categories(report).items()]
 
 

@@ -35,6 +35,7 @@ def tune(
     template_options: Mapping[str, Any] | None = None,
     checks: int | None = None,
     max_batch: int | None = None,
+    draft_weights: str | None = None,
     vary: Mapping[str, Sequence[Any]] | None = None,
     prices: Prices | str | PathLike[str] | None = None,
     out: str | PathLike[str] | None = None,
@@ -43,6 +44,7 @@ def tune(
 ) -> Any:
     """Find the best draft and draft length for `prompts`: a file's path, a list, or a built-in set.
 
+    With `tree=N` it also tries trees. `draft_weights="stored"` leaves out the drafts' int8 copies.
     With `out`, each finished prompt is saved there, and the same call resumes after an interrupt.
     Returns a `Report`. With `server`, it measures those servers instead, and returns a `ServerReport`.
     """
@@ -60,6 +62,7 @@ def tune(
             template_options=template_options,
             checks=checks,
             max_batch=max_batch,
+            draft_weights=draft_weights,
             vary=vary,
         )
         inputs = [prompts] if isinstance(prompts, str | PathLike) else []

@@ -50,6 +50,10 @@ def tune(
     template_option: TemplateOptions = None,
     checks: Annotated[int | None, Option(help="Prompts to run for real (3 to 8).")] = None,
     max_batch: Annotated[int | None, Option(help="Also price up to this many concurrent requests.")] = None,
+    draft_weights: Annotated[
+        str | None,
+        Option(help="int8 also tries each draft in int8, and stored does not. Default: where it may pay."),
+    ] = None,
     what_if: Annotated[
         str | None, Option(metavar="TARGET,DRAFT[,POSITION]", help="Also predict from these times, in ms.")
     ] = None,
@@ -73,6 +77,7 @@ def tune(
         "checks": checks,
         "max_batch": max_batch,
         "logged": logged,
+        "draft_weights": draft_weights,
         "vary": varied_in(vary or []),
         "template_options": template_options_in(template_option or []),
     }
@@ -82,9 +87,10 @@ def tune(
             target=target, pair=pair, what_if=what_if, prices=prices, csv=csv, checks=checks, vary=vary
         )
     if opened:
-        if target or draft or pair or prompts or server or vary:
+        if target or draft or pair or prompts or server or vary or settings["tree"] or draft_weights:
             raise DraftscopeError(
-                "--open shows a report and runs nothing. Leave out the models, prompts and --vary."
+                "--open shows a report and runs nothing. Leave out the models, prompts and --vary. "
+                "--tree and --draft-weights also need a new sweep."
             )
         check_output(out, ".json", ".csv", others=[saved, prices])
         if isinstance(opened, ServerReport):

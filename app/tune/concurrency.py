@@ -12,7 +12,7 @@ import numpy as np
 from ..trace.costs import EVEN_UP_TO, CostModel, Work
 from ..trace.steadiness import crowding
 from ..trace.words import count
-from .records import BatchCosts, BatchResult, Report, Result
+from .records import FIXED_LENGTHS, BatchCosts, BatchResult, Report, Result
 
 
 def batch_sizes(largest: int) -> list[int]:
@@ -25,7 +25,7 @@ def by_batch(report: Report, rows: Sequence[Result]) -> list[BatchResult]:
         return []
     found = []
     for draft in report.drafts:
-        own = [row for row in rows if row.draft == draft.name and row.draft_length != "auto"]
+        own = [row for row in rows if row.draft == draft.name and row.draft_length in FIXED_LENGTHS]
         sized = [(row, report.work(row.draft, row.draft_length)) for row in own]
         for batch in batch_sizes(costs.max_batch):
             options = [option for row, work in sized if (option := _at(batch, row, work, costs))]

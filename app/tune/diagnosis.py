@@ -120,7 +120,7 @@ def _lead(report: Report, row: Result, groups: list[MissGroup], misses: int) -> 
     if report.timing == "steady":
         gain = f"{row.predicted_speedup:.2f}× to a predicted {top.predicted_speedup:.2f}×"
     action = _GROUPS[top.family][top.name].action
-    if not report.has_weights[row.draft]:  # there is nothing to train or to enlarge
+    if not report.swept(row.draft).model:  # there is nothing to train or to enlarge
         action = (
             "match on more of the text, or on less" if top.name == "copy" else "try a draft model or a head"
         )

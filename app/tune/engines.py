@@ -18,7 +18,7 @@ from ..trace.costs import EVEN_UP_TO
 from ..trace.records import ModelDetails
 from ..trace.words import gain, short_name
 from .analysis import best_fixed
-from .records import EngineSettings, Report, Result, SweptDraft
+from .records import Advice, EngineSettings, Report, Result, SweptDraft
 
 _SAMPLING = ("temperature", "top_k", "top_p")
 _OPTIONAL = ("min_p", "repetition_penalty", "presence_penalty")
@@ -40,12 +40,13 @@ class _Engine(NamedTuple):
 def engine_settings(report: Report) -> list[EngineSettings]:
     """For a report that has its advice. The advised draft comes first, and then the next best."""
     report = report.model_copy(update={"target": _from_disk(report.target)})
+    stored = [draft.name for draft in report.priced_drafts if not draft.copy_of]  # none of them has our int8
     if report.timing == "disturbed":
-        rows = [row for row in report.results if row.draft_length == _USUAL_LENGTH]
+        rows = [row for row in report.results if row.draft_length == _USUAL_LENGTH and row.draft in stored]
         ranked = sorted(rows, key=lambda row: -row.tokens_per_pass)
     else:
         advised = report.advice and report.advice.draft
-        rows = [best_fixed(report.results, draft.name) for draft in report.priced_drafts]
+        rows = [best_fixed(report.results, draft) for draft in stored]
         ranked = sorted(rows, key=lambda row: (row.draft != advised, -row.predicted_speedup))
     return [_settings(engine, report, ranked) for engine in _ENGINES]
 
@@ -69,11 +70,19 @@ def _standing(report: Report, engine: str, row: Result) -> str:
     if advice.draft is None:
         where = "at these prices" if report.prices else "on this machine"
         return f"The advice is not to speculate {where}. To try it anyway, take {chosen}: {worth}."
-    if (advice.draft, advice.draft_length) == (row.draft, row.draft_length):
+    if row == report.advised:
         return f"As advised, {chosen}: {worth}."
-    lacks = "has no auto length like ours" if advice.draft == row.draft else "cannot run the advised draft"
+    lacks = _lacks(advice) if advice.draft == row.draft else "cannot run the advised draft"
     caution = "" if min(row.predicted_speedup, row.measured_speedup or math.inf) >= EVEN_UP_TO else _NO_GAIN
+    chosen += " with its stored weights" * ("draft_weights" in advice.settings and advice.draft == row.draft)
     return f"{engine} {lacks}, so this is the best fixed choice, {chosen}: {worth}.{caution}"
+
+
+def _lacks(advice: Advice) -> str:
+    tree = "tree" in advice.settings
+    ours = ["tree"] if tree else [f"{advice.draft_length} length"] * isinstance(advice.draft_length, str)
+    ours += ["int8 draft"] * ("draft_weights" in advice.settings)
+    return f"has no {' or '.join(ours)} like ours"
 
 
 def _settings(engine: _Engine, report: Report, ranked: list[Result]) -> EngineSettings:

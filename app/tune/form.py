@@ -29,6 +29,7 @@ from .server_records import ServerReport
 from .sweep import SWEEP_SETTINGS, Sweep, prompts_of, sweep_of, swept_models
 
 _MY_SERVERS = "My servers…"
+_WEIGHTS = [("where they pay", ""), ("always", "int8"), ("never", "stored")]
 _NUMBERS = {
     "sample": ("Random sample", "Empty takes every prompt"),
     "checks": ("Prompts run for real", "Empty takes 3 to 8"),
@@ -106,6 +107,9 @@ class TuneForm:
             self._boxes["vary"] = gr.Textbox(
                 label="Vary", info="One a line, such as temperature=0,0.7", min_width=150
             )
+            self._boxes["draft_weights"] = gr.Dropdown(
+                _WEIGHTS, value="", label="Int8 drafts", info="Tried beside the stored ones", min_width=150
+            )
             self._logged = gr.Checkbox(
                 True, label="Replay logged responses", info="Where the file has them", min_width=150
             )
@@ -132,8 +136,9 @@ class TuneForm:
                 raise DraftscopeError("Give the server's URL, such as http://127.0.0.1:8080.")
             addresses = [policy.address(url, values[self.key]) for url in urls]
             named = (values[self._its_draft] or "").strip()
-            # Every request to a server is a real run, and the box may be left over from a recording.
-            sweep = self._sweep({**values, self._boxes["checks"]: ""}, "", [named] if named else [])
+            # Every request to a server is a real run, and these boxes may be left over from a report.
+            unused = {self._boxes[name]: "" for name in ("checks", "draft_weights")}
+            sweep = self._sweep({**values, **unused}, "", [named] if named else [])
             return ServerSweep(addresses, sweep)
         if not (values[self._target] and values[self._drafts]):
             raise DraftscopeError("Name a target and at least one draft. A draft may be lookup.")
@@ -168,7 +173,9 @@ class TuneForm:
         settings = settings_in(query, self._settings.inputs)
         shown = self._settings.showing(settings)
         shown |= {box: query.get(name, "") for name, box in self._boxes.items()}
-        shown[self._logged] = checked(SweepOptions, logged=query.get("logged")).logged
+        shown[self._logged] = checked(
+            SweepOptions, logged=query.get("logged"), draft_weights=query.get("draft_weights") or None
+        ).logged
         if "server1" in query:
             urls = [Address.parse(url).url if (url := query.get(f"server{n}")) else "" for n in (1, 2)]
             if "server3" in query or (self._policy.hosted and not {*urls} <= {*self._policy.servers, ""}):
@@ -242,7 +249,7 @@ def query_of(report: Report | ServerReport) -> dict[str, str]:
         query = {f"server{n}": one.info.url for n, one in enumerate(report.servers, start=1)}
         drafts = [one.draft for one in report.servers if one.draft]
     else:
-        query, drafts = {"target": report.target.name}, [draft.name for draft in report.drafts]
+        query, drafts = {"target": report.target.name}, [*report.has_weights]
     query |= {f"draft{n}": draft for n, draft in enumerate(drafts, start=1)}
     query |= settings_query(report.settings)
     query |= {name: str(value) for name, value in report.options.model_dump(exclude_defaults=True).items()}

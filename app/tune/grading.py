@@ -7,9 +7,10 @@ from itertools import chain
 from typing import NamedTuple
 
 from ..engine.misses import Copies, cause_of, kind_of, replay_mended
+from ..engine.protocols import NO_GUESSES
 from ..engine.replay import Opinionated, Replayed, Score, agreed
-from .records import FIXED_LENGTHS, LONGEST_SWEPT
-from .samples import DraftSample, Miss, SampledRounds
+from .records import FIXED_LENGTHS, LONGEST_SWEPT, TREES
+from .samples import DraftSample, Miss, SampledRounds, SampledTree
 
 UNMENDED = "all:"
 PLACES = (0, 8, 32, 128, 512)  # where each band of an answer's positions starts
@@ -35,7 +36,9 @@ class Graded(NamedTuple):
 
     def sample(self, rounds: Mapping[str, Sequence[Replayed]]) -> DraftSample:
         return DraftSample(
-            misses=self.misses, rounds={name: self._packed(own) for name, own in rounds.items()}
+            misses=self.misses,
+            rounds={name: self._packed(own) for name, own in rounds.items() if name not in TREES},
+            trees={name: [*map(_tree, own)] for name, own in rounds.items() if name in TREES},
         )
 
     def _packed(self, rounds: Sequence[Replayed]) -> SampledRounds:
@@ -47,6 +50,11 @@ class Graded(NamedTuple):
             done += round_.emitted
         drafted, accepted = ("".join(f"{one[part]:x}" for one in rounds) for part in (0, 1))
         return SampledRounds(drafted=drafted, accepted=accepted, other_guesses=other)
+
+
+def _tree(round_: Replayed) -> SampledTree:
+    tree = round_.tree or NO_GUESSES
+    return SampledTree(ids=[*tree.ids], parents=[*(tree.parents or ())])
 
 
 def grade(text: Text, score: Score) -> Generator[object, None, Graded]:

@@ -2,6 +2,7 @@
 
 import random
 from collections.abc import Callable, Generator, Sequence
+from dataclasses import replace
 from functools import partial
 from statistics import fmean
 from time import monotonic
@@ -13,10 +14,12 @@ from ..prompts.rows import Prompt
 from ..trace.events import Status, reporting
 from ..trace.settings import DRAFT_SETTINGS, Settings
 from ..trace.words import count
+from .advice import to_check
 from .analysis import band, best_fixed, pooled, results
+from .candidates import swept_drafts, with_copies
 from .plan import check_count, resumed, spread, time_left, with_few_samples
 from .processes import Processes
-from .records import BatchCosts, Check, PromptResult, Report, Result, Skipped, SweptDraft, Timing, Varied
+from .records import BatchCosts, Check, PromptResult, Report, Result, Skipped, Timing, Varied
 from .replay import AUTO, LONGEST_PASS, PromptReplay
 from .sweep import Sweep, Swept
 from .timing import head_costs, time_real_run, time_rounds, time_wide_passes
@@ -41,15 +44,16 @@ def tune_job(sweep: Sweep, pool: "ModelPool") -> _Steps[None]:
     """Yields the report so far after each prompt. The last one is finished."""
     processes = Processes(shared=sweep.shared)
     settings = sweep.settings.but(
-        device=processes.device(sweep.settings.device), draft_length=LONGEST_PASS - 1
+        device=processes.device(sweep.settings.device), draft_length=LONGEST_PASS - 1, tree=None
     )
     if not pool.holds([sweep.target, *sweep.drafts], settings):
         for draft in sweep.drafts:
             yield from pool.check(sweep.target, draft, settings)
     target, loaded = yield from pool.assemble(sweep.target, sweep.drafts, settings)
+    named, earlier = dict(zip(sweep.drafts, loaded, strict=True)), processes.gather(sweep.earlier)[0]
+    drafts = yield from with_copies(sweep, earlier, pool, settings, named)
     yield Status("Warming up")
-    drafts = dict(zip(sweep.drafts, loaded, strict=True))
-    yield from _Sweeper(sweep, settings, processes, target, drafts).run()
+    yield from _Sweeper(replace(sweep, earlier=earlier), settings, processes, target, drafts).run()
 
 
 class _Sweeper:
@@ -63,7 +67,7 @@ class _Sweeper:
     ) -> None:
         self._sweep, self._settings, self._processes = sweep, settings, processes
         self._target, self._drafts = target, drafts
-        self._report = resumed(processes.gather(sweep.earlier)[0], self._first_report(), sweep)
+        self._report = resumed(sweep.earlier, self._first_report(), sweep)
         self._timing_seconds = 0.0  # most prompts are not timed, so this is no part of their pace
 
     def run(self) -> _Steps[None]:
@@ -76,12 +80,12 @@ class _Sweeper:
         if not self._report.prompts:
             raise DraftscopeError(f"No prompt could run. {self._report.skipped[0].reason}")
 
-        rows = results(self._report.model_copy(update={"prices": None}))
+        own = self._report.model_copy(update={"prices": None, "checks": []})
+        rows = results(own)
         bests = [best_fixed(rows, draft) for draft in self._drafts]
         done = {check.index for check in self._report.checks}
-        yield from self._share(
-            "Real run", spread(self._report.prompts)[:checks], done, partial(self._check, bests), 0
-        )
+        check = partial(self._check, to_check(own.model_copy(update={"results": rows})))
+        yield from self._share("Real run", spread(self._report.prompts)[:checks], done, check, 0)
         costs = None
         if sweep.options.max_batch and self._processes.rank == 0:
             status = Status(f"Timing passes for up to {count(sweep.options.max_batch, 'concurrent request')}")
@@ -133,11 +137,11 @@ class _Sweeper:
             yield Swept(self._report, f"{noun} {before + len(turn):,} of {len(indices):,} done{left}")
 
     def _check_seconds(self) -> float:
-        """Roughly: a check is two runs a draft, each as long as the target would take alone."""
+        """Roughly: a check is two runs a draft and one more, each as long as the target takes alone."""
         if not self._report.prompts:
             return 0
         alone = self._report.timings[-1].passes[0] * self._report.prompts[-1].output_tokens
-        return alone * 2 * len(self._drafts)
+        return alone * (2 * len(self._sweep.drafts) + 1)
 
     def _pairings(self, index: int, variant: dict[str, Any] | None = None) -> dict[str, "Pairing"]:
         from ..loading.pairing import pair_models
@@ -165,15 +169,15 @@ class _Sweeper:
                 problems.append(error)
         else:
             raise DraftscopeError(f"No prompt could run. {problems[0]}")
-        for pairing in pairings.values():
-            pairing.warm_up()
-        warnings = [*sweep.notes, *(note for pairing in pairings.values() for note in pairing.warnings())]
+        drafts, untried = swept_drafts(sweep, pairings)
+        warnings = [
+            *sweep.notes,
+            *untried,
+            *(note for pairing in pairings.values() for note in pairing.warnings()),
+        ]
         return Report(
             target=self._target.details(),
-            drafts=[
-                SweptDraft(name=name, kind=own.kind.name, model=own.draft_details())
-                for name, own in pairings.items()
-            ],
+            drafts=drafts,
             settings=sweep.settings,
             chat_template=self._target.tokenizer.has_chat_template,
             template_options=sweep.template_options,
@@ -190,7 +194,7 @@ class _Sweeper:
     def _replay(self, index: int) -> _Findings:
         prompt = self._sweep.prompts[index]
         try:
-            replayed = PromptReplay(self._pairings(index))
+            replayed = PromptReplay(self._pairings(index), self._report.drafts)
         except DraftscopeError as error:
             return {"skipped": [Skipped(index=index, reason=str(error))]}
         logged, unwritten = yield from _fill(replayed, prompt)
@@ -227,7 +231,7 @@ class _Sweeper:
     def _varied(
         self, index: int, variant: dict[str, Any], first: PromptReplay
     ) -> Generator[object, None, Varied]:
-        replayed, tallies = PromptReplay(self._pairings(index, variant)), {}
+        replayed, tallies = PromptReplay(self._pairings(index, variant), self._report.drafts), {}
         if all(
             getattr(replayed.alone.settings, name) == getattr(first.alone.settings, name)
             for name in variant.keys() - DRAFT_SETTINGS
@@ -239,11 +243,10 @@ class _Sweeper:
             tallies[draft] = yield from replayed.tallies(draft)
         return Varied(output_tokens=len(replayed.output), tallies=tallies)
 
-    def _check(self, bests: list[Result], index: int) -> _Findings:
-        replayed, runs = PromptReplay(self._pairings(index)), []
-        for best in bests:
-            runs.append((yield from time_real_run(replayed, best.draft, best.draft_length)))
-            runs.append((yield from time_real_run(replayed, best.draft, "auto")))
+    def _check(self, rows: list[Result], index: int) -> _Findings:
+        replayed, runs = PromptReplay(self._pairings(index), self._report.drafts), []
+        for row in rows:
+            runs.append((yield from time_real_run(replayed, row.draft, row.draft_length)))
         step = fmean(run.baseline_token_seconds or 0 for run in runs)
         return {"checks": [Check(index=index, baseline_token_seconds=step, runs=runs)]}
 

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from ..errors import DraftscopeError
+from ..trace.settings import PRICE_SETTINGS
 from .records import PromptResult, Report
 from .samples import worth_keeping
 from .sweep import Sweep
@@ -13,7 +14,7 @@ from .sweep import Sweep
 def resumed(earlier: Report | None, fresh: Report, sweep: Sweep) -> Report:
     if earlier is None:
         return fresh
-    if (earlier.planned, [draft.name for draft in earlier.drafts]) != (fresh.planned, sweep.drafts):
+    if (earlier.planned, [*earlier.draft_labels()]) != (fresh.planned, [*fresh.draft_labels()]):
         raise DraftscopeError("The unfinished report is of another sweep. Start a new one.")
     # The text comes from the prompts again, as the report may have been saved without it.
     asked = ((one, sweep.prompts[one.index]) for one in earlier.prompts)
@@ -21,6 +22,11 @@ def resumed(earlier: Report | None, fresh: Report, sweep: Sweep) -> Report:
         one.model_copy(update={"text": own.text, "settings": dict(own.settings)}) for one, own in asked
     ]
     kept = {name: getattr(earlier, name) for name in ("skipped", "timings", "checks")}
+    # The finished prompts were replayed at those prices, or by a release that had none.
+    kept["drafts"] = [
+        new.model_copy(update=old.model_dump(include={*PRICE_SETTINGS, "tree"}))
+        for old, new in zip(earlier.drafts, fresh.drafts, strict=True)
+    ]
     warnings = [*earlier.warnings, *fresh.warnings]
     if any(one.groups and one.text is None for one in earlier.prompts):
         warnings.append(

@@ -9,20 +9,12 @@ import plotly.graph_objects as go
 from ..trace.costs import expected_speedup
 from ..viewer.figure import DRAFT, NEUTRAL, Figure, figure, text
 from .analysis import best_fixed, pooled
-from .records import FIXED_LENGTHS, LONGEST_SWEPT, Report, Result
+from .records import FIXED_LENGTHS, LONGEST_SWEPT, Length, Report, Result
 from .server_records import ServerResult
 
 _SHADES = (DRAFT, "#b5533c", "#8f8a2e", "#a9746e")
 _MARKS = ("circle", "square", "diamond", "triangle-up", "cross", "x", "star", "triangle-down")
-_AUTO_AT = LONGEST_SWEPT + 1.5  # auto has no place among the numbers, so it stands apart
-_LENGTH_AXIS = {
-    "title": "draft length",
-    "tickvals": [*FIXED_LENGTHS, _AUTO_AT],
-    "ticktext": [*map(str, FIXED_LENGTHS), "auto"],
-    "tickangle": 0,
-    "range": [0.5, _AUTO_AT + 0.8],
-    "showgrid": False,
-}
+_APART = 3  # a rule such as auto has no place among the numbers, and needs room for its name
 _BREAK_EVEN = [
     {"type": "line", "xref": "paper", "x0": 0, "x1": 1, "y0": 1, "y1": 1, "layer": "below"}
     | {"line": {"color": NEUTRAL, "width": 1.5}}
@@ -36,25 +28,51 @@ def report_plots(report: Report) -> dict[str, Figure]:
 
 
 def _styles(report: Report) -> Iterator[tuple[str, dict[str, Any]]]:
-    labels = report.draft_labels(priced=True)
-    return zip(labels, _styled(labels.values()), strict=True)
+    """An int8 copy is drawn like its draft, but hollow."""
+    labels, drafts = report.draft_labels(), report.priced_drafts
+    stored = [draft.name for draft in drafts if not draft.copy_of]
+    styles = dict(zip(stored, _styled(labels[name] for name in stored), strict=True))
+    for draft in drafts:
+        style = styles[draft.copy_of or draft.name]
+        if draft.copy_of:
+            marker = style["marker"] | {"symbol": f"{style['marker']['symbol']}-open", "size": 9}
+            style = style | {"name": text(labels[draft.name][-60:]), "marker": marker}
+            style["line"] = style["line"] | {"width": 1}
+        yield draft.name, style
 
 
 def _styled(labels: Iterable[str]) -> Iterator[dict[str, Any]]:
-    for label, colour, mark in zip(labels, cycle(_SHADES), _MARKS):
+    for label, colour, mark in zip(labels, cycle(_SHADES), cycle(_MARKS)):
         line, marker = {"color": colour, "width": 2}, {"color": colour, "symbol": mark, "size": 7}
         yield {"name": text(label[-60:]), "mode": "lines+markers", "line": line, "marker": marker}
 
 
-def _place(row: Result) -> float:
-    return _AUTO_AT if row.draft_length == "auto" else row.draft_length
+def _places(report: Report) -> dict[Length, float]:
+    rules = dict.fromkeys(row.draft_length for row in report.results if row.draft_length not in FIXED_LENGTHS)
+    apart = {rule: LONGEST_SWEPT + 2 + _APART * n for n, rule in enumerate(rules)}
+    return {**{length: length for length in FIXED_LENGTHS}, **apart}
+
+
+def _length_axis(report: Report) -> dict[str, Any]:
+    places = _places(report)
+    crowded = len(places) > LONGEST_SWEPT + 1
+    ticks = {length: at for length, at in places.items() if not (crowded and length in FIXED_LENGTHS[::2])}
+    return {
+        "title": "draft length",
+        "tickvals": [*ticks.values()],
+        "ticktext": [str(length).replace(" ", "<br>") for length in ticks],
+        "tickangle": 0,
+        "range": [0.5, max(places.values()) + 1.2],
+        "showgrid": False,
+    }
 
 
 def _curve(report: Report, draft: str, field: str, unit: str, style: dict[str, Any]) -> go.Scatter:
-    *fixed, auto = (row for row in report.results if row.draft == draft)
-    rows = [*fixed, None, auto]  # the gap keeps the line off auto
+    places, rows = _places(report), list[Result | None]()
+    for own in (row for row in report.results if row.draft == draft):
+        rows += [own] if own.draft_length in FIXED_LENGTHS else [None, own]  # a gap keeps the line off a rule
     return go.Scatter(
-        x=[row and _place(row) for row in rows],
+        x=[row and places[row.draft_length] for row in rows],
         y=[row and round(getattr(row, field), 4) for row in rows],
         hovertemplate=f"%{{y:.2f}}{unit}<extra></extra>",
         **style,
@@ -66,14 +84,15 @@ def _tokens(report: Report) -> Figure:
         _curve(report, name, "tokens_per_pass", " tokens a pass", style) for name, style in _styles(report)
     ]
     y = {"title": "tokens per target pass", "rangemode": "tozero"}
-    return figure(lines, x=_LENGTH_AXIS, y=y, height=320, showlegend=True)
+    return figure(lines, x=_length_axis(report), y=y, height=320, showlegend=True)
 
 
 def _speedups(report: Report) -> Figure:
     lines = []
     for draft, (name, style) in zip(report.priced_drafts, _styles(report), strict=True):
         lines.append(_curve(report, name, "predicted_speedup", "× predicted", style))
-        if not report.prices and (alpha := best_fixed(report.results, name).alpha) is not None:
+        alpha = best_fixed(report.results, name).alpha
+        if not (report.prices or draft.copy_of) and alpha is not None:
             costs = pooled(report.timings, name)
             c = costs.draft_step / costs.step if draft.model else 0
             lines.append(
@@ -89,7 +108,9 @@ def _speedups(report: Report) -> Figure:
     key = {"color": NEUTRAL, "dash": "dash", "width": 1.3}
     if not report.prices:
         lines.append(go.Scatter(x=[None], y=[None], name="paper's formula", mode="lines", line=key))
-    return figure(lines, x=_LENGTH_AXIS, y=_SPEEDUP_AXIS, height=320, shapes=_BREAK_EVEN, showlegend=True)
+    return figure(
+        lines, x=_length_axis(report), y=_SPEEDUP_AXIS, height=320, shapes=_BREAK_EVEN, showlegend=True
+    )
 
 
 def _batches(report: Report) -> Figure:

@@ -7,6 +7,7 @@ from itertools import product, zip_longest
 from math import prod
 from os import PathLike
 from pathlib import Path
+from statistics import median
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import Field, JsonValue, model_validator
@@ -25,11 +26,11 @@ from ..trace.records import (
     Trace,
     data_frame,
 )
-from ..trace.settings import LONGEST_DRAFT, Settings
+from ..trace.settings import LONGEST_DRAFT, PRICE_SETTINGS, Settings
 from ..trace.steadiness import Interval, TimingState
 from ..trace.writing import write_text
 from .drill import sample_trace
-from .prices import Prices, check_step_times
+from .prices import DraftPrices, Prices, check_step_times
 from .samples import GroupTally, Sample
 
 if TYPE_CHECKING:
@@ -39,11 +40,13 @@ LONGEST_SWEPT = 12
 MOST_DRAFTS = 8
 LARGEST_BATCH = 256
 
-Length = int | Literal["auto"]
+Length = int | Literal["auto", "priced", "tree", "priced tree"]
 FIXED_LENGTHS = range(1, LONGEST_SWEPT + 1)
-LENGTHS: list[Length] = [*FIXED_LENGTHS, "auto"]
+LENGTHS: list[Length] = [*FIXED_LENGTHS, "auto"]  # which every draft has
+TREES: list[Length] = ["tree", "priced tree"]
 
 Positive = Annotated[int, Field(ge=1, lt=2**53)]
+_Price = Annotated[float, Field(ge=0, le=100)]
 
 
 class Tally(Record):
@@ -113,6 +116,7 @@ class Timing(Record):
     context: Positive
     passes: Annotated[list[Elapsed], Field(min_length=LONGEST_SWEPT + 1)]
     draft_steps: dict[str, Elapsed]
+    tree_steps: dict[str, dict[str, Elapsed]] = Field(default_factory=dict)  # by draft, then by length
     contention: Probability | None = None
 
 
@@ -147,6 +151,32 @@ class SweptDraft(Record):
     name: str
     kind: DrafterName
     model: ModelDetails | None
+    copy_of: str | None = None  # for an int8 copy, the draft as it is stored
+    draft_price: _Price | None = None  # what its `priced` rows weigh, if it has them
+    position_price: _Price | None = None
+    tree: Annotated[int, Field(ge=1, le=LONGEST_DRAFT)] | None = None  # nodes, if its trees were replayed
+
+    @property
+    def chains(self) -> list[Length]:
+        return LENGTHS if self.draft_price is None or self.position_price is None else [*LENGTHS, "priced"]
+
+    @property
+    def trees(self) -> list[Length]:
+        return TREES if self.tree else []
+
+    @property
+    def lengths(self) -> list[Length]:
+        return self.chains + self.trees
+
+    def settings_for(self, length: Length) -> dict[str, Any]:
+        """The settings of a real run at one of its lengths."""
+        priced = length in ("priced", "priced tree")
+        return {
+            "draft_length": "priced" if priced else "auto" if length == "tree" else length,
+            **({"tree": self.tree} if length in TREES else {}),
+            **({"draft_weights": "int8"} if self.copy_of else {}),
+            **(self.model_dump(include={*PRICE_SETTINGS}) if priced else {}),
+        }
 
 
 class Result(Record):
@@ -244,6 +274,7 @@ class EngineSettings(Record):
 class Advice(Record):
     draft: str | None  # None: don't speculate, or no advice if the timings were disturbed
     draft_length: Length | None
+    settings: dict[str, JsonValue] = Field(default_factory=dict)  # what a run needs beside those two
     headline: str
     detail: str
     notes: list[str]
@@ -256,6 +287,7 @@ class SweepOptions(Record):
     checks: Annotated[int, Field(ge=0)] | None = None  # prompts to run for real; None chooses
     max_batch: Annotated[int, Field(ge=2, le=LARGEST_BATCH)] | None = None
     logged: bool = True
+    draft_weights: Literal["stored", "int8"] | None = None  # whether int8 copies are tried too; None chooses
     vary: dict[str, list[JsonValue]] = Field(default_factory=dict)
 
     @property
@@ -269,7 +301,7 @@ class Report(Document):
 
     kind: Literal["report"] = "report"
     target: ModelDetails
-    drafts: Annotated[list[SweptDraft], Field(min_length=1, max_length=MOST_DRAFTS)]
+    drafts: Annotated[list[SweptDraft], Field(min_length=1, max_length=2 * MOST_DRAFTS)]
     settings: Settings
     chat_template: bool  # whether the target has one
     template_options: dict[str, JsonValue] = Field(default_factory=dict)
@@ -299,7 +331,11 @@ class Report(Document):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        names, lengths = {draft.name for draft in self.drafts}, set(map(str, LENGTHS))
+        names = {draft.name for draft in self.drafts}
+        lengths = {draft.name: {*map(str, draft.lengths)} for draft in self.drafts}
+        chains = {draft.name: {*map(str, draft.chains)} for draft in self.drafts}
+        if any(draft.copy_of not in (None, *self.has_weights) for draft in self.drafts):
+            raise ValueError("an int8 copy is of none of its drafts")
         indices = [entry.index for entry in self.prompts] + [entry.index for entry in self.skipped]
         if len(names) < len(self.drafts) or len(set(indices)) < len(indices):
             raise ValueError("a draft or a prompt is listed twice")
@@ -307,8 +343,11 @@ class Report(Document):
             raise ValueError("there are more prompts than were planned")
         variants = prod(map(len, self.options.vary.values())) if self.options.vary else 0
         for prompt in self.prompts:
-            for tallies in (prompt.tallies, *(one.tallies for one in prompt.varied)):
-                if set(tallies) != names or any(set(own) != lengths for own in tallies.values()):
+            for tallies, needed in (
+                (prompt.tallies, lengths),
+                *((one.tallies, chains) for one in prompt.varied),
+            ):
+                if {name: set(own) for name, own in tallies.items()} != needed:
                     raise ValueError("each prompt needs a tally for every draft and length")
             if len(prompt.varied) != variants or (prompt.sample and set(prompt.sample.drafts) != names):
                 raise ValueError("a prompt lacks a variant, or its sample a draft")
@@ -323,12 +362,51 @@ class Report(Document):
     @property
     def priced_drafts(self) -> list[SweptDraft]:
         """Those that have results. A server's prices may cover only some."""
-        known = self.prices and self.prices.assigned(self.has_weights)
-        return [draft for draft in self.drafts if known is None or draft.name in known]
+        return [draft for draft in self.drafts if not self.prices or draft.name in self.assigned_prices]
+
+    @property
+    def assigned_prices(self) -> dict[str, DraftPrices]:
+        return self.prices.assigned(self.has_weights) if self.prices else {}
 
     @property
     def has_weights(self) -> dict[str, bool]:
-        return {draft.name: draft.model is not None for draft in self.drafts}
+        """For the drafts that were named. An int8 copy belongs to this machine, so no prices cover it."""
+        return {draft.name: draft.model is not None for draft in self.drafts if not draft.copy_of}
+
+    @property
+    def advised(self) -> Result | None:
+        if not (advice := self.advice):
+            return None
+        wanted = advice.draft, {"draft_length": advice.draft_length, **advice.settings}
+        return next((row for row in self.results if self.run_of(row) == wanted), None)
+
+    def run_of(self, row: Result) -> tuple[str, dict[str, Any]]:
+        """The draft and the settings that a real run of this row takes."""
+        draft = self.swept(row.draft)
+        return draft.copy_of or draft.name, draft.settings_for(row.draft_length)
+
+    def swept(self, draft: str) -> SweptDraft:
+        return next(one for one in self.drafts if one.name == draft)
+
+    def lengths(self, draft: SweptDraft) -> list[Length]:
+        """Those that have results. A server's rounds say nothing of what drafting a tree costs."""
+        served = self.prices and self.prices.measured
+        return [length for length in draft.lengths if not (served and length in TREES)]
+
+    def length_label(self, length: Length) -> str:
+        return f"{length} of {self.settings.tree}" if length in TREES else str(length)
+
+    def phrase(self, length: Length, noun: str = "length") -> str:
+        return f"with a {self.length_label(length)}" if length in TREES else f"at {noun} {length}"
+
+    def widening(self, draft: str, length: Length) -> float:
+        """What one of the draft's passes costs at this length, in its single steps. A tree's are wider."""
+        ratios = [
+            seconds / timing.draft_steps[draft]
+            for timing in (self.timings if length in TREES else [])
+            if (seconds := timing.tree_steps.get(draft, {}).get(str(length))) and draft in timing.draft_steps
+        ]
+        return max(1.0, median(ratios)) if ratios else 1.0
 
     @property
     def finished(self) -> bool:
@@ -374,15 +452,14 @@ class Report(Document):
         `position_ms` is what each further position adds to a pass of the target.
         """
         check_step_times(target_ms, draft_ms, position_ms)
-        costs = {
-            draft.name: linear_costs(target_ms, draft_ms if draft.model else 0, position_ms)
-            for draft in self.drafts
-        }
-        return {
-            (name, length): costs[name].speedup(self.work(name, length))
-            for name in (costs if self.prompts else [])
-            for length in LENGTHS
-        }
+        speedups = {}
+        for name, has_weights in self.has_weights.items() if self.prompts else ():
+            for length in self.swept(name).lengths:
+                step = draft_ms * self.widening(name, length) if has_weights else 0
+                speedups[name, length] = linear_costs(target_ms, step, position_ms).speedup(
+                    self.work(name, length)
+                )
+        return speedups
 
     def __repr__(self) -> str:
         return f"<Report on {self.target.name}: {self.advice.headline if self.advice else 'no result yet'}>"

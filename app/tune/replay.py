@@ -6,11 +6,11 @@ from collections.abc import Generator, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, cast
 
-from ..engine.replay import DrawnScore, Replayed, Score, TeacherForced, replay
+from ..engine.replay import DrawnScore, Replayed, Score, TeacherForced, replay, replayed_rounds
 from ..trace.records import SavedChat, StopReason
-from ..trace.settings import Settings
+from ..trace.settings import PRICED_LENGTH, Settings
 from .grading import Text, grade, missed_tokens
-from .records import FIXED_LENGTHS, LONGEST_SWEPT, Length, Tally
+from .records import FIXED_LENGTHS, LONGEST_SWEPT, Length, SweptDraft, Tally
 from .samples import Sample
 
 if TYPE_CHECKING:
@@ -18,20 +18,25 @@ if TYPE_CHECKING:
     from ..loading.pairing import Pairing
 
 AUTO = Settings(draft_length="auto")
-LONGEST_PASS = max(LONGEST_SWEPT, AUTO.longest_draft) + 1
+LONGEST_PASS = max(LONGEST_SWEPT, AUTO.longest_draft, PRICED_LENGTH) + 1
 
 _SMALL = 1 / 8  # of the target's weights: a draft this small seldom costs more than it saves
 _LEAD_IN = 16  # tokens of the prompt that decide how a logged response's first word is split
 
 
+def at_length(pairing: "Pairing", draft: SweptDraft, length: Length) -> "Pairing":
+    return replace(pairing, settings=pairing.settings.but(**draft.settings_for(length)))
+
+
 class PromptReplay:
     """A target, its candidate drafts by name, and one prompt, which the target reads only once."""
 
-    def __init__(self, pairings: Mapping[str, "Pairing"]) -> None:
-        self.pairings = pairings
+    def __init__(self, pairings: Mapping[str, "Pairing"], drafts: Sequence[SweptDraft]) -> None:
+        self.pairings, self.drafts = pairings, {draft.name: draft for draft in drafts}
+        self.widest_pass = max(LONGEST_PASS, *(1 + (draft.tree or 0) for draft in drafts))
         self.alone = next(iter(pairings.values())).alone()
         self.output: list[int] = []
-        self._cache = self.alone.empty_cache(spare=LONGEST_PASS)
+        self._cache = self.alone.empty_cache(spare=self.widest_pass)
         # The most tokens that the output was allowed.
         self._budget = min(
             self.alone.settings.max_new_tokens, self._cache.max_length - len(self.alone.start_ids)
@@ -43,8 +48,10 @@ class PromptReplay:
     def generation(self, draft: str | None = None, length: Length = "auto") -> "Generation":
         """A real run from the end of the prompt. With no draft it is the baseline."""
         self._cache.rewind(max(0, len(self._cache.ids) - len(self.alone.start_ids) + 1))
-        pairing = self.pairings[draft] if draft else self.alone
-        return replace(pairing, settings=pairing.settings.but(draft_length=length)).generation(self._cache)
+        return (self.pairing(draft, length) if draft else self.alone).generation(self._cache)
+
+    def pairing(self, draft: str, length: Length) -> "Pairing":
+        return at_length(self.pairings[draft], self.drafts[draft], length)
 
     def generate(self) -> Generator[object, None, None]:
         """The target's own text. Greedy text is the same with any draft, so a small one may hurry it."""
@@ -84,7 +91,7 @@ class PromptReplay:
         self._budget = len(self.output) or self._budget
 
     def tallies(self, draft: str) -> Generator[object, None, dict[str, Tally]]:
-        """By length."""
+        """By length, for chains."""
         _, rounds = yield from self._rounds(draft)
         return {length: _tally(own) for length, own in rounds.items()}
 
@@ -100,6 +107,9 @@ class PromptReplay:
         for draft in self.pairings:
             score, rounds = yield from self._rounds(draft)
             graded = yield from grade(text, score)
+            for length in self.drafts[draft].trees:  # last, as each takes the draft's cache
+                rounds[str(length)] = trees = yield from self._trees(draft, length)
+                guesses.update(token for one in trees if one.tree for token in one.tree.ids)
             found["tallies"][draft] = {length: _tally(own) for length, own in rounds.items()}
             found["groups"][draft], found["missed"][draft] = graded.groups, missed_tokens(graded, labels)
             drafts[draft] = graded.sample(rounds)
@@ -134,7 +144,7 @@ class PromptReplay:
 
     def _rounds(self, draft: str) -> Generator[object, None, tuple[Score, dict[str, list[Replayed]]]]:
         """Yields between lengths, so that the caller can stop."""
-        pairing, found = self.pairings[draft], {}
+        pairing, lengths, found = self.pairings[draft], self.drafts[draft].chains, {}
         score = yield from pairing.score(self.output, self._budget)
         if isinstance(score, DrawnScore) and score.sampled:
             draws = random.Random(f"accepted {pairing.settings.seed}")
@@ -142,10 +152,20 @@ class PromptReplay:
         for length in reversed(FIXED_LENGTHS):  # a drafter may reuse a long guess for a shorter one
             found[str(length)] = replay(self.output, score, length, budget=self._budget)
             yield length
-        auto = replay(
-            self.output, score, AUTO.longest_draft, budget=self._budget, floor=AUTO.joint_confidence_floor
-        )
-        return score, {**dict(reversed(found.items())), "auto": auto}
+        for rule in lengths[LONGEST_SWEPT:]:
+            own = self.pairing(draft, rule).settings
+            floor = own.joint_confidence_floor
+            found[str(rule)] = replay(self.output, score, own.deepest, budget=self._budget, floor=floor)
+        return score, {str(length): found[str(length)] for length in lengths}
+
+    def _trees(self, draft: str, length: Length) -> Generator[object, None, list[Replayed]]:
+        """The draft grows a tree at each round's start. That is slow, so this yields after each."""
+        pairing, rounds = self.pairing(draft, length), []
+        score = yield from pairing.score(self.output, self._budget)
+        for round_ in replayed_rounds(self.output, score, pairing.settings.deepest, budget=self._budget):
+            rounds.append(round_)
+            yield round_
+        return rounds
 
     def _small_draft(self) -> str | None:
         """Chosen by size and not by timings, which would then decide how a near tie falls."""
@@ -170,6 +190,6 @@ def _tally(rounds: Sequence[Replayed]) -> Tally:
     return Tally(
         sizes=[sizes[size] for size in range(max(sizes) + 1)],
         accepted=sum(round_.accepted for round_ in rounds),
-        judged=sum(min(round_.drafted, round_.emitted) for round_ in rounds),
+        judged=sum(round_.accepted + round_.rejected for round_ in rounds),
         steps=sum(round_.steps for round_ in rounds),
     )

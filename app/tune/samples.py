@@ -36,9 +36,15 @@ class SampledRounds(Record):
         return [(int(a, 16), int(b, 16)) for a, b in zip(self.drafted, self.accepted, strict=True)]
 
 
+class SampledTree(Record):
+    ids: list[TokenId]
+    parents: list[int]
+
+
 class DraftSample(Record):
     misses: dict[Count, Miss]  # by position in the output
     rounds: dict[str, SampledRounds]  # by draft length
+    trees: dict[str, list[SampledTree]] = Field(default_factory=dict)  # likewise, with one for each round
 
 
 class Sample(Record):
@@ -65,7 +71,10 @@ class Sample(Record):
 
     @property
     def size(self) -> int:
-        return len(self.prompt_ids) + len(self.output_ids) * (1 + 3 * len(self.drafts))
+        nodes = sum(
+            len(one.ids) for own in self.drafts.values() for trees in own.trees.values() for one in trees
+        )
+        return len(self.prompt_ids) + len(self.output_ids) * (1 + 3 * len(self.drafts)) + 2 * nodes
 
     def all_labels(self) -> dict[int, str]:
         return dict(zip(self.output_ids, self.pieces, strict=True)) | self.labels

@@ -43,7 +43,7 @@ class ServerSweep:
     needs_models = False
 
     def __post_init__(self) -> None:
-        refuse_beside_servers(vary=self.sweep.options.vary)
+        refuse_beside_servers(vary=self.sweep.options.vary, draft_weights=self.sweep.options.draft_weights)
         urls = {address.url for address in self.addresses}
         if not 1 <= len(urls) == len(self.addresses) <= MOST_SERVERS:
             raise DraftscopeError(f"A sweep takes 1 to {MOST_SERVERS} servers, each once.")

@@ -28,7 +28,7 @@ from .prices import Prices
 from .records import MOST_DRAFTS, Report, SweepOptions
 
 BUILT_IN = ASSETS / "tune" / "prompts.jsonl"
-SWEPT_SETTINGS = ("draft_length", "min_confidence")
+SWEPT_SETTINGS = ("draft_length", "min_confidence", "draft_weights")  # the last is among a sweep's options
 SWEEP_SETTINGS = [name for name in Settings.model_fields if name not in SWEPT_SETTINGS]
 # A key holds any other setting only where it was changed, so that adding one leaves old sweeps resumable.
 _ALWAYS_IN_KEY = {
@@ -95,7 +95,7 @@ class Sweep:
             return None
         compared: list[tuple[str, object, object]] = [
             ("target", earlier.target.name, clean_name(self.target)),
-            ("list of drafts", [draft.name for draft in earlier.drafts], self.drafts),
+            ("list of drafts", [*earlier.has_weights], self.drafts),
             ("set of template options", earlier.template_options, self.template_options),
             ("sample", earlier.options.sample, self.options.sample),
             ("set of varied settings", [*earlier.options.vary.items()], [*self.options.vary.items()]),
@@ -154,9 +154,9 @@ def swept_models(
 def sweep_of(
     target: str, drafts: list[str], prompts: Prompts, settings: Mapping[str, Any], **options: Any
 ) -> Sweep:
-    """`options` are sample, checks, max_batch, logged, vary and template_options."""
+    """`options` are sample, checks, max_batch, logged, draft_weights, vary and template_options."""
     if swept := next((name for name in SWEPT_SETTINGS if settings.get(name) is not None), None):
-        raise DraftscopeError(f"A sweep tries every draft length and auto, so leave {swept} out.")
+        raise DraftscopeError(f"A sweep tries every draft length, auto and priced, so leave {swept} out.")
     chosen, asked = checked(Settings, **settings), checked(_Options, **options)
     items, notes = prompts.items, list(prompts.notes)
     if asked.sample and asked.sample < len(items):

@@ -1,13 +1,14 @@
 """A concluded report's tables, as text cells. The page and the terminal both print these."""
 
 from collections import defaultdict
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from ..trace.costs import EVEN_UP_TO
 from ..trace.words import gain
 from .advice import finalists
 from .diagnosis import FAMILIES
-from .records import Diagnosis, MissGroup, Report, Result
+from .records import Diagnosis, Length, MissGroup, Report, Result
 
 
 class TextTable(NamedTuple):
@@ -17,8 +18,7 @@ class TextTable(NamedTuple):
 
 
 def finalist_table(report: Report) -> TextTable:
-    labels, rows, advice = report.draft_labels(), finalists(report), report.advice
-    chosen = (advice.draft, advice.draft_length) if advice else None
+    labels, rows, advised = report.draft_labels(), finalists(report), report.advised
     columns = None if any(row.measured_prompts for row in rows) else 4  # the rest are for real runs
     return TextTable(
         ["draft", "length", "tokens a pass", "predicted", "real runs", "predicted for those", "measured"][
@@ -27,7 +27,7 @@ def finalist_table(report: Report) -> TextTable:
         [
             [
                 labels[row.draft],
-                str(row.draft_length),
+                report.length_label(row.draft_length),
                 f"{row.tokens_per_pass:.2f}",
                 gain(row.predicted_speedup, row.predicted_interval),
                 str(row.measured_prompts),
@@ -36,20 +36,31 @@ def finalist_table(report: Report) -> TextTable:
             ][:columns]
             for row in rows
         ],
-        next((i for i, row in enumerate(rows) if (row.draft, row.draft_length) == chosen), None),
+        next((i for i, row in enumerate(rows) if row == advised), None),
     )
 
 
 def length_table(report: Report) -> TextTable:
     """Each cell is rounds, tokens a pass and the predicted speed-up."""
-    rows = defaultdict(list)
-    for row in report.results:
-        rows[str(row.draft_length)].append(
-            f"{_rounds(row)} · {row.tokens_per_pass:.2f} · {gain(row.predicted_speedup)}"
-        )
+    cells = {
+        (
+            row.draft,
+            row.draft_length,
+        ): f"{_rounds(row)} · {row.tokens_per_pass:.2f} · {gain(row.predicted_speedup)}"
+        for row in report.results
+    }
+    return by_length(report, cells)
+
+
+def by_length(report: Report, cells: Mapping[tuple[str, Length], str]) -> TextTable:
+    """A column for each draft. Not every draft has every length."""
+    labels, drafts = report.draft_labels(), dict.fromkeys(draft for draft, _ in cells)
     return TextTable(
-        ["length", *report.draft_labels(priced=True).values()],
-        [[name, *cells] for name, cells in rows.items()],
+        ["length", *(labels[draft] for draft in drafts)],
+        [
+            [report.length_label(length), *(cells.get((draft, length), "–") for draft in drafts)]
+            for length in dict.fromkeys(length for _, length in cells)
+        ],
     )
 
 

@@ -9,12 +9,13 @@ from rich.table import Table as RichTable
 from ..terminal.text import plain
 from .advice import heads_hint, leader
 from .diagnosis import FAMILIES, diagnosis_notes
-from .records import LENGTHS, Advice, Length, Report
+from .records import Advice, Length, Report
 from .server_records import ServerReport
 from .server_view import TITLES, server_tables
 from .tables import (
     TextTable,
     batch_table,
+    by_length,
     category_advice_table,
     category_table,
     finalist_table,
@@ -49,9 +50,8 @@ def print_report(console: Console, report: Report) -> None:
 
 
 def print_what_if(console: Console, report: Report, speedups: Mapping[tuple[str, Length], float]) -> None:
-    labels = report.draft_labels()
-    rows = [[str(length), *(f"{speedups[name, length]:.2f}×" for name in labels)] for length in LENGTHS]
-    _print(console, "Predicted from your step times", TextTable(["length", *labels.values()], rows))
+    cells = {key: f"{speedup:.2f}×" for key, speedup in speedups.items()}
+    _print(console, "Predicted from your step times", by_length(report, cells))
     console.print(
         plain("For advice from these times, save them with draftscope prices, and give --prices.", "dim")
     )

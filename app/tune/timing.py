@@ -6,13 +6,15 @@ from functools import partial
 from statistics import fmean, median
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from ..engine.drafters.base import Drafter
 from ..engine.drafters.none import NoDrafter
 from ..engine.prefill import unread
 from ..engine.protocols import Proposal
 from ..engine.timing import filler, time_in_turns, trial_pass
 from ..trace.costs import CostModel
-from .records import Length, RealRun, Timing
+from .records import TREES, Length, RealRun, Timing
 from .replay import LONGEST_PASS, PromptReplay
 from .trust import timing_flaw
 
@@ -21,6 +23,7 @@ if TYPE_CHECKING:
 
 _STRIDE = 4  # the single step and the drafts are timed again after this many longer passes
 _DRAFTED = 3
+_TREES_TIMED = 4  # at successive tokens, as a tree's shape depends on its place
 _RETRIES = 1
 _BATCH_REPEATS = 3
 _LONG_ENOUGH = 1.5  # seconds; a pass this long has averaged its own noise out
@@ -33,17 +36,24 @@ class _Filler(Drafter):
 
 def time_rounds(prompt: PromptReplay, repeats: int) -> Generator[object, None, list[Timing]]:
     """Rounds of every size, sampling and recording included, halfway through the prompt's output."""
-    run = prompt.generation()
+    run, widest = prompt.generation(), prompt.widest_pass
     text = (prompt.alone.start_ids + prompt.output[: len(prompt.output) // 2])[
-        : max(1, run.cache.max_length - LONGEST_PASS)
+        : max(1, run.cache.max_length - widest)
     ]
     unread(run.cache, text)
     run = replace(run, setup=replace(run.setup, start_ids=text, end_ids=()), drafter=_Filler(run.setup))
     yield from run.prefill()
     run.cache.mark()
-    drafters = {name: own.drafter(len(prompt.output) + LONGEST_PASS) for name, own in prompt.pairings.items()}
-    for drafter in drafters.values():
+    room = len(prompt.output) + widest
+    drafters = {name: own.drafter(room) for name, own in prompt.pairings.items()}
+    trees = {
+        (name, n): prompt.pairing(name, n) for name, own in prompt.drafts.items() if own.tree for n in TREES
+    }
+    # A draft's drafters share its cache, which the last one sizes.
+    growers = {key: own.drafter(room) for key, own in trees.items()}
+    for drafter in (*drafters.values(), *growers.values()):
         yield from drafter.prefill(run.prefill_block)
+    for drafter in (*drafters.values(), *growers.values()):
         drafter.propose(text, 1)
 
     def check(size: int) -> None:
@@ -52,11 +62,19 @@ def time_rounds(prompt: PromptReplay, repeats: int) -> Generator[object, None, l
     def draft(name: str) -> int:
         return drafters[name].propose(text, _DRAFTED).steps  # none, where the text is beyond its context
 
-    tasks: list[tuple[int | str, Callable[[], int | None]]] = []
+    def grow(key: tuple[str, Length], back: int) -> int:
+        start = text[: max(len(prompt.alone.start_ids), len(text) - back)]
+        return growers[key].propose(start, trees[key].settings.deepest).steps
+
+    tasks: list[tuple[object, Callable[[], int | None]]] = []
     for size in range(1, LONGEST_PASS):
         tasks.append((size, partial(check, size)))
         if size % _STRIDE == 1 or size == LONGEST_PASS - 1:
             tasks += [(0, partial(check, 0)), *((name, partial(draft, name)) for name in drafters)]
+    wider = range(widest - 1, LONGEST_PASS - 1, -_STRIDE)[::-1]  # for trees; those between are interpolated
+    tasks += [(size, partial(check, size)) for size in wider]
+    tasks += [(key, partial(grow, key, back)) for key in growers for back in reversed(range(_TREES_TIMED))]
+    sizes = [*range(LONGEST_PASS), *wider]
     timings: list[Timing] = []
     # A flawed timing is kept, to say why there is no advice, and is taken again.
     while len(timings) < repeats + _RETRIES and sum(not timing_flaw(timing) for timing in timings) < repeats:
@@ -65,8 +83,12 @@ def time_rounds(prompt: PromptReplay, repeats: int) -> Generator[object, None, l
         timings.append(
             Timing(
                 context=len(prompt.alone.prompt_ids) + len(prompt.output) // 2,
-                passes=[median(seconds[size]) for size in range(LONGEST_PASS)],
+                passes=np.interp(range(widest), sizes, [median(seconds[size]) for size in sizes]).tolist(),
                 draft_steps={name: median(seconds[name]) for name in drafters if seconds[name]},
+                tree_steps={
+                    name: {str(n): fmean(seconds[name, n]) for n in TREES if seconds[name, n]}
+                    for name, _ in growers
+                },
                 contention=meter.share(),
             )
         )

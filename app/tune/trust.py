@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from ..trace.steadiness import crowding
-from .records import Length, Report, Result, Timing
+from .records import FIXED_LENGTHS, Length, Report, Result, Timing
 
 DOUBTFUL = 0.15  # how far real runs may lie from their prediction
 _CHEAPEST_PASS = 0.85  # in single steps; one timing of a longer pass can read a little low
@@ -46,14 +46,14 @@ def sweep_problem(report: Report) -> str | None:
     if crowded and all(crowded):
         return crowded[0]
     for row in report.results:
-        # Only with equal rounds is a miss the clock's doing. The cost of auto is an estimate.
-        if row.rounds_exact and row.draft_length != "auto" and abs(miss(row)) > DOUBTFUL:
+        # Only with equal rounds is a miss the clock's doing. Any other length's cost is an estimate.
+        if row.rounds_exact and row.draft_length in FIXED_LENGTHS and abs(miss(row)) > DOUBTFUL:
             return miss_clause(report, row)
     return None
 
 
 def miss_clause(report: Report, row: Result) -> str:
     return (
-        f"real runs of {report.draft_labels()[row.draft]} at length {row.draft_length} were "
+        f"real runs of {report.draft_labels()[row.draft]} {report.phrase(row.draft_length)} were "
         f"{abs(miss(row)):.0%} {'faster' if miss(row) > 0 else 'slower'} than predicted"
     )

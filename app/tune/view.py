@@ -54,6 +54,8 @@ def report_view(report: Report, *, plots: bool = True) -> View:
         "plots": report_plots(report) if plots else None,
         "work": [report.work(row.draft, row.draft_length)._asdict() for row in report.results],
         "costs": [pricer.mean_costs(report.prompts, row)._asdict() for row in report.results],
+        "widenings": [report.widening(row.draft, row.draft_length) for row in report.results],
+        "lengths": [report.phrase(row.draft_length).partition(" ")[2] for row in report.results],
         "checks": [seconds / own.step for seconds in own.checks],
         "priceRows": _price_rows(report),
         "misses": [_miss_view(report, one) for one in _leader_first(report)],
@@ -113,7 +115,7 @@ def _miss_view(report: Report, diagnosis: Diagnosis) -> View:
 def _price_rows(report: Report) -> list[tuple[str, list[tuple[int, float]]]]:
     """A whole round's seconds, at the lengths that a server timed, or at the best one."""
     prices, rows = report.prices, []
-    for name, entry in prices.assigned(report.has_weights).items() if prices else ():
+    for name, entry in report.assigned_prices.items():
         assert prices
         sizes = (
             sorted(entry.rounds)[-3:]
@@ -125,6 +127,21 @@ def _price_rows(report: Report) -> list[tuple[str, list[tuple[int, float]]]]:
             (report.draft_labels()[name], [(n, costs.check(n) + n * costs.draft_step) for n in sizes])
         )
     return rows
+
+
+def _rule_facts(report: Report) -> list[list[str]]:
+    labels, facts = report.draft_labels(), []
+    if prices := [
+        f"{labels[one.name]} {one.draft_price:g} + {one.position_price:g}"
+        for one in report.drafts
+        if "priced" in one.lengths
+    ]:
+        rule = "Drafts on while a further guess is likely to repay a draft step and a checked position."
+        facts.append(["priced", f"{rule} In target steps it takes those to cost: {'; '.join(prices)}."])
+    if any(one.tree for one in report.drafts):
+        nodes = count(report.settings.tree or 0, "likeliest node")
+        facts.append(["tree", f"The draft's {nodes}. A priced tree sends only those that should pay."])
+    return facts
 
 
 def _facts(report: Report) -> list[list[str]]:
@@ -149,6 +166,7 @@ def _facts(report: Report) -> list[list[str]]:
             f"Up to {count(report.auto_length, 'guess')}, stopping once their joint confidence is below "
             f"{report.auto_confidence:g}. Its drafting cost is an estimate.",
         ],
+        *_rule_facts(report),
         *(
             [["Prices", "; ".join(filter(None, [report.prices.source, report.prices.target]))]]
             if report.prices

@@ -13,6 +13,7 @@ from ..loading import catalogue
 from ..loading.hub import is_on_disk
 from ..loading.requests import Request, on_server
 from ..trace.settings import MACHINE_SETTINGS, Settings
+from .defaults import best_drafting
 from .form import Missing, Shown
 from .links import stop_lines, stops_in
 from .policy import Policy
@@ -23,9 +24,6 @@ MY_SERVER = "my server"
 UNUSED = "unused"
 NOT_OFFERED = Missing("This server does not run its models.")
 SMALL: dict[str, Any] = {"size": "sm", "scale": 0, "min_width": 0, "elem_classes": "ds-open"}  # a side button
-
-_DEFAULTS = Settings()
-
 
 ALL_SETTINGS = tuple(Settings.model_fields)
 
@@ -74,7 +72,7 @@ class SettingsControls:
     def add(self, names: Iterable[str]) -> None:
         for name in names:
             if name not in self.inputs and not (self._policy.hosted and name in MACHINE_SETTINGS):
-                self.inputs[name] = _control(name, self._shown(name, _DEFAULTS))
+                self.inputs[name] = _control(name, self._shown(name, best_drafting(self._policy)))
 
     def read(self, values: Values) -> dict[str, Any]:
         """Unchecked. An empty box is None, which takes the default."""

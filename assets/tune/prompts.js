@@ -6,11 +6,11 @@ const [FIRST_ROWS, MORE_ROWS, LONGEST_TEXT] = [10, 100, 200];
 const collator = new Intl.Collator("en", { numeric: true });
 
 /** `rows` are the places in the report's results that can be chosen. */
-export function promptsCard({ report, labels, speedups, leader }, rows, { open, canOpen }) {
+export function promptsCard({ report, labels, lengths, speedups, leader }, rows, { open, canOpen }) {
   const labelOf = (draft) => labels[report.drafts.findIndex(({ name }) => name === draft)];
   const option = (row) => {
-    const { draft, draft_length: length } = report.results[row];
-    return h("option", { value: row, selected: row === leader }, `${labelOf(draft)}, length ${length}`);
+    const name = `${labelOf(report.results[row].draft)}, ${lengths[row]}`;
+    return h("option", { value: row, selected: row === leader }, name);
   };
   const setting = h("select", { onchange: () => draw() }, rows.map(option));
   const columns = [

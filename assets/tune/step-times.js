@@ -25,8 +25,10 @@ export function pricesCard({ report: { prices }, priceRows }, reprice) {
   );
 }
 
-/** `work` and the measured `costs`, in seconds, are by row of the report's results. */
-export function stepTimesCard({ report, labels, work, costs, checks }, reprice) {
+/** `work`, the measured `costs` in seconds, and the `widenings` of a tree's draft passes are by row of the results. */
+export function stepTimesCard({ report, labels, work, costs, widenings, checks }, reprice) {
+  // An int8 copy belongs to the machine that was measured.
+  const stored = report.drafts.map((one, i) => ({ ...one, label: labels[i] })).filter((one) => !one.copy_of);
   const field = (label, seconds) => {
     const start = seconds === null ? { placeholder: "as measured" } : { value: rounded(seconds) };
     const input = h("input", { type: "number", min: 0, step: "any", ...start, oninput: draw });
@@ -37,8 +39,8 @@ export function stepTimesCard({ report, labels, work, costs, checks }, reprice) 
   const firstRow = (name) => report.results.findIndex((row) => row.draft === name);
   const target = field("Target step", costs[0].step);
   const position = field("Each further position", null);
-  const drafts = report.drafts.map(
-    ({ name, model }, i) => model && field(`${labels[i]} step`, costs[firstRow(name)].draft_step),
+  const drafts = stored.map(
+    ({ name, model, label }) => model && field(`${label} step`, costs[firstRow(name)].draft_step),
   );
   const fields = [target, position, ...drafts.filter(Boolean)];
   const answer = h("div", { "aria-live": "polite" });
@@ -61,7 +63,7 @@ export function stepTimesCard({ report, labels, work, costs, checks }, reprice) 
       source: "typed step times",
       measured: false,
       step,
-      drafts: report.drafts.map(priced),
+      drafts: stored.map(priced),
     };
   }
 
@@ -70,21 +72,26 @@ export function stepTimesCard({ report, labels, work, costs, checks }, reprice) 
       fill(answer, h("p.ds-error", "The target's step must take more than 0 ms, and the others 0 or more."));
       return;
     }
-    const rows = report.drafts.map(({ name }, i) => {
+    const trees = stored.some(({ tree }) => tree);
+    const rows = stored.map(({ name, label }, i) => {
       const gain = (row) => {
         const index = report.results.indexOf(row);
         const measured = costs[index];
         const step = target.typed() ?? measured.step;
-        const priced = linearCosts(step, drafts[i]?.typed() ?? measured.draft_step, position.typed());
+        const typed = drafts[i]?.typed() ?? null;
+        const draftStep = typed === null ? measured.draft_step : typed * widenings[index];
+        const priced = linearCosts(step, draftStep, position.typed());
         if (position.typed() === null) priced.check = () => (measured.checks[0] * step) / measured.step;
         return speedup(priced, work[index]);
       };
       const own = report.results.filter((row) => row.draft === name);
-      const best = own.slice(0, -1).reduce((a, b) => (gain(b) > gain(a) ? b : a));
+      const bestOf = (lengths) =>
+        own.filter((row) => lengths.test(row.draft_length)).sort((a, b) => gain(b) - gain(a))[0];
+      const [best, ...rules] = [/^\d+$/, /^auto$/, ...(trees ? [/tree$/] : [])].map(bestOf);
       const shown = (row) => `${fixed(gain(row), 2)}×${gain(row) < 0.995 ? " (slower)" : ""}`;
-      return [labels[i], String(best.draft_length), shown(best), shown(own.at(-1))];
+      return [label, String(best.draft_length), shown(best), ...rules.map((row) => (row ? shown(row) : "–"))];
     });
-    const headings = ["draft", "best length", "predicted", "with auto"];
+    const headings = ["draft", "best length", "predicted", "with auto", ...(trees ? ["best tree"] : [])];
     fill(
       answer,
       table({ headings, rows }, "Predicted from your step times"),

@@ -37,7 +37,8 @@ def rounds_of(report):
 
 def assert_replay_is_exact(report, target, prompts, **settings):
     for row in report.results:
-        asked = {"target": target, "draft": row.draft, "draft_length": row.draft_length, "baseline": False}
+        draft, drafting = report.run_of(row)
+        asked = {"target": target, "draft": draft, "baseline": False, **drafting}
         traces = [app.run(prompt, **asked, **settings) for prompt in prompts]
         assert row.rounds == sum(len(trace.rounds) for trace in traces), (row.draft, row.draft_length)
         assert row.tokens == sum(len(trace.output_ids) for trace in traces)
@@ -117,10 +118,10 @@ def test_replay_gives_the_real_rounds_for_any_pair_of_tables(p, noise, tokens, e
 def test_a_sweep_has_the_rounds_of_real_runs(tiny, target, draft, settings):
     settings = {"max_new_tokens": 18, **settings}
     report = app.tune(PROMPTS[:2], target=tiny(**target), drafts=[tiny(**draft), "lookup"], **settings)
-    assert len(report.results) == 2 * len(LENGTHS)
+    assert len(report.results) == 2 * len(LENGTHS) + 1  # the model also has priced
     assert_replay_is_exact(report, tiny(**target), PROMPTS[:2], **settings)
     real = [(check.index, run) for check in report.checks for run in check.runs]
-    assert len(real) == 2 * 2 * 2  # prompts, drafts, and the best length and auto
+    assert len(real) == 2 * (2 * 2 + 1)  # for each prompt: each draft's best length and auto, and priced
     for index, run in real:
         assert run.rounds == report.prompts[index].tallies[run.draft][str(run.draft_length)].rounds
 
@@ -130,6 +131,9 @@ def test_replay_is_exact_on_pretrained_models():
     target, prompts = "HuggingFaceTB/SmolLM2-360M-Instruct", ["Say it twice: the ferry leaves at seven."]
     drafts = ["HuggingFaceTB/SmolLM2-135M-Instruct", "lookup"]
     report = app.tune(prompts, target=target, drafts=drafts, max_new_tokens=14, checks=0)
+    assert [draft.copy_of for draft in report.drafts] == [None, drafts[0], None]
+    rules = [row for row in report.results if isinstance(row.draft_length, str)]
+    report.results = [row for row in report.results if row in rules or row.draft in drafts]
     assert_replay_is_exact(report, target, prompts, max_new_tokens=14)
     assert all(row.rounds < row.tokens for row in report.results)
 
@@ -148,12 +152,12 @@ def test_sampled_replay_is_right_on_average_and_labelled(tiny, argmax):
     assert any("estimates" in note for note in report.advice.notes)
 
 
-def test_the_best_length_and_auto_are_run_for_real(pair, steady_clock):
+def test_the_best_length_auto_and_priced_are_run_for_real(pair, steady_clock):
     report = app.tune(PROMPTS, **pair, max_new_tokens=12, checks=2, max_batch=6)
     for draft in pair["drafts"]:
         own = [row for row in report.results if row.draft == draft]
-        best = max(own[:-1], key=lambda row: row.predicted_speedup)
-        assert [row for row in own if row.measured_speedup] == [best, own[-1]]
+        best = max(own[:12], key=lambda row: row.predicted_speedup)
+        assert [row for row in own if row.measured_speedup] == [best, *own[12:]]
         assert best.measured_prompts == 2
         assert best.measured_speedup == pytest.approx(best.predicted_on_measured, rel=0.03)
         times = [

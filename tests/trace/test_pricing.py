@@ -1,0 +1,96 @@
+"""`priced`: its prices, its rule, and the ways in."""
+
+from dataclasses import replace
+
+import pytest
+
+import app
+from app.trace.pricing import as_asked, with_prices
+from app.trace.records import HeadInfo, ModelInfo
+from app.trace.settings import PRICED_LENGTH, Settings
+from app.web import defaults
+from app.web.links import query_of, request_in, request_of
+from app.web.policy import policy_for
+
+PRICED = Settings(draft_length="priced")
+SURE = {"initializer_range": 1.0}
+
+
+def model(weight_bytes, device="cpu"):
+    rest = {"name": "a", "revision": None, "parameters": 1, "kernel": "stock", "precision": "float32"}
+    return ModelInfo(weight_bytes=weight_bytes, device=device, **rest)
+
+
+def test_prices_follow_the_weights_and_the_device_unless_given():
+    stored, int8 = (with_prices(PRICED, model(1000), model(size)) for size in (80, 40))
+    assert (stored.draft_price, int8.draft_price) == (0.09, 0.05)
+    assert int8.joint_confidence_floor < stored.joint_confidence_floor
+    gpu = with_prices(PRICED, model(1000, "cuda:0"), model(40, "cuda:0"))
+    assert gpu.node_floor < int8.node_floor and gpu.draft_price > int8.draft_price
+    assert with_prices(PRICED, model(1000), model(40), HeadInfo(reads=[1], block=8)).draft_price == 0
+    given = with_prices(PRICED.but(draft_price=0), model(1000), model(80))
+    assert (given.draft_price, given.position_price) == (0, stored.position_price)
+    assert as_asked(given, model(1000), model(80)) == PRICED.but(draft_price=0)
+
+
+def test_auto_takes_no_prices_and_lookup_drafts_as_on_auto():
+    assert with_prices(Settings(), model(1000), model(80)) == Settings()
+    for settings in (
+        Settings(draft_price=9, position_price=9),
+        with_prices(PRICED.but(draft_price=0), model(9), None),
+    ):
+        assert (settings.longest_draft, settings.joint_confidence_floor, settings.node_floor) == (5, 0.5, 0)
+
+
+def test_a_priced_run_stops_at_its_floor_and_keeps_the_text(tiny):
+    models = {
+        "target": tiny(**SURE),
+        "draft": tiny(**SURE, noise=0.02),
+        "max_new_tokens": 40,
+        "baseline": False,
+    }
+    free, dear, some = (
+        app.run("the cat", **models, draft_length="priced", draft_price=price, position_price=0)
+        for price in (0, 1, 0.1)
+    )
+    assert free.output_ids == dear.output_ids == some.output_ids
+    assert (free.rounds[0].drafted, {one.drafted for one in dear.rounds[:-1]}) == (PRICED_LENGTH, {1})
+    stopped = [one for one in some.rounds if one.draft_stop == "confidence"]
+    assert stopped
+    for round_ in stopped:
+        joint = 1.0
+        for position in round_.positions[: round_.drafted]:
+            assert joint >= some.settings.joint_confidence_floor
+            joint *= position.confidence
+        assert joint < some.settings.joint_confidence_floor
+
+
+def test_a_seeded_run_repeats_from_its_trace_and_from_its_link(tiny):
+    models = {"target": tiny(**SURE), "draft": tiny(**SURE, noise=0.02), "baseline": False}
+    first = app.run(
+        "the cat", **models, draft_length="priced", position_price=0.01, temperature=1, max_new_tokens=20
+    )
+    assert first.settings.draft_price > 0
+    link = query_of(request_of(first))
+    assert "draft_price" not in link  # or it would stay in the form for another pair
+    for settings in (first.settings, request_in(link).settings):
+        again = app.run("the cat", **models, **settings.model_dump())
+        assert (again.settings, again.output_ids) == (first.settings, first.output_ids)
+
+
+@pytest.mark.parametrize("asked", [{"tree": 9}, {"tree": 9, "draft_length": 2}, {"draft_length": "priced"}])
+def test_a_hosts_limit_holds_for_trees_and_priced(asked):
+    policy = replace(policy_for("0.0.0.0"), draft_length=8)
+    policy.check_settings(Settings(tree=8, draft_length="priced"))
+    with pytest.raises(app.DraftscopeError, match="allows 8 draft tokens"):
+        policy.check_settings(Settings(**asked))
+
+
+def test_the_pages_default_suits_the_hardware_and_the_host(monkeypatch):
+    policy = policy_for("127.0.0.1")
+    monkeypatch.setattr(defaults.sys, "platform", "linux")
+    monkeypatch.setattr(defaults.catalogue, "gpu_gigabytes", lambda: 0)
+    assert defaults.best_drafting(policy) == PRICED.but(draft_weights="int8")
+    assert defaults.best_drafting(replace(policy, draft_length=8)) == Settings()
+    monkeypatch.setattr(defaults.catalogue, "gpu_gigabytes", lambda: 24)
+    assert defaults.best_drafting(policy) == Settings()
