@@ -27,7 +27,7 @@ from ..web.routes import answer, options_of, route_request
 from ..web.site import QUIET, Site, Values, run_buttons, streamed
 from ..web.viewer import Feed
 from .job import check_job, run_job
-from .view import run_view
+from .view import run_view, verdict_view
 
 
 class ExploreTab(ResultTab[Trace]):
@@ -65,6 +65,7 @@ class ExploreTab(ResultTab[Trace]):
             self._baseline,
         ]
         self.add_viewer(form, [start.click, self._prompt.submit], stop, self._pair.inputs, [self._pair.key])
+        site.untouched_request = lambda: self._request({box: box.value for box in self._sent})
         check.click(self._check, {*form, self._pair.key}, self.view, **QUIET)
         follow_downloads(partial(download_note, policy), [self._pair.pair], note, self.view)
 
@@ -93,6 +94,8 @@ class ExploreTab(ResultTab[Trace]):
                     opened = True
                     link = query_of(asked.but(seed=event.settings.seed))
                     feed.add("open", view=run_view(event), origin="live", link=link, running=True)
+                elif isinstance(event, Trace) and event.baseline and not event.pass_seconds:
+                    feed.add("verdict", view=verdict_view(event))
             yield
         if (trace := collector.trace()) and trace.server:  # its rounds may have gained their guesses
             feed.add("open", view=run_view(trace), origin="live", link=link)

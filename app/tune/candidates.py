@@ -53,7 +53,8 @@ def swept_drafts(sweep: Sweep, pairings: Mapping[str, "Pairing"]) -> tuple[list[
     for name, own in pairings.items():
         own.warm_up()
         asked = sweep.settings.but(draft_length="priced")
-        priced = with_prices(asked, own.target.info(), own.draft_info(), own.head and own.head.head_info())
+        head = own.head.head_info() if own.head else None
+        priced = with_prices(asked, own.target.info(), own.draft_info(), head)
         draft = SweptDraft(
             name=name,
             kind=own.kind.name,

@@ -58,7 +58,7 @@ def sample_trace(report: "Report", index: int, draft: str | None, length: "Lengt
             end_ids=sample.end_ids,
             labels=sample.all_labels(),
             prefill_seconds=0,
-            rounds=rounds,
+            rounds=[*rounds],
         )
     except (ValidationError, ValueError, LookupError):
         raise DraftscopeError(f"The sample of prompt {index} is damaged. Sweep again.") from None
