@@ -27,21 +27,24 @@ def with_copies(
     sweep: Sweep, earlier: Report | None, pool: "ModelPool", settings: Settings, drafts: Mapping[str, "Draft"]
 ) -> Generator[Status, None, dict[str, "Draft"]]:
     """The drafts, each followed by its int8 copy if that is to be tried. A resumed sweep keeps to its own."""
+    from ..loading.head import LoadedHead
     from ..loading.model import Model
 
-    models = {name: one for name, one in drafts.items() if isinstance(one, Model)}
+    models = {name: one for name, one in drafts.items() if isinstance(one, Model | LoadedHead)}
     if earlier:
         wanted = [one.copy_of for one in earlier.drafts if one.copy_of in models]
     elif sweep.options.draft_weights or sweep.prices:
         wanted = [*models] if sweep.options.draft_weights == "int8" else []
-    else:
-        wanted = [name for name, one in models.items() if one.weight_bytes > _CACHED]
+    else:  # a head is slow to replay, so its copy must be asked for
+        wanted = [
+            name for name, one in models.items() if isinstance(one, Model) and one.weight_bytes > _CACHED
+        ]
     found: dict[str, Draft] = {}
     for name, draft in drafts.items():
         found[name] = draft
         if name in wanted and models[name].info().kernel.startswith("compiled"):
             _, [copy] = yield from pool.assemble(sweep.target, [name], settings.but(draft_weights="int8"))
-            if isinstance(copy, Model) and "int8" in copy.info().precision:
+            if isinstance(copy, Model | LoadedHead) and copy.info().precision.startswith("int8"):
                 found[_copy_name(name)] = copy
     return found
 
@@ -70,13 +73,14 @@ def swept_drafts(sweep: Sweep, pairings: Mapping[str, "Pairing"]) -> tuple[list[
     if len(refusals) == len(drafts):
         raise DraftscopeError(refusals[0])
     if sweep.options.draft_weights == "int8" and not any(draft.copy_of for draft in drafts):
-        refusals.append("No int8 copy was tried. Only a draft model on a CPU's compiled kernels has one.")
+        refusals.append("No int8 copy was tried. Only a model or a head on a CPU's compiled kernels has one.")
     return drafts, refusals
 
 
 def _no_tree(pairing: "Pairing") -> str | None:
+    if not pairing.kind.trees:
+        return "Only a head, or a draft model with the target's tokenizer, can rank a tree's branches."
     try:
-        pairing.drafter(1)
         pairing.warm_up()
     except DraftscopeError as error:
         return str(error)
