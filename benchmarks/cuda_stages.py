@@ -29,6 +29,7 @@ from .steps import finished
 
 PROMPT = "Speculative decoding checks several guesses in one pass of the target. "
 DRAFT_LENGTH = 5
+TREE = 16
 TOLERANCE = 0.01  # of a probability's size, in float32
 LEAST_TIMED = 0.8  # the share of a warm call's wall time that its trace must account for
 
@@ -63,15 +64,17 @@ class Stages:
         target, draft = self._model(self._small), self._model(self._small, noise=0.03)
         options = {"target": target, "draft": draft, "dtype": "float32", "baseline": False}
         traces = {kernel: self._run(kernel=kernel, **options) for kernel in ("auto", "stock")}
+        traces["tree"] = self._run(tree=TREE if self._real else 4, **options)
         yield self._on_graphs(f"{self._small} in float32", traces["auto"])
+        yield self._on_graphs("with a tree", traces["tree"])
         ids, p = self._generate(target, traces["auto"].prompt_ids)
         for trace in traces.values():
-            rows = [row for round_ in trace.rounds for row in round_.positions[: len(round_.emitted_ids)]]
+            rows = [round_.positions[row] for round_ in trace.rounds for row in round_.rows]
             pairs = zip(rows, p, strict=True)
             error = max(abs(one.p / float(row[one.id]) - 1) for ours, row in pairs for one in ours.candidates)
             same = trace.output_ids == ids
             found = f"{'the same' if same else 'OTHER'} {len(ids)} tokens in {len(trace.rounds)} rounds"
-            what = f"{trace.target.kernel} against generate"
+            what = f"{trace.target.kernel}{' with a tree' if trace.settings.tree else ''} against generate"
             yield Row(what, f"{found}, probabilities within {error:.2%}", same and error <= TOLERANCE)
         first, second = (self._run(temperature=0.8, top_k=50, seed=1, **options) for _ in range(2))
         same = first.output_ids == second.output_ids
@@ -94,6 +97,7 @@ class Stages:
         yield Row("loading, capturing and a first run", f"{perf_counter() - began:.1f} s")
         yield from _ratios("graphs", graphs)
         yield from self._phases(options)
+        yield from self._tree(options, graphs.pass_seconds[0])
         yield from self._passes(options)
         shared_pool().clear()
         eager = self._run(kernel="stock", **options | {"max_new_tokens": self._tokens // 2})
@@ -132,6 +136,15 @@ class Stages:
         checking = sum(round_.verify_seconds for round_ in trace.rounds) / summary.decode_seconds
         found = f"drafting {drafting:.0%}, checking {checking:.0%}, the rest {1 - drafting - checking:.0%}"
         yield Row("a round's phases", found, drafting + checking >= LEAST_TIMED if self._real else None)
+
+    def _tree(self, options: dict[str, Any], step: float) -> Iterator[Row]:
+        nodes = TREE if self._real else 4
+        trace = self._run(tree=nodes, baseline=False, **options | {"max_new_tokens": self._tokens // 2})
+        yield self._on_graphs("the pair with a tree", trace)
+        check = median(one.verify_seconds for one in trace.rounds)
+        level = median(seconds for one in trace.rounds for seconds in one.draft_step_seconds)
+        found = f"checking {check / step:.2f}, a level of the draft {level / step:.2f}"
+        yield Row(f"graphs: a tree of {nodes}, in target steps", found)
 
     def _passes(self, options: dict[str, Any]) -> Iterator[Row]:
         """After a long text, where a copy of the KV cache would show."""

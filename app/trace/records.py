@@ -159,7 +159,10 @@ class Round(Record):
     @property
     def states(self) -> list[TokenState]:
         """Those of the emitted tokens come first, in a tree too. `rows` says where each was decided."""
-        states = token_states(self.drafted, self.accepted, len(self.emitted_ids))
+        return self._states(self.accepted)
+
+    def _states(self, accepted: int) -> list[TokenState]:
+        states = token_states(self.drafted, accepted, len(self.emitted_ids))
         if self.path and self.path[-1] not in (self.parents or ()):  # a leaf has no guess to correct
             return ["bonus" if state == "correction" else state for state in states]
         return states
@@ -212,11 +215,13 @@ class ServerRound(Round):
         emitted = len(self.emitted_ids)
         if self.passes > 1:
             return ["unknown" if self.accepted else "plain"] * emitted
-        return token_states(self.drafted, min(self.accepted, emitted), emitted)
+        return self._states(min(self.accepted, emitted))
 
     @property
     def judged(self) -> int:
         """0 for the sums of several rounds, which do not say where the cuts were."""
+        if self.path is not None:
+            return super().judged
         return min(self.drafted, self.accepted + 1) if self.passes == 1 else 0
 
 

@@ -13,7 +13,7 @@ import app
 from app.engine import sampling
 from app.engine.drafters.base import TreeLimits
 from app.engine.sampling import Sampler
-from app.trace.records import Round
+from app.trace.records import ReplayedRound, Round
 from app.trace.steadiness import TimedRound, assess
 from app.trace.tree import ancestors, children, depths, follow
 
@@ -152,6 +152,15 @@ def test_a_record_with_a_bad_tree_is_refused(changes, message):
     first = grown(SECOND_BEST, 4, greedy=True)[0][0]
     with pytest.raises(ValueError, match=message):
         Round.model_validate(first.model_dump() | changes)
+
+
+def test_a_replayed_trees_round_means_what_the_real_one_does():
+    rounds, _ = grown(SECOND_BEST, 8, target=Table([[1 / 7] * 7] * 7), tokens=40)
+    assert {one.states[one.accepted] for one in rounds} >= {"correction", "bonus"}
+    for one in rounds:
+        known = {"draft_ids", "drafted", "accepted", "parents", "path", "emitted_ids", "pieces"}
+        replayed = ReplayedRound(**one.model_dump(include=known), cause=None)
+        assert (replayed.states, replayed.judged) == (one.states, one.judged)
 
 
 def test_trees_of_one_size_and_many_depths_are_steady():

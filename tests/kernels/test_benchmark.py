@@ -25,6 +25,8 @@ def test_the_rehearsal_goes_from_checkpoint_folders_to_a_table(monkeypatch, caps
         "says nothing of a GPU",
         "| cuda-graphs against generate | the same 8 tokens",
         "| stock against generate | the same 8 tokens",
+        "| cuda-graphs with a tree against generate | the same 8 tokens",
+        "| graphs: a tree of 4, in target steps | checking",
         "| graphs: draft step / target step |",
         "| eager: 6 positions / 1 |",
         "| timed / wall time of a warm call |",
