@@ -27,7 +27,7 @@ def serving(*arguments, env=None, command=None, cwd=ROOT):
     """Yields the server's process, with its address as `.url`."""
     port = free_port()
     command = command or [sys.executable, "-m", "app", "serve"]
-    environment = os.environ | {"GRADIO_SERVER_PORT": str(port)} | (env or {})
+    environment = os.environ | {"GRADIO_SERVER_PORT": str(port), "DRAFTSCOPE_WARM_UP": "0"} | (env or {})
     with tempfile.TemporaryFile("w+") as log:
         process = subprocess.Popen(
             [*command, *map(str, arguments)], cwd=cwd, env=environment, stdout=log, stderr=log

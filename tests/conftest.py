@@ -1,4 +1,5 @@
 import json
+import os
 from contextlib import closing
 
 import pytest
@@ -8,6 +9,7 @@ from app.loading.jobs import shared_pool
 
 from . import browsing
 
+os.environ["DRAFTSCOPE_WARM_UP"] = "0"  # also for the pages that tests serve in this process
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
 

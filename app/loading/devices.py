@@ -9,6 +9,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from time import perf_counter
 
+import psutil
 import torch
 from accelerate.utils.memory import should_reduce_batch_size
 
@@ -73,6 +74,13 @@ def memory_of(device: torch.device) -> int:
     if device.type == "mps":
         return torch.mps.recommended_max_memory()
     return usable_memory()
+
+
+def free_memory(device: torch.device) -> int:
+    """Bytes that no program is using. A container sees its host's, so its own limit caps them."""
+    if device.type == "cuda":
+        return torch.cuda.mem_get_info(device)[0]
+    return min(memory_of(device), psutil.virtual_memory().available)
 
 
 def is_out_of_memory(error: Exception) -> bool:

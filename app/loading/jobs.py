@@ -15,6 +15,7 @@ from ..errors import DraftscopeError
 from ..trace.events import Status
 from ..trace.records import Trace
 from .cold_start import cold_start
+from .compiling import COMPILER
 
 if TYPE_CHECKING:
     from .pool import ModelPool
@@ -41,8 +42,13 @@ def shared_pool() -> "ModelPool":
 def events_of(job: Job[Asked, Event], asked: Asked) -> Generator[Event, None, None]:
     """Run a job on the shared pool. The caller holds `LOCK`."""
     if needs_models(asked):
-        yield from recovering(job(asked, shared_pool()), shared_pool())
+        pool = shared_pool()
+        if _may_compile(asked):
+            yield from cast(Iterator[Event], COMPILER.finish())
+        COMPILER.stop()  # nothing may run beside a timing
+        yield from recovering(job(asked, pool), pool)
     else:
+        COMPILER.stop()
         yield from job(asked, cast("ModelPool", None))  # making the pool would import torch
 
 
@@ -50,6 +56,11 @@ def needs_models(asked: object) -> bool:
     """A saved trace needs none, and a request that needs none says so."""
     entries = asked if isinstance(asked, list) else [asked]
     return any(getattr(entry, "needs_models", not isinstance(entry, Trace)) for entry in entries)
+
+
+def _may_compile(asked: object) -> bool:
+    entries = asked if isinstance(asked, list) else [asked]
+    return any(getattr(getattr(entry, "settings", None), "kernel", None) != "stock" for entry in entries)
 
 
 def recovering(events: Generator[Event, None, None], pool: "ModelPool") -> Generator[Event, None, None]:

@@ -22,9 +22,10 @@ from .guard import Guard
 from .listeners import CountListeners
 from .policy import Policy, policy_for
 from .queue import JobQueue
-from .site import Site
+from .site import QUIET, Site
 from .theme import THEME
 from .viewer import STATIC, script
+from .warming import WarmUp
 
 
 class Tab(NamedTuple):
@@ -38,6 +39,7 @@ class Page(gr.Blocks):
 
     host: str
     site: Site
+    warm_up: WarmUp
 
 
 def build_page(
@@ -58,7 +60,7 @@ def build_page(
     first = next((name for name, tab in tabs.items() if kind in tab.opens), next(iter(tabs)))
 
     page = Page(title="Draftscope", analytics_enabled=False, fill_width=True, delete_cache=(3600, 3600))
-    page.host, page.site = host, site
+    page.host, page.site, page.warm_up = host, site, WarmUp(site)
     with page:
         gr.HTML('<h1 class="ds-brand">Draftscope</h1>', elem_id="brand", js_on_load=None)
         with gr.Tabs(selected=first, elem_id="tabs"):
@@ -68,6 +70,8 @@ def build_page(
                 tab.select(None, js=script("web/address.js", f"enterTab('{name}')"))
         # The browser opens a linked tab itself: Gradio loses a selection that is sent while it is starting.
         page.load(None, js=script("web/address.js", f"openLinkedTab('{first}')"))
+        if page.warm_up.request:  # importing slows the server's answers, so the first view is drawn before it
+            page.load(page.warm_up.on_visit, js=script("web/address.js", "firstDrawn()"), **QUIET)
 
         def leave(request: gr.Request) -> None:
             site.queue.stop(request.session_hash or "")
@@ -83,6 +87,8 @@ def build_page(
 def serve_page(page: Page, export_shell: Callable[[], str], *, port: int | None, block: bool) -> str:
     """Serve until interrupted, or return the page's URL at once if not `block`."""
     gc.freeze()  # or each collection walks all of Gradio, while a run is being timed or a file opened
+    gc.set_threshold(100_000)  # and a long trace is so many objects that opening it would set off hundreds
+    page.warm_up.on_launch()
     middleware = [Middleware(Guard, megabytes=page.site.policy.upload_megabytes), Middleware(CountListeners)]
     styles = [f"{file.parent.name}/{file.name}" for file in stylesheets()]
     try:

@@ -63,6 +63,9 @@ export async function openLinkedTab(first) {
   opened = true;
 }
 
+/** Resolves once the tab on show has drawn its view. */
+export const firstDrawn = () => until(() => opened && document.querySelector(".ds .ds-card"), 200);
+
 /** Switch tabs, handing the other tab `message` if there is one. A tab is only mounted once opened. */
 export function openTab(tab, message) {
   if (message && visitors.has(tab)) visitors.get(tab)(message);

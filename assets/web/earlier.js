@@ -12,7 +12,21 @@ export function earlierResults(tab, describe, open) {
   const element = h("nav.ds-earlier", { "aria-label": "This visit" });
   const store = resultStore(tab);
   const stored = new Map();
+  const waiting = new Set();
   let kept = [];
+
+  /** Copying a long result into storage would hold up its first frame. A hidden page has no frames. */
+  function putSoon(result) {
+    waiting.add(result);
+    if (document.hidden) setTimeout(putWaiting);
+    else requestAnimationFrame(() => setTimeout(putWaiting));
+  }
+
+  function putWaiting() {
+    for (const result of waiting) if (stored.get(result.id) === result) store.put(result);
+    waiting.clear();
+  }
+  for (const leaving of ["pagehide", "visibilitychange"]) addEventListener(leaving, putWaiting);
 
   /** The first settings in which a result differs from another. */
   function apart({ form }) {
@@ -56,7 +70,8 @@ export function earlierResults(tab, describe, open) {
       const wanted = new Map([shown, ...kept].filter(Boolean).map((result) => [result.id, result]));
       for (const id of stored.keys()) if (!wanted.has(id) && stored.delete(id)) store.remove(id);
       for (const [id, result] of wanted) {
-        if (stored.get(id) !== result || result === grown) store.put(result);
+        if (result === grown) store.put(result);
+        else if (stored.get(id) !== result) putSoon(result);
         stored.set(id, result);
       }
     },
