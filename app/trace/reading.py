@@ -2,6 +2,7 @@
 
 import json
 import re
+from contextlib import suppress
 from os import PathLike
 from pathlib import Path
 from typing import TypeVar, overload
@@ -69,7 +70,7 @@ def read_document(path: str | PathLike[str], *kinds: type[_Kind]) -> _Kind: ...
 def read_document(path: str | PathLike[str], *kinds: type[Document]) -> Document:
     """Open a saved file of one of `kinds`."""
     name = Path(path).name
-    fields = _parse(read_text(path), name)
+    fields = _parse(_json_text(read_bytes(path), name), name)
     wanted = {kind.model_fields["kind"].default: kind for kind in kinds}
     version, found = fields.get("format"), fields.get("kind")
     if type(version) is int and version > FORMAT:
@@ -85,6 +86,14 @@ def read_document(path: str | PathLike[str], *kinds: type[Document]) -> Document
         return wanted[found].model_validate(fields)
     except ValidationError as error:
         raise DraftscopeError(f"{name} is damaged or was edited. {first_problem(error)}.") from None
+
+
+def _json_text(data: bytes, name: str) -> str:
+    """A file as it was saved needs no detector, which is slow on a long one."""
+    if data.startswith(b'{"') and b"\0" not in data:
+        with suppress(UnicodeDecodeError):
+            return data.decode()
+    return decode(data, name)[0]
 
 
 def _parse(text: str, name: str) -> dict[str, object]:

@@ -10,7 +10,8 @@ import gradio as gr
 from gradio.components import Component
 
 from ..errors import DraftscopeError
-from ..trace.reading import read_document
+from ..loading.requests import listed
+from ..trace.reading import read_bytes, read_document
 from ..trace.records import Document
 from ..viewer.facts import View
 from .controls import SMALL
@@ -118,8 +119,9 @@ class ResultTab(ABC, Generic[_Kind]):
         fields = {"id": f"recording {name}", "origin": "recording", "link": {"recording": name}}
         return self.about(self._recordings[name].document) | fields | {"view": self._recorded_view(name)}
 
-    def _saved(self, document: _Kind) -> dict[str, Any]:
-        digest = hashlib.sha256(document.model_dump_json().encode()).hexdigest()
+    def _saved(self, document: _Kind, content: bytes | None = None) -> dict[str, Any]:
+        """The browser keeps equal results once. A file's `content` spares writing it out again to tell."""
+        digest = hashlib.sha256(content or document.model_dump_json().encode()).hexdigest()
         return self.about(document) | {"id": digest, "origin": "file", "view": self.view_of(document)}
 
     def _example_opener(self, name: str) -> Callable[[gr.Request], str]:
@@ -131,11 +133,11 @@ class ResultTab(ABC, Generic[_Kind]):
 
     def _open_file(self, upload: Any, request: gr.Request) -> str:
         try:
-            document = self.read(upload)
+            document, content = self.read(upload), b"".join(map(read_bytes, listed(upload)))
         except DraftscopeError as error:
             return Feed().add("error", text=str(error)).text
         self.site.queue.stop(request.session_hash or "", self._name)
-        return Feed().add("open", **self._saved(document)).text
+        return Feed().add("open", **self._saved(document, content)).text
 
     def _follow_link(self, event: gr.EventData) -> str:
         sent = event._data if isinstance(event._data, dict) else {}
