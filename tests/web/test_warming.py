@@ -144,6 +144,16 @@ def test_a_job_waits_for_the_compiler_only_if_it_needs_it_and_never_runs_beside_
     assert (COMPILER._process.returncode == 0) == (kernel == "auto")
 
 
+@pytest.mark.process
+def test_the_compiler_runs_from_any_folder(tmp_path, monkeypatch):
+    (tmp_path / "app.py").write_text("raise SystemExit(3)")
+    monkeypatch.setattr(sys, "path", [str(Path(entry).resolve()) for entry in sys.path])
+    monkeypatch.chdir(tmp_path)
+    COMPILER.start()
+    assert list(COMPILER.finish())
+    assert COMPILER._process.returncode == 0
+
+
 def test_pages_that_are_only_for_viewing_and_hosts_that_decline_do_nothing(offered, tmp_path, monkeypatch):
     def request(host="127.0.0.1", opened=None):
         return build(host=host, opened=opened).warm_up.request
@@ -154,6 +164,9 @@ def test_pages_that_are_only_for_viewing_and_hosts_that_decline_do_nothing(offer
     monkeypatch.setenv("DRAFTSCOPE_MODELS", str(tmp_path))
     assert not request("0.0.0.0")
     assert request()  # on one's own machine, it still imports and compiles
+    with monkeypatch.context() as patch:
+        patch.setattr("app.web.warming.on_zero_gpu", lambda: True)
+        assert not request()
     monkeypatch.setenv("DRAFTSCOPE_WARM_UP", "0")
     assert not request()
 
