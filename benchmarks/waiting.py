@@ -15,7 +15,7 @@ from playwright.sync_api import Browser, Page, sync_playwright
 from tests.browsing import launch_chromium, open_tab, press, serving, watched_page
 
 # Each case launches the server anew: (whether numba's cache is empty, seconds spent in Learn).
-CASES = {"installed": (True, 0), "launched": (False, 0), "learning": (True, 25)}
+CASES = {"installed": (True, 0), "launched": (False, 0), "learning": (True, 20)}
 _PATIENCE = 300_000
 
 # Seconds on the browser's own clock, from the click on Run.
@@ -78,8 +78,9 @@ def visit(browser: Browser, name: str, cache: Path, seconds: float) -> None:
         else:
             open_tab(page, server, "explore")
         timed_run(page, name)
-        page.wait_for_timeout(3000)  # for the plots to be drawn
-        timed_run(page, "its second run")
+        if name == "launched":
+            page.wait_for_timeout(4000)  # for the plots to be drawn
+            timed_run(page, "a second run")
         page.context.close()
 
 

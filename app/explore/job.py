@@ -174,7 +174,8 @@ def _draft_choices(pairing: "Pairing", trace: Trace) -> Generator[float, None, l
     """The draft's first choice for each output token, where one pass of it gives them all."""
     if not (pairing.settings.greedy and pairing.same_tokenizer):
         return None
-    score = yield from pairing.score(trace.output_ids, len(trace.output_ids))
+    chain = replace(pairing, settings=pairing.settings.but(tree=None))
+    score = yield from chain.score(trace.output_ids, len(trace.output_ids))
     whole = isinstance(score, TeacherForced) and len(score.choices) == len(trace.output_ids)
     return list(cast(TeacherForced, score).choices) if whole else None
 

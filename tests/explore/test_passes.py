@@ -38,3 +38,4 @@ def test_a_trees_passes_are_interpolated_between_the_sizes_that_were_timed(tiny,
     monkeypatch.setattr(job, "measure_passes", measure)
     trace = app.run("the cat", target=tiny(), draft=tiny(noise=0.1), tree=14, max_new_tokens=4)
     assert trace.pass_seconds == pytest.approx([*(n * n for n in range(1, 10)), 103, 125, 147, 169, 197, 225])
+    assert len(trace.draft_choices) == 4
