@@ -6,7 +6,7 @@ from .records import HeadInfo, ModelInfo
 from .settings import PRICE_SETTINGS, Settings
 
 _CPU_OVERHEAD = 0.01  # of a draft step, beside reading its weights
-_CPU_POSITION = 0.12
+_CPU_POSITION = 0.17  # the mean over passes of up to 9 positions, on two AVX2 cores
 _GPU_POSITION = 0.01  # a guess: a GPU has arithmetic to spare
 
 

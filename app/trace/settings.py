@@ -12,10 +12,11 @@ from ..errors import DraftscopeError
 # AUTO_CONFIDENCE: a further guess only pays if all before it pass. `min_confidence` judges each token alone.
 AUTO_LENGTH = 5
 AUTO_CONFIDENCE = 0.5
-# `priced` stops once that product is below the cost of a further guess, in target steps, times TOKENS_A_STEP:
-# what a step of time is worth in tokens. `python -m benchmarks.priced` replays the alternatives.
+# `priced` drafts on while the odds that all its guesses pass exceed a further guess's price over EVEN_PRICE.
+# That is fitted to the best floors which `python -m benchmarks.priced` finds under various costs.
 PRICED_LENGTH = 12
-TOKENS_A_STEP = 2.0
+EVEN_PRICE = 0.2  # in target steps: a guess at this price is worth making at even odds
+TOKENS_A_STEP = 2.0  # about what speculation yields, and so what a tree's node must repay for its time
 LONGEST_DRAFT = 64
 MOST_STOPS = 64
 NGRAM_SIZE = 3
@@ -196,7 +197,7 @@ class Settings(BaseModel):
     def joint_confidence_floor(self) -> float:
         """No further guess is drafted after one at which the product of the confidences is below this."""
         if self._prices:
-            return TOKENS_A_STEP * sum(self._prices)
+            return sum(self._prices) / (sum(self._prices) + EVEN_PRICE)
         own_rule = isinstance(self.draft_length, int) or self.tree or self.min_confidence is not None
         return 0.0 if own_rule else AUTO_CONFIDENCE
 

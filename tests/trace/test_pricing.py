@@ -12,6 +12,8 @@ from app.web import defaults
 from app.web.links import query_of, request_in, request_of
 from app.web.policy import policy_for
 
+from ..servers.stand_ins import END, Llama
+
 PRICED = Settings(draft_length="priced")
 SURE = {"initializer_range": 1.0}
 
@@ -51,7 +53,7 @@ def test_a_priced_run_stops_at_its_floor_and_keeps_the_text(tiny):
     }
     free, dear, some = (
         app.run("the cat", **models, draft_length="priced", draft_price=price, position_price=0)
-        for price in (0, 1, 0.1)
+        for price in (0, 100, 0.05)
     )
     assert free.output_ids == dear.output_ids == some.output_ids
     assert (free.rounds[0].drafted, {one.drafted for one in dear.rounds[:-1]}) == (PRICED_LENGTH, {1})
@@ -94,3 +96,11 @@ def test_the_pages_default_suits_the_hardware_and_the_host(monkeypatch):
     assert defaults.best_drafting(replace(policy, draft_length=8)) == Settings()
     monkeypatch.setattr(defaults.catalogue, "gpu_gigabytes", lambda: 24)
     assert defaults.best_drafting(policy) == Settings()
+
+
+def test_a_server_says_that_it_was_not_sent_the_drafting_settings():
+    with Llama([(3, 2)], [*b"abc", END], 20) as server:
+        trace = app.run(
+            "a", server=server.url, draft_length="priced", tree=4, draft_weights="int8", draft_price=1
+        )
+    assert "decide them: draft length, tree, draft weights, draft price." in " ".join(trace.warnings)
