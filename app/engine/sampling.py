@@ -14,9 +14,6 @@ from ..errors import DraftscopeError
 
 OVERFLOW = "A model's logits overflowed to NaN. Set dtype to float32 or bfloat16."
 
-# A greedy target takes its first choice only, so a draft's favourite is right more often than its q says.
-GREEDY_SHARPNESS = 2.0
-
 # transformers' convention: (ids so far [1, length], scores [1, vocabulary]) -> scores
 Processor = Callable[[Tensor, Tensor], Tensor]
 
@@ -37,7 +34,7 @@ class Likeliest(NamedTuple):
 
     q: Tensor
     confidence: float
-    tokens: list[tuple[int, float, float]]  # each with its chance of being accepted, and its plain softmax
+    tokens: list[tuple[int, float, float]]  # each with its q, and its share of the plain softmax
 
 
 class Sampler:
@@ -111,9 +108,7 @@ class Sampler:
         q = self.distributions(logits, text, paths)
         plain = logits.softmax(-1) if self._processors else q
         chances, ids = q.topk(width := min(count, q.shape[1]))
-        if self.greedy:
-            chances = chances**GREEDY_SHARPNESS / (q**GREEDY_SHARPNESS).sum(-1, keepdim=True)
-        confidences, *columns = to_host(plain.amax(-1), ids, chances.clamp(max=1), plain.gather(1, ids))
+        confidences, *columns = to_host(plain.amax(-1), ids, chances, plain.gather(1, ids))
         if any(map(math.isnan, confidences)):
             raise DraftscopeError(OVERFLOW)
         tokens = ((int(token), chance, own) for token, chance, own in zip(*columns, strict=True))

@@ -76,8 +76,9 @@ class CausalDecoder(BaseDecoder[StockCache]):
     def run_tree(
         self, cache: StockCache, ids: list[int], rows: int, hidden_layers: Sequence[int], branches: Branches
     ) -> Seen:
+        positions = branches.positions[-len(ids) :] + (self._first_position or 0)
         with tree_masks(branches):
-            return self._run_on(branches.positions[-len(ids) :].tolist(), cache, ids, rows, hidden_layers)
+            return self._run_on(positions.tolist(), cache, ids, rows, hidden_layers)
 
     def no_hidden_states(self) -> Tensor:
         return self._model.get_input_embeddings().weight.detach()[:0]
@@ -109,11 +110,13 @@ class CausalDecoder(BaseDecoder[StockCache]):
         hidden_layers: Sequence[int],
         **masks: Tensor,
     ) -> Seen:
-        return self._run_on(range(start, start + len(ids)), cache, ids, rows, hidden_layers, **masks)
+        first = self._first_position
+        positions = None if first is None else range(first + start, first + start + len(ids))
+        return self._run_on(positions, cache, ids, rows, hidden_layers, **masks)
 
     def _run_on(
         self,
-        positions: Sequence[int],
+        positions: Sequence[int] | None,
         cache: StockCache,
         ids: list[int],
         rows: int,
@@ -121,8 +124,8 @@ class CausalDecoder(BaseDecoder[StockCache]):
         **masks: Tensor,
     ) -> Seen:
         optional: dict[str, Any] = {"logits_to_keep": max(1, rows)}
-        if (first := self._first_position) is not None:
-            optional["position_ids"] = self._batch([first + position for position in positions])
+        if positions is not None:
+            optional["position_ids"] = self._batch(positions)
         output = self._model(
             input_ids=self._batch(ids),
             cache=cache.layers,

@@ -32,7 +32,7 @@ def tree_failure(decoder: Decoder, vocabulary: int, rounding: float) -> str | No
         return f"transformers fails on a pass under a tree mask ({first_line(error)})"
     if ((found - other).std(-1) / chain.std()).max() > rounding:
         return "it does not heed a tree mask, so one branch would see the others"
-    return "it places a token by its slot in the cache, and not by its position id"
+    return "it does not place a node at its depth when given that as a position id"
 
 
 def _start(decoder: Decoder, cache: Cache, text: list[int]) -> None:

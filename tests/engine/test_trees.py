@@ -10,7 +10,6 @@ import pytest
 import torch
 
 import app
-from app.engine import sampling
 from app.engine.drafters.base import TreeLimits
 from app.engine.sampling import Sampler
 from app.trace.records import ReplayedRound, Round
@@ -38,18 +37,13 @@ def paths(round_):
     return [tuple(round_.draft_ids[node] for node in line) for line in lines]
 
 
-@pytest.mark.parametrize("greedy", [False, True])
 @pytest.mark.parametrize("seed", range(4))
-def test_the_nodes_are_the_best_of_all_paths(seed, greedy):
+def test_the_nodes_are_the_best_of_all_paths(seed):
     torch.manual_seed(seed)
     q = (2 * torch.randn(4, 4)).softmax(-1)
-    chances = q ** (sampling.GREEDY_SHARPNESS if greedy else 1)
-    chances /= chances.sum(-1, keepdim=True)
     every = [path for depth in range(1, 6) for path in itertools.product(range(4), repeat=depth)]
-    promise = {
-        path: math.prod(chances.tolist()[a][b] for a, b in itertools.pairwise((0, *path))) for path in every
-    }
-    rounds, _ = grown(q.tolist(), 9, deepest=5, greedy=greedy)
+    promise = {path: math.prod(q.tolist()[a][b] for a, b in itertools.pairwise((0, *path))) for path in every}
+    rounds, _ = grown(q.tolist(), 9, deepest=5)
     assert [promise[path] for path in paths(rounds[0])] == pytest.approx(sorted(promise.values())[:-10:-1])
 
 
@@ -68,13 +62,13 @@ def test_steps_are_the_drafts_passes():
 
 def test_a_second_guess_is_kept_where_a_chain_is_cut():
     chain, _ = generate(counting(7), Table(SECOND_BEST), tokens=12)
-    rounds, _ = grown(SECOND_BEST, 4, tokens=12, sampler=Sampler(greedy=True))
+    rounds, _ = grown(SECOND_BEST, 3, tokens=12, sampler=Sampler(greedy=True))
     assert (output(rounds), len(chain), len(rounds)) == (output(chain), 12, 6)
     first = rounds[0]
-    assert (paths(first), first.path, first.rows) == ([(2,), (2, 4), (2, 4, 6), (1,)], [3], [0, 4])
-    assert first.target_ids == [1, 3, 5, 0, 2]
+    assert (paths(first), first.path, first.rows) == ([(2,), (1,), (2, 4)], [1], [0, 2])
+    assert first.target_ids == [1, 3, 2, 5]
     assert (first.states[:3], first.rejected, first.judged) == (["accepted", "bonus", "discarded"], False, 1)
-    assert [position.confidence for position in first.positions] == [pytest.approx(0.55)] * 3 + [None] * 2
+    assert [position.confidence for position in first.positions] == [pytest.approx(0.55)] * 2 + [None] * 2
     assert chain[0].parents is chain[0].path is None
 
 
@@ -139,17 +133,17 @@ def test_the_shape_of_a_tree():
     ("changes", "message"),
     [
         ({"parents": None}, "both parents and path"),
-        ({"parents": [-1, 0, 1]}, "parents must"),
-        ({"parents": [-1, 1, 1, -1]}, "parents must"),
-        ({"draft_ids": [1, 4, 6, 1]}, "different tokens"),
-        ({"path": [1]}, "path must"),
+        ({"parents": [-1, 0]}, "parents must"),
+        ({"parents": [-1, 1, 0]}, "parents must"),
+        ({"draft_ids": [1, 1, 4]}, "different tokens"),
+        ({"path": [2]}, "path must"),
         ({"path": [9]}, "path must"),
         ({"path": []}, "path must"),
         ({"path": [0]}, "emitted_ids must"),
     ],
 )
 def test_a_record_with_a_bad_tree_is_refused(changes, message):
-    first = grown(SECOND_BEST, 4, greedy=True)[0][0]
+    first = grown(SECOND_BEST, 3, greedy=True)[0][0]
     with pytest.raises(ValueError, match=message):
         Round.model_validate(first.model_dump() | changes)
 
