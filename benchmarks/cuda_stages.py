@@ -226,7 +226,7 @@ def _ratios(path: str, trace: app.Trace) -> Iterator[Row]:
     yield Row(f"{path}: against the target alone", found)
 
 
-def _rehearsal_kernel(model: transformers.PreTrainedModel, *, stock: bool) -> Kernel:
+def _rehearsal_kernel(model: transformers.PreTrainedModel, *, stock: bool, int8: bool = False) -> Kernel:
     if stock:
         return choose_kernel(model, stock=True)
     return Kernel("cuda-graphs", "float32", "", GraphDecoder(model.float(), lambda _: lambda step: step))
