@@ -10,6 +10,7 @@ from app.trace.records import Document
 from app.web.recordings import examples, recording_path
 
 ATTEMPTS = 4
+APART = ("head", "tree")  # scripts/train_head.sh has to run before the first
 
 
 def steady(make: Callable[[], Document]) -> Document:
@@ -27,10 +28,10 @@ def steady(make: Callable[[], Document]) -> Document:
     sys.exit(f"The timings were disturbed {ATTEMPTS} times. Record when the machine is quiet.")
 
 
-def record_examples(tab: str, make: Callable[..., Document], *, heads: bool = False) -> None:
-    """Examples with a head are a part of their own, as scripts/train_head.sh has to run first."""
+def record_examples(tab: str, make: Callable[..., Document], *, only: str = "") -> None:
+    """The examples whose names start with `only`, or else those that are in no part of their own."""
     for name, example in examples(tab).items():
-        if name.startswith("head") != heads:
+        if not name.startswith(only) or (not only and name.startswith(APART)):
             continue
         arguments = {key: value for key, value in example.items() if key != "title"}
         steady(partial(make, **arguments)).save(recording_path(tab, name))
@@ -38,14 +39,15 @@ def record_examples(tab: str, make: Callable[..., Document], *, heads: bool = Fa
 
 
 def record_heads() -> None:
-    record_examples("explore", app.run, heads=True)
-    record_examples("compare", app.compare, heads=True)
+    record_examples("explore", app.run, only="head")
+    record_examples("compare", app.compare, only="head")
 
 
 PARTS: dict[str, Callable[[], None]] = {
     "explore": partial(record_examples, "explore", app.run),
     "compare": partial(record_examples, "compare", app.compare),
     "heads": record_heads,
+    "trees": partial(record_examples, "explore", app.run, only="tree"),
     "learn": lambda: import_module("scripts.record_learn").record(),
     "tune": partial(record_examples, "tune", app.tune),
 }

@@ -8,7 +8,7 @@ from itertools import product
 from os import PathLike
 from typing import TYPE_CHECKING, Any
 
-from ..engine.drafters import draft_label, model_names
+from ..engine.drafters import draft_label, has_weights
 from ..errors import DraftscopeError
 from ..explore.job import run_together, seeded
 from ..explore.server_job import server_job
@@ -224,8 +224,8 @@ def _detail(entry: Entry, name: str, *, differs: bool) -> str:
     if name == "tree":
         return f"tree of {value}" if value else "chain" * differs
     if name == "draft_weights":
-        has_weights = entry.draft if isinstance(entry, Trace) else model_names([entry.draft])
-        return f"{value} weights" if has_weights and (differs or value != "stored") else ""
+        loaded = entry.draft if isinstance(entry, Trace) else has_weights(entry.draft)
+        return f"{value} weights" if loaded and (differs or value != "stored") else ""
     if name == "draft_length" and value == "priced":
         return f"priced at {prices}" if (prices := price_words(entry.settings)) else "priced"
     return f"{name.replace('_', ' ')} {setting_text(value)}" * differs

@@ -4,7 +4,8 @@ from itertools import accumulate
 from typing import NamedTuple
 
 from ..explore.analysis import costs_of, draft_cost, mean_draft_length, round_cost
-from ..trace.records import Position, Trace
+from ..explore.trees import ranks
+from ..trace.records import Candidate, Position, Trace
 from .records import Lesson, PassCosts
 
 LONGEST = 16  # the longest draft that the arithmetic considers
@@ -17,6 +18,16 @@ class Sources(NamedTuple):
     runs: dict[str, Trace]
     titles: dict[str, str]
     deployed: list[Trace]  # a draft model and a head, on one prompt and one baseline
+    tree: Trace  # on the prompt of the run "sky"
+
+
+class NearMiss(NamedTuple):
+    """A token that was the draft's second choice. A place is a round, and the index among what it emitted."""
+
+    in_chain: tuple[int, int]
+    in_tree: tuple[int, int]
+    first: Candidate
+    second: Candidate
 
 
 class Distributions(NamedTuple):
@@ -60,6 +71,21 @@ def bonus_round(trace: Trace) -> int:
     full = trace.settings.longest_draft + 1
     found = [i for i, round_ in enumerate(trace.rounds) if len(round_.emitted_ids) == full]
     return min(found, key=lambda i: len("".join(trace.rounds[i].pieces)))
+
+
+def near_miss(chain: Trace, tree: Trace) -> NearMiss:
+    """Of the chain's cuts at which the tree kept its second guess, the one that the tree went furthest beyond."""
+    found = []
+    for ours, theirs in zip(_places(chain), _places(tree), strict=True):
+        cut, saved = chain.rounds[ours[0]], tree.rounds[theirs[0]]
+        if cut.states[ours[1]] == "correction" and ranks(saved)[theirs[1] :][:1] == [1]:
+            first, second, *_ = sorted(cut.positions[ours[1]].candidates, key=lambda one: -(one.q or 0))
+            found.append((saved.accepted - theirs[1], second.q or 0, NearMiss(ours, theirs, first, second)))
+    return max(found, key=lambda one: one[:2])[2]
+
+
+def _places(trace: Trace) -> list[tuple[int, int]]:
+    return [(index, i) for index, round_ in enumerate(trace.rounds) for i in range(len(round_.emitted_ids))]
 
 
 def pass_costs(trace: Trace) -> PassCosts:

@@ -9,6 +9,7 @@ from .analysis import (
     bonus_round,
     cut_round,
     knee,
+    near_miss,
     overdrawn,
     point_of,
     position_seconds,
@@ -29,6 +30,8 @@ def facts(sources: Sources) -> dict[str, str]:
         "loss": _run(loss),
         "model": _run(model),
         "head": _run(head) | {"training": f"{head.head.training_tokens:,}"},
+        "tree": _run(sources.tree),
+        "near": _near_miss(sky, sources.tree),
         "round": _rounds(sky),
         "table": _table(lesson),
         "feed": _feeds(lesson),
@@ -90,6 +93,16 @@ def _rounds(trace: Trace) -> Facts:
         "emitted": len(cut.emitted_ids),
         "bonus": trace.labels[bonus.emitted_ids[-1]],
         "bonus_emitted": len(bonus.emitted_ids),
+    }
+
+
+def _near_miss(chain: Trace, tree: Trace) -> Facts:
+    *_, first, second = near_miss(chain, tree)
+    return {
+        "first": chain.labels[first.id],
+        "first_q": f"{first.q:.0%}",
+        "second": chain.labels[second.id],
+        "second_q": f"{second.q:.0%}",
     }
 
 

@@ -20,10 +20,11 @@ def sources() -> Sources:
     """Only the shipped files: the lesson's words would not fit a host's own recordings."""
     shipped = examples("explore")
     runs = {name: read_document(recording_path("explore", name), Trace) for name in shipped}
+    tree = runs.pop("tree")  # the formula that the others illustrate is a chain's
     titles = {name: shipped[name]["title"] for name in runs}
     columns = json.loads(recording_path("compare", "heads").read_bytes())["columns"]
     deployed = [Trace.model_validate(column["trace"]) for column in columns]
-    return Sources(read_document(RECORDING, Lesson), runs, titles, deployed)
+    return Sources(read_document(RECORDING, Lesson), runs, titles, deployed, tree)
 
 
 def live_pair(policy: Policy) -> Pair:

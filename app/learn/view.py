@@ -12,6 +12,7 @@ from .analysis import (
     bonus_round,
     cut_round,
     knee,
+    near_miss,
     opening_rounds,
     pass_costs,
     point_of,
@@ -25,9 +26,12 @@ def lesson_data(sources: Sources) -> dict[str, Any]:
     sky, loss, sampled = runs["sky"], runs["loss"], runs["sampled"]
     numbers = {name: str(number) for number, name in enumerate(runs, start=1)}
     points = {name: point_of(trace) for name, trace in runs.items()}
+    near = near_miss(sky, sources.tree)
+    rounds = {"opening": opening_rounds(sky), "cut": cut_round(sky), "bonus": bonus_round(sky)}
     return {
         **lesson.model_dump(mode="json"),
-        "sky": _run(sky) | {"opening": opening_rounds(sky), "cut": cut_round(sky), "bonus": bonus_round(sky)},
+        "sky": _run(sky) | rounds | {"near": near.in_chain},
+        "tree": _run(sources.tree) | {"near": near.in_tree},
         "loss": _run(loss) | {"whatIf": what_if_view(loss)},
         "odds": telling_position(sampled)._asdict()
         | {"temperature": sampled.settings.temperature, "prompt": sampled.prompt},

@@ -12,6 +12,7 @@ import { race } from "./race.js";
 import { round } from "./round.js";
 import { sampling } from "./sampling.js";
 import { table, training } from "./table.js";
+import { tree } from "./tree.js";
 
 // By the name of the step's file. Each returns { element, enter?, leave?, worked? }; the last ends the step's math.
 const FIGURES = {
@@ -28,6 +29,7 @@ const FIGURES = {
   losing,
   sampling,
   deployed,
+  tree,
 };
 
 /** `place` says where in the lesson the step stands. */
