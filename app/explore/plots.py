@@ -152,6 +152,7 @@ def acceptance(counts: list[tuple[int, int]], title: str, later: Counter[int] | 
     if later is not None:  # the first choices cover the foot of each bar
         firsts = [(accepted - later[depth], judged) for depth, (accepted, judged) in enumerate(counts)]
         whole.update(name="a later guess", marker_pattern={"shape": "/", "solidity": 0.45, "size": 6})
+        whole.update(constraintext="none", textfont_size=10)  # a deep tree's bars are thin
         bars.append(
             go.Bar(
                 x=places,

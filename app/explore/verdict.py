@@ -17,6 +17,7 @@ _STOPS = {
     "context": "It stopped because the target's context was full.",
     "stopped": "It was stopped early.",
 }
+_NO_GAIN = "On this hardware the tree gains nothing over a chain."
 
 
 class Verdict(NamedTuple):
@@ -80,7 +81,7 @@ def verdict(trace: Trace) -> Verdict:
     if chain := best_chain(trace):
         notes.insert(0, _against_chain(trace, cost, chain))
         if gains_nothing(trace, chain):
-            took, why = (f"{said} The tree gains nothing on this hardware." for said in (took, why))
+            took, why = (f"{said} {_NO_GAIN}" for said in (took, why))
     return _judged(trace, speedup, took, why, notes)
 
 
@@ -89,9 +90,10 @@ def _against_chain(trace: Trace, cost: Split, chain: Chain) -> str:
     how = "predicted" if chain.exact else "roughly predicted, from these trees without their branches,"
     slowdown = ", a slowdown" if round(chain.speedup, 2) < 1 else ""
     return (
-        f"The tree gave {summary.tokens_per_pass:.2f} tokens a round for {sum(cost):.2f} target steps: "
-        f"{summary.speedup:.2f}×. The best chain of the draft's first choices, {chain.length} long, is {how} "
-        f"to give {chain.tokens_per_pass:.2f} for {chain.cost:.2f}: {chain.speedup:.2f}×{slowdown}."
+        f"The tree gave {summary.tokens_per_pass:.2f} tokens a round for {sum(cost):.2f} target steps. "
+        f"The best chain of the draft's first choices, {chain.length} long, is {how} to give "
+        f"{chain.tokens_per_pass:.2f} tokens for {chain.cost:.2f} steps: {chain.speedup:.2f}×{slowdown}, "
+        f"against the tree's {summary.speedup:.2f}×."
     )
 
 

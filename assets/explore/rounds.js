@@ -108,6 +108,8 @@ export function roundList(view, { lastIdBefore, select, pick, onPlaying }) {
     if (hadFocus) chips[0].focus({ preventScroll: true });
     reveal(list, rows[index]);
     reveal(list, chips[0]); // a tree may be taller than the list
+    const end = rows[index].querySelector(".is-own-node"); // of a deep tree's kept path
+    if (end) reveal(rows[index].lastChild, end);
     reveal(rows[index].lastChild, chips[0]);
     scrubber.value = index + 1;
     showPlace();

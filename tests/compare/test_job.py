@@ -27,6 +27,18 @@ def test_columns_and_their_baseline_alternate(tiny, monkeypatch):
     assert first.contention is not None
 
 
+def test_a_tree_an_int8_draft_and_prices_are_columns_with_one_baseline(tiny):
+    asked = {"draft_length": "priced", "draft_weights": "int8", "max_new_tokens": 6}
+    vary = {"tree": ["none", "4"]}
+    chain, tree = app.compare("the cat", target=tiny(), drafts=[tiny(noise=0.1)], vary=vary, **asked).columns
+    settings = tree.trace.settings
+    prices = f"priced at {settings.draft_price:g} a draft step and {settings.position_price:g} a position"
+    assert chain.label.endswith(f"({prices}, chain, int8 weights)")
+    assert tree.label.endswith(f"({prices}, tree of 4, int8 weights)")
+    assert (chain.trace.rounds[0].parents, tree.trace.rounds[0].parents[0]) == (None, -1)
+    assert chain.trace.baseline == tree.trace.baseline
+
+
 def test_a_pair_that_fails_in_mid_run_leaves_the_other_standing(tiny, monkeypatch):
     monkeypatch.setattr(LookupDrafter, "propose", lambda *_: 1 / 0)
     broken, sound = app.compare("the cat", target=tiny(), drafts=["lookup", tiny()], max_new_tokens=6).columns

@@ -15,7 +15,7 @@ from app.trace.settings import Settings
 from .test_analysis import compared, run
 from .trees import tree_run
 
-NOTHING = "The tree gains nothing on this hardware."
+NOTHING = "On this hardware the tree gains nothing over a chain."
 
 
 def test_acceptance_is_by_depth_and_sets_later_guesses_apart():
@@ -47,7 +47,7 @@ def test_the_verdict_says_when_dear_positions_leave_a_tree_no_gain(position, hea
     assert said.headline.startswith(headline)
     assert said.detail.endswith(NOTHING) == idle
     assert "is predicted to give" in said.notes[0]
-    assert said.notes[0].endswith("a slowdown.") == (position == 1)
+    assert ("a slowdown" in said.notes[0]) == (position == 1)
 
 
 @pytest.mark.parametrize("changes", [{"contention": 0.9}, {"baseline": None}, {"pass_seconds": []}])

@@ -79,11 +79,12 @@ def test_links_keys_and_the_back_button(page, offline_server):
     page.locator("#learn h2").press("ArrowRight")
     title(page).to_have_text(STEPS[11].title)
     title(page).to_be_focused()
-    page.locator(".ln-next").press("Enter")
-    title(page).to_have_text(STEPS[12].title)
+    for number in (12, 13):
+        page.locator(".ln-next").press("Enter")
+        title(page).to_have_text(STEPS[number].title)
     page.locator(".ln-next").press("Enter")
     expect(page.locator("#explore")).to_be_visible()
-    for number in (12, 11, 10):
+    for number in (13, 12, 11, 10):
         page.go_back()
         title(page).to_be_visible()
         title(page).to_have_text(STEPS[number].title)

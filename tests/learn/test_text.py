@@ -10,6 +10,7 @@ from app.learn.analysis import (
     cut_round,
     distance,
     knee,
+    near_miss,
     opening_rounds,
     overdrawn,
     pass_costs,
@@ -31,8 +32,8 @@ FILES = {file.name: file.read_text(encoding="utf-8") for file in (ASSETS / "lear
 
 def test_every_step_has_math_and_every_question_one_right_answer():
     _, *rest = steps(FACTS)
-    assert len(rest) == 12
-    assert ["deeper" in step.parts for step in rest] == [False] * 10 + [True] * 2
+    assert len(rest) == 13
+    assert ["deeper" in step.parts for step in rest] == [False] * 10 + [True] * 3
     for step in rest:
         assert "$$" in step.math
         assert {"label", "lead", "then"} <= step.parts.keys()
@@ -187,6 +188,18 @@ def test_the_sampled_position_shows_a_naive_rule_failing():
     assert (sum(odds.p), sum(odds.q)) == pytest.approx((1, 1), abs=1e-4)
     assert 0.05 < odds.p[over] / odds.q[over] < 0.95
     assert distance(redrawn_from_p(odds.p, odds.q), odds.p) > 0.06
+
+
+def test_the_tree_keeps_the_second_guess_that_the_chain_missed_and_yields_more_from_more_positions():
+    tree, near = SOURCES.tree, near_miss(SKY, SOURCES.tree)
+    cut, saved = SKY.rounds[near.in_chain[0]], tree.rounds[near.in_tree[0]]
+    node = saved.path[near.in_tree[1]]
+    siblings = [saved.draft_ids[n] for n, parent in enumerate(saved.parents) if parent == saved.parents[node]]
+    assert (tree.prompt_ids, tree.output_ids) == (SKY.prompt_ids, SKY.output_ids)
+    assert siblings[:2] == [near.first.id, near.second.id] == [cut.draft_ids[cut.accepted], cut.emitted_ids[-1]]
+    assert saved.draft_ids[node] == near.second.id
+    assert cut.accepted < cut.drafted - 1
+    assert tree.summary.tokens_per_pass > SKY.summary.tokens_per_pass
 
 
 def test_the_head_guesses_more_cheaply_than_the_draft_model_and_the_text_is_the_same():
