@@ -74,7 +74,7 @@ def bonus_round(trace: Trace) -> int:
 
 
 def near_miss(chain: Trace, tree: Trace) -> NearMiss:
-    """Of the chain's cuts at which the tree kept its second guess, the one that the tree went furthest beyond."""
+    """Of the chain's cuts at which the tree kept its second guess, the one that it went furthest beyond."""
     found = []
     for ours, theirs in zip(_places(chain), _places(tree), strict=True):
         cut, saved = chain.rounds[ours[0]], tree.rounds[theirs[0]]

@@ -196,7 +196,9 @@ def test_the_tree_keeps_the_second_guess_that_the_chain_missed_and_yields_more_f
     node = saved.path[near.in_tree[1]]
     siblings = [saved.draft_ids[n] for n, parent in enumerate(saved.parents) if parent == saved.parents[node]]
     assert (tree.prompt_ids, tree.output_ids) == (SKY.prompt_ids, SKY.output_ids)
-    assert siblings[:2] == [near.first.id, near.second.id] == [cut.draft_ids[cut.accepted], cut.emitted_ids[-1]]
+    assert (
+        siblings[:2] == [near.first.id, near.second.id] == [cut.draft_ids[cut.accepted], cut.emitted_ids[-1]]
+    )
     assert saved.draft_ids[node] == near.second.id
     assert cut.accepted < cut.drafted - 1
     assert tree.summary.tokens_per_pass > SKY.summary.tokens_per_pass
