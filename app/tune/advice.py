@@ -18,7 +18,6 @@ from .records import FIXED_LENGTHS, TREES, Advice, Report, Result, Skipped
 from .trust import DOUBTFUL, miss, miss_clause, sweep_problem
 
 _AUTO_MARGIN = 1.03  # auto's cost is an estimate, and every engine has a fixed length
-_TREE_MARGIN = 1.03  # over that: a tree is worth advising only if it clearly beats a chain
 _SKIPS_NAMED = 3
 
 
@@ -79,7 +78,16 @@ def to_check(report: Report) -> list[Result]:
 
 
 def leader(report: Report) -> Result:
-    return max(_contenders(report), key=_merit)
+    chain, tree = _best_chain_and_tree(report)
+    return tree if tree and _trusted(tree) >= _trusted(chain) * EVEN_UP_TO else chain
+
+
+def _best_chain_and_tree(report: Report) -> tuple[Result, Result | None]:
+    rows = _contenders(report)
+    chains, trees = (
+        [row for row in rows if (row.draft_length in TREES) == is_tree] for is_tree in (False, True)
+    )
+    return max(chains, key=_merit), max(trees, key=_merit, default=None)
 
 
 def _always_checked(report: Report, row: Result) -> bool:
@@ -95,8 +103,7 @@ def _contenders(report: Report) -> list[Result]:
 
 
 def _merit(row: Result) -> float:
-    margin = 1 if row.draft_length in FIXED_LENGTHS else _AUTO_MARGIN
-    return _trusted(row) / margin / (_TREE_MARGIN if row.draft_length in TREES else 1)
+    return _trusted(row) / (1 if row.draft_length in FIXED_LENGTHS else _AUTO_MARGIN)
 
 
 def _trusted(row: Result) -> float:
@@ -157,14 +164,12 @@ def _advice(report: Report) -> Advice:
 
 
 def _tree_line(report: Report) -> str:
-    rows = _contenders(report)
-    tree = max((row for row in rows if row.draft_length in TREES), key=_merit, default=None)
+    chain, tree = _best_chain_and_tree(report)
     if tree is None:
         return ""
-    chain = max((row for row in rows if row.draft_length not in TREES), key=_merit)
     figures = [f"{_trusted(row):.2f}× from {row.tokens_per_pass:.2f} tokens a pass" for row in (tree, chain)]
     gains = "These prices gain" if report.prices else "This hardware gains"
-    pays = _merit(tree) > _merit(chain) and _trusted(tree) >= EVEN_UP_TO
+    pays = tree == leader(report) and _trusted(tree) >= EVEN_UP_TO
     little = "next to nothing" if _trusted(tree) > max(1, _trusted(chain)) else "nothing"
     verdict = f"{gains} from trees" if pays else f"{gains} {little} from trees"
     return f"{verdict}: the best is predicted at {figures[0]}, and the best chain at {figures[1]}."

@@ -40,7 +40,7 @@ def tree_round(nodes, text, *, check, sampled):
         if sampled and q and (row == 0 or row - 1 in path):
             total = sum(p[token] for token in q)
             positions[-1] = positions[-1].model_copy(update={"ratio": total, "overlap": total, "draw": 0.5})
-    steps = [0.1, 0.05 * len(nodes) - 0.1] if nodes else []
+    steps = [0.1, 0.175] if nodes else []
     return Round(
         draft_ids=guesses,
         parents=parents,
