@@ -5,6 +5,7 @@ import { isTree, treeOf } from "../viewer/tree.js";
 import { drawTrack } from "./track.js";
 
 const PLAY_MILLISECONDS = 1700;
+const ROWS_IN_SIGHT = 4;
 
 /** `select(round, position?)` is asked for, or `pick` for a tapped token; `show(round, position)` is then told. */
 export function roundList(view, { lastIdBefore, select, pick, onPlaying }) {
@@ -100,7 +101,8 @@ export function roundList(view, { lastIdBefore, select, pick, onPlaying }) {
       chip.tabIndex = -1;
     }
     current = index;
-    build(index);
+    // The rows above grow when they are built, which would push this one out of sight.
+    for (let near = Math.max(0, index - ROWS_IN_SIGHT); near <= index; near++) build(near);
     rows[index].classList.add("is-selected");
     const chips = rows[index].querySelectorAll(`[data-position="${position}"]`);
     chips.forEach((chip) => chip.classList.add("is-picked"));
