@@ -77,6 +77,8 @@ def _name(dtype: torch.dtype) -> str:
 
 
 def cpu_precision(dtype: torch.dtype) -> str:
+    if dtype == torch.int8:
+        return "int8 weights, int16 activations"
     return "float32" if dtype == torch.float32 else f"{_name(dtype)} weights, float32 arithmetic"
 
 

@@ -139,7 +139,9 @@ def test_product_is_right_for_any_shape(rows, steps, tokens, dtype):
     else:
         matrix = weights.Matrix(weight := weight.to(dtype))
     layer = linear.CompiledLinear(matrix, bias, linear.Workspace(16 * steps))
-    torch.testing.assert_close(layer(x), x @ weight.float().T + bias, atol=1e-3, rtol=1e-4)
+    # Beside int8 weights, an activation is off by up to 1/64,000 of its row's length.
+    rounding = 1e-4 * float(x.norm(dim=-1).max() * weight.float().norm(dim=1).max()) * (dtype == torch.int8)
+    torch.testing.assert_close(layer(x), x @ weight.float().T + bias, atol=1e-3 + rounding, rtol=1e-4)
 
 
 def test_logits_do_not_depend_on_pass_length_or_threads(monkeypatch):

@@ -20,7 +20,7 @@ from ..test_python import described, loaded
 from .test_cpu import assert_follows, rounded
 from .test_cpu import tiny as built
 
-INT8 = "int8 weights, float32 arithmetic"
+INT8 = "int8 weights, int16 activations"
 ASKED = {"max_new_tokens": 12, "baseline": False}
 
 
@@ -54,7 +54,7 @@ def test_the_logits_are_those_of_the_rounded_weights(kind, dtype, changes, name)
     saved = sum(layer.weight.numel() for layer in matrices) * (dtype.itemsize - 1) - 4 * rows
     kernel = choose_kernel(model, int8=True)
     assert (kernel.name, kernel.precision, kernel.note, kernel.bytes_saved) == (name, INT8, "", saved)
-    assert_follows(kernel.decoder, reference, [1, 6, 2, 60, 3])
+    assert_follows(kernel.decoder, reference, [1, 6, 2, 60, 3], tolerance=3e-3)
 
 
 def test_a_wrong_int8_product_is_caught_and_the_weights_stay_whole(monkeypatch):

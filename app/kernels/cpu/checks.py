@@ -14,12 +14,13 @@ from .llama import LlamaDecoder
 from .weights import dequantise, quantise, to_int8
 
 _TOLERANCE = 1e-3  # of the largest value; float32 sums taken in another order differ by about 1e-6
+_INT8_TOLERANCE = 1e-2  # its activations are rounded to 16 bits, and transformers' are not
 _SAMPLE = 256  # rows of the vocabulary
 
 
-def _compare(found: Tensor, expected: Tensor) -> None:
+def _compare(found: Tensor, expected: Tensor, int8: bool) -> None:
     error = float((found - expected).abs().max() / expected.abs().max().clamp(min=1e-30))
-    if not error <= _TOLERANCE:  # NaN fails too
+    if not error <= (_INT8_TOLERANCE if int8 else _TOLERANCE):  # NaN fails too
         raise ArithmeticError(f"its results differ from transformers' by {error:.2g} of their size")
 
 
@@ -53,7 +54,7 @@ def check_whole_step(model: PreTrainedModel, *, int8: bool = False) -> None:
     cache.commit([])
     found = torch.cat([step, decoder.forward(cache, [], Proposal(ids[6:])).logits])
     dequantise(excerpt)
-    _compare(found, stock_decoder(excerpt.float()).logits_of(ids)[5:])
+    _compare(found, stock_decoder(excerpt.float()).logits_of(ids)[5:], int8)
 
 
 @torch.no_grad()
@@ -68,7 +69,7 @@ def check_layers(model: nn.Module, layers: dict[str, CompiledLinear]) -> None:
         weight = (original.weight if isinstance(original, nn.Linear) else original.weight.T)[-_SAMPLE:]
         weight = to_int8(weight).rows(slice(None)) if dtype == torch.int8 else weight.float()
         bias = None if original.bias is None else original.bias[-_SAMPLE:].float()
-        _compare(layers[name](x)[:, -_SAMPLE:], nn.functional.linear(x, weight, bias))
+        _compare(layers[name](x)[:, -_SAMPLE:], nn.functional.linear(x, weight, bias), dtype == torch.int8)
 
 
 def check_runs(model: PreTrainedModel) -> None:

@@ -12,6 +12,7 @@ import numpy as np
 
 from .runtime import floats, inner, integers, reduction
 from .vectors import (
+    AHEAD,
     CHUNK,
     GROUP,
     LANES,
@@ -21,6 +22,7 @@ from .vectors import (
     blend,
     multiply_panel,
     pack_step,
+    round_step,
     take_sums,
     weight_size,
 )
@@ -74,7 +76,10 @@ def _rms_norm(source: int, gains: int, target: int, width: int, epsilon: Any) ->
 
 
 def pack(stage: Any, task: int, tasks: int, tokens: int, slot: int, scratch: int) -> None:
-    """Lay out one token for `project`, as [chunk, token, CHUNK], after any normalising or gating."""
+    """Lay out one token for `project`, after any normalising or gating.
+
+    The tokens of one register tile lie together, as [step, token, STEP], so that it reads them in one stream.
+    """
     row = stage.source + 4 * task * stage.stride
     if stage.gains:
         _rms_norm(row, stage.gains, scratch, stage.width, stage.epsilon)
@@ -84,10 +89,17 @@ def pack(stage: Any, task: int, tasks: int, tokens: int, slot: int, scratch: int
         for i in range(stage.width):
             y[i] = gate[i] / (f32(1) + _exp(-gate[i])) * up[i]
         row = scratch
-    for step in range(stage.width // STEP):
-        chunk, within = step * STEP // CHUNK, step * STEP % CHUNK
-        home = stage.target + 4 * ((chunk * tokens + task) * CHUNK + within)
-        pack_step(stage.paired != 0, row + 4 * step * STEP, home)
+    groups = -(-tokens // GROUP)
+    group = ((task + 1) * groups - 1) // tokens
+    first, end = tokens * group // groups, tokens * (group + 1) // groups
+    home, gap = stage.target + 4 * (first * stage.width + (task - first) * STEP), 4 * (end - first) * STEP
+    if stage.rounded:  # by the row's length, not its largest value: then no int32 sum can overflow
+        unit = f32(math.sqrt(_sum_of_squares(floats(row), stage.width)) / 32000 + 1e-20)
+        for step in range(stage.width // STEP):
+            round_step(unit, row + 4 * step * STEP, home + step * gap)
+    else:
+        for step in range(stage.width // STEP):
+            pack_step(stage.paired != 0, row + 4 * step * STEP, home + step * gap)
 
 
 def projection(kind: Any) -> Callable[..., None]:
@@ -110,11 +122,11 @@ def projection(kind: Any) -> Callable[..., None]:
             for chunk in range(-(-width // CHUNK)):
                 steps = min(CHUNK, width - chunk * CHUNK) // STEP
                 corner, token = stage.weights + (first * width + chunk * CHUNK) * size, 0
-                # The next chunk is fetched evenly during this one, so arithmetic hides behind memory.
-                ahead, pace = CHUNK * size, -(-STEP * size // groups)
+                # What comes next is fetched at an even pace, so arithmetic hides behind memory.
+                ahead, pace = AHEAD * size, -(-STEP * size // groups)
                 for group in range(groups):
-                    count = (tokens - token) // (groups - group)
-                    x = stage.source + 4 * (chunk * tokens + token) * CHUNK
+                    count = tokens * (group + 1) // groups - token
+                    x = stage.source + 4 * (token * width + chunk * CHUNK * count)
                     own = sums + 4 * token * PANEL * LANES
                     multiply_panel(kind, count, (corner, gap * width * size, x, steps, own, ahead, pace))
                     ahead += steps * STEP * size // groups

@@ -14,7 +14,7 @@ from torch import Tensor
 from .operations import QUERIES, attend, pack, projection, rotate
 from .runtime import call, entry, increment, inner, routine, wait_for
 from .threads import thread_count
-from .vectors import CHUNK, LANES, PANEL, SPAN, STEP
+from .vectors import LANES, PANEL, SPAN, STEP
 from .weights import Matrix
 
 PACK, PROJECT, ROTATE, ATTEND = range(4)
@@ -34,6 +34,7 @@ STAGE = np.dtype(
         ("gains", "i8"),  # address of an RMS norm's weights, or 0
         ("gated", "i8"),
         ("paired", "i8"),  # pack the even activations before the odd ones
+        ("rounded", "i8"),  # pack them as int16, for int8 weights
         ("weights", "i8"),  # address of [rows, width]
         ("scales", "i8"),  # address of each row's scale, or 0
         ("rows", "i8"),
@@ -110,8 +111,9 @@ def compile_for(*dtypes: torch.dtype) -> None:
 
 def packing(matrix: Matrix) -> dict[str, Any]:
     """The fields of a PACK stage that feeds this matrix."""
-    paired = matrix.values.dtype == torch.bfloat16 and LANES < STEP
-    return {"operation": PACK, "width": matrix.values.shape[1], "paired": paired}
+    dtype = matrix.values.dtype
+    layout = {"paired": dtype == torch.bfloat16 and LANES < STEP, "rounded": dtype == torch.int8}
+    return {"operation": PACK, "width": matrix.values.shape[1], **layout}
 
 
 def product(matrix: Matrix, bias: Tensor | None) -> dict[str, Any]:
@@ -137,7 +139,7 @@ def make_plan(stages: list[dict[str, Any]]) -> np.ndarray:
 
 def packed_buffer(width: int) -> Tensor:
     """Room for what a PACK stage writes."""
-    return torch.empty(-(-width // CHUNK), BLOCK, CHUNK, dtype=torch.float32)
+    return torch.empty(BLOCK, width, dtype=torch.float32)
 
 
 def fits(weight: Tensor) -> bool:

@@ -3,7 +3,7 @@
 Arguments that are addresses are plain integers, and nothing here checks a bound.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from llvmlite import ir
@@ -15,7 +15,8 @@ from numba.extending import intrinsic
 _FEATURES = codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
 LANES = 16 if "+avx512f" in _FEATURES else 8
 STEP = 16  # weights that one row advances by
-CHUNK = 512  # activations a token keeps in the first-level cache
+CHUNK = 1024  # activations a token keeps in the first-level cache
+AHEAD = 512  # weights of each row that are fetched before their turn
 PANEL = 12  # weight rows that share those activations
 GROUP = 6  # most tokens in one register tile
 SPAN = 64  # outputs of one `blend`
@@ -28,6 +29,9 @@ BFLOAT16, FLOAT16, FLOAT32, INT8 = types.uint16, types.int16, types.float32, typ
 
 _I32, _I64, _F32 = ir.IntType(32), ir.IntType(64), ir.FloatType()
 _FLOATS, _WORDS = ir.VectorType(_F32, LANES), ir.VectorType(_I32, LANES)
+_SHORTS, _PAIRS = ir.VectorType(ir.IntType(16), STEP), ir.VectorType(_I32, STEP // 2)
+_Cells = list[list[ir.Value]]  # a tile's sums, by token and row
+_LINE = 64  # bytes that one prefetch brings
 
 
 def _at(b: ir.IRBuilder, base: ir.Value, offset: ir.Value | int, element: ir.Type) -> ir.Value:
@@ -37,6 +41,11 @@ def _at(b: ir.IRBuilder, base: ir.Value, offset: ir.Value | int, element: ir.Typ
 
 def _load(b: ir.IRBuilder, base: ir.Value, offset: ir.Value | int, element: ir.Type = _FLOATS) -> ir.Value:
     return b.load(_at(b, base, offset, element), align=1)
+
+
+def _splat(b: ir.IRBuilder, value: ir.Value, lanes: int) -> ir.Value:
+    vector = b.insert_element(ir.VectorType(_F32, lanes)(None), value, _I32(0))
+    return _pick(b, vector, vector, [0] * lanes)
 
 
 def _call(b: ir.IRBuilder, name: str, result: ir.Type, *args: ir.Value) -> ir.Value:
@@ -58,8 +67,6 @@ def _widen(b: ir.IRBuilder, kind: types.Type, row: ir.Value, half: int) -> ir.Va
     """A vector of a step's weights as float32. If bfloat16 takes two, they are the even and the odd ones."""
     if kind == FLOAT32:
         return _load(b, row, 4 * LANES * half)
-    if kind == INT8:
-        return b.sitofp(_load(b, row, LANES * half, ir.VectorType(ir.IntType(8), LANES)), _FLOATS)
     if kind == FLOAT16:
         return b.fpext(_load(b, row, 2 * LANES * half, ir.VectorType(ir.HalfType(), LANES)), _FLOATS)
     if LANES == STEP:
@@ -70,33 +77,64 @@ def _widen(b: ir.IRBuilder, kind: types.Type, row: ir.Value, half: int) -> ir.Va
     return b.bitcast(bits, _FLOATS)
 
 
+def _pick(b: ir.IRBuilder, left: ir.Value, right: ir.Value, lanes: Sequence[int]) -> ir.Value:
+    return b.shuffle_vector(left, right, ir.VectorType(_I32, len(lanes))(list(lanes)))
+
+
+def _float_step(b: ir.IRBuilder, kind: types.Type, rows: list[ir.Value], x: ir.Value, totals: _Cells) -> None:
+    for half in range(STEP // LANES):
+        wide = [_widen(b, kind, row, half) for row in rows]
+        for t, own in enumerate(totals):
+            value = _load(b, x, 4 * (t * STEP + half * LANES))
+            for weights, total in zip(wide, own, strict=True):
+                _accumulate(b, total, weights, value)
+        # Emits nothing, but stops LLVM from holding the other half in registers that the sums need.
+        b.fence("seq_cst", "singlethread")
+
+
+def _integer_step(b: ir.IRBuilder, rows: list[ir.Value], x: ir.Value, totals: _Cells) -> None:
+    """Written so that LLVM finds x86's instruction that multiplies 16-bit pairs and adds each pair."""
+    whole = ir.VectorType(_I32, STEP)
+    wide = [b.sext(_load(b, row, 0, ir.VectorType(ir.IntType(8), STEP)), whole) for row in rows]
+    for t, own in enumerate(totals):
+        value = b.sext(_load(b, x, 4 * t * STEP, _SHORTS), whole)
+        for weights, total in zip(wide, own, strict=True):
+            terms = b.mul(weights, value)
+            even, odd = (_pick(b, terms, terms, range(start, STEP, 2)) for start in (0, 1))
+            b.store(b.add(b.load(total), b.add(even, odd)), total)
+
+
 def _tile(b: ir.IRBuilder, kind: types.Type, tokens: int, args: list[ir.Value]) -> None:
     weights, stride, x, steps, sums, ahead, pace = args
-    rows = _ROWS[tokens - 1]
-    size = kind.bitwidth // 8
+    rows, size, whole = _ROWS[tokens - 1], kind.bitwidth // 8, kind == INT8
+    totals = [
+        [cgutils.alloca_once(b, _PAIRS if whole else _FLOATS) for _ in range(rows)] for _ in range(tokens)
+    ]
     cells = [(r, t) for r in range(rows) for t in range(tokens)]
-    totals = {cell: cgutils.alloca_once(b, _FLOATS) for cell in cells}
+    turns = _LINE // STEP if whole else 1  # an int8 line lasts several steps: rows prefetch in turn
     with cgutils.for_range_slice(b, _I64(0), _I64(PANEL), _I64(rows)) as (first, _):
         own = b.add(sums, b.mul(first, _I64(4 * LANES)))
         homes = {(r, t): _at(b, own, 4 * LANES * (t * PANEL + r), _FLOATS) for r, t in cells}
-        for cell in cells:
-            b.store(b.load(homes[cell], align=1), totals[cell])
+        for r, t in cells:
+            b.store(_PAIRS(None) if whole else b.load(homes[r, t], align=1), totals[t][r])
         starts = [b.add(weights, b.mul(b.add(first, _I64(r)), stride)) for r in range(rows)]
         with cgutils.for_range(b, steps) as loop:
-            for start in starts:
-                _prefetch(b, start, b.add(ahead, b.mul(loop.index, pace)))
-            inputs = b.add(x, b.mul(loop.index, _I64(4 * STEP)))
-            offset = b.mul(loop.index, _I64(size * STEP))
-            for half in range(STEP // LANES):
-                wide = [_widen(b, kind, b.add(start, offset), half) for start in starts]
-                for t in range(tokens):
-                    value = _load(b, inputs, 4 * (t * CHUNK + half * LANES))
-                    for r in range(rows):
-                        _accumulate(b, totals[r, t], wide[r], value)
-                # Emits nothing, but stops LLVM from holding the other half in registers that the sums need.
-                b.fence("seq_cst", "singlethread")
-        for cell in cells:
-            b.store(b.load(totals[cell]), homes[cell], align=1)
+            turn = b.mul(b.and_(loop.index, _I64(turns - 1)), stride)
+            for start in starts[::turns]:
+                _prefetch(b, start, b.add(turn, b.add(ahead, b.mul(loop.index, pace))))
+            inputs = b.add(x, b.mul(loop.index, _I64(4 * STEP * tokens)))
+            places = [b.add(start, b.mul(loop.index, _I64(size * STEP))) for start in starts]
+            if whole:
+                _integer_step(b, places, inputs, totals)
+            else:
+                _float_step(b, kind, places, inputs, totals)
+        for r, t in cells:
+            total = b.load(totals[t][r])
+            if whole:
+                total = b.sitofp(_pick(b, total, _PAIRS(None), range(LANES)), _FLOATS)
+                unit = _splat(b, _load(b, x, 4 * t * STEP + 2 * STEP, _F32), LANES)
+                total = b.fadd(b.load(homes[r, t], align=1), b.fmul(total, unit))
+            b.store(total, homes[r, t], align=1)
 
 
 def _procedure(emit: Callable[[ir.IRBuilder, list[ir.Value]], None], *args: types.Type) -> Any:
@@ -143,11 +181,25 @@ def pack_step(_: Any, paired: Any, source: Any, target: Any) -> Any:
 
     def emit(b: ir.IRBuilder, args: list[ir.Value]) -> None:
         vector = _load(b, args[1], 0, ir.VectorType(_F32, STEP))
-        order = ir.VectorType(_I32, STEP)([*range(0, STEP, 2), *range(1, STEP, 2)])
-        vector = b.select(args[0], b.shuffle_vector(vector, vector, order), vector)
+        order = [*range(0, STEP, 2), *range(1, STEP, 2)]
+        vector = b.select(args[0], _pick(b, vector, vector, order), vector)
         b.store(vector, _at(b, args[2], 0, vector.type), align=1)
 
     return _procedure(emit, types.boolean, types.int64, types.int64)
+
+
+@intrinsic
+def round_step(_: Any, unit: Any, source: Any, target: Any) -> Any:
+    """`pack_step` for int8 weights: STEP activations as int16 multiples of `unit`, and then `unit`."""
+
+    def emit(b: ir.IRBuilder, args: list[ir.Value]) -> None:
+        vector = _load(b, args[1], 0, ir.VectorType(_F32, STEP))
+        vector = b.fmul(vector, _splat(b, b.fdiv(_F32(1), args[0]), STEP))
+        nearest = b.fptosi(_call(b, f"llvm.rint.v{STEP}f32", vector.type, vector), _SHORTS)
+        b.store(nearest, _at(b, args[2], 0, _SHORTS), align=1)
+        b.store(args[0], _at(b, args[2], 2 * STEP, _F32), align=1)
+
+    return _procedure(emit, types.float32, types.int64, types.int64)
 
 
 @intrinsic
@@ -156,8 +208,7 @@ def take_sums(_: Any, sums: Any, target: Any) -> Any:
 
     def emit(b: ir.IRBuilder, args: list[ir.Value]) -> None:
         def fold(left: ir.Value, right: ir.Value, picks: list[int], gap: int) -> ir.Value:
-            masks = [ir.VectorType(_I32, len(picks))([i + shift for i in picks]) for shift in (0, gap)]
-            return b.fadd(*(b.shuffle_vector(left, right, mask) for mask in masks))
+            return b.fadd(*(_pick(b, left, right, [i + shift for i in picks]) for shift in (0, gap)))
 
         pairs = [0, 2, 8, 10, 4, 6, 12, 14]
         for first in range(0, PANEL, 4):
@@ -182,9 +233,7 @@ def blend(_: Any, target: Any, factors: Any, count: Any, rows: Any) -> Any:
         offsets = range(0, 4 * SPAN, 4 * LANES)
         totals = [cgutils.alloca_once_value(b, _load(b, args[0], offset)) for offset in offsets]
         with cgutils.for_range(b, args[2]) as loop:
-            factor = _load(b, args[1], b.mul(loop.index, _I64(4)), _F32)
-            factor = b.insert_element(_FLOATS(None), factor, _I32(0))
-            factor = b.shuffle_vector(factor, factor, _WORDS(None))
+            factor = _splat(b, _load(b, args[1], b.mul(loop.index, _I64(4)), _F32), LANES)
             row = b.add(args[3], b.mul(loop.index, _I64(4 * SPAN)))
             for offset, total in zip(offsets, totals, strict=True):
                 _accumulate(b, total, factor, _load(b, row, offset))
