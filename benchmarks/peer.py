@@ -1,6 +1,6 @@
 """Draftscope's settings beside a native llama.cpp's, on the default pair, in one interleaved run.
 
-    python -m benchmarks.peer PATH/llama-server [--repeats 1] [--out peer.json]
+    python -m benchmarks.peer PATH/llama-server [--release CHECKOUT] [--repeats 1] [--out peer.json]
 
 llama-quantize must lie beside llama-server, or on the PATH. The GGUF files take 7 GB of disk.
 """
@@ -11,6 +11,7 @@ import os
 import random
 import shutil
 import subprocess
+import sys
 from collections import defaultdict
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -36,7 +37,6 @@ OURS: dict[str, dict[str, Any]] = {
     "int8, auto": {"draft_weights": "int8"},
     "int8, priced": {"draft_weights": "int8", "draft_length": "priced"},
     "int8, priced tree": {"draft_weights": "int8", "draft_length": "priced", "tree": 16},
-    "int8, tree of 4": {"draft_weights": "int8", "tree": 4},
     "tree of 16": {"tree": 16},
 }
 # The target's type, the draft's, the most guesses, and the confidence below which drafting stops.
@@ -54,6 +54,15 @@ THEIRS = [
     ("Q4_K_M", "Q8_0", 3, 0.4),
 ]
 
+# Runs in another checkout: a request on each line in, and its figures on each line out.
+_RELEASE = """
+import json, sys, app
+for line in sys.stdin:
+    trace = app.run(**json.loads(line))
+    rate = len(trace.output_ids) / trace.summary.decode_seconds
+    print(json.dumps([trace.output_ids, rate, trace.summary.tokens_per_pass]), flush=True)
+"""
+
 
 class Written(NamedTuple):
     ids: list[int]
@@ -67,6 +76,12 @@ def ours(options: dict[str, Any], reference: app.Trace) -> Written:
         raise SystemExit(f"The text differs with {options} on: {reference.prompt}")
     summary = trace.summary
     return Written(trace.output_ids, len(trace.output_ids) / summary.decode_seconds, summary.tokens_per_pass)
+
+
+def released(process: subprocess.Popen[str], reference: app.Trace) -> Written:
+    asked = {"prompt": reference.prompt, "device": "cpu", "max_new_tokens": TOKENS, "baseline": False}
+    print(json.dumps(models(asked)), file=process.stdin, flush=True)
+    return Written(*json.loads(process.stdout.readline()))
 
 
 def models(options: dict[str, Any]) -> dict[str, Any]:
@@ -117,6 +132,7 @@ def start_servers(stack: ExitStack, program: str) -> dict[str, Callable[[app.Tra
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("program")
+    parser.add_argument("--release", type=Path, help="a checkout of an earlier release, to run on auto")
     parser.add_argument("--repeats", type=int, default=1)
     parser.add_argument("--out", type=Path, help="also write every run's figures here")
     asked = parser.parse_args()
@@ -125,12 +141,17 @@ def main() -> None:
     runs: dict[str, list[list[Written]]] = defaultdict(lambda: [[] for _ in references])
     with ExitStack() as stack:
         ways = {f"Draftscope: {name}": partial(ours, options) for name, options in OURS.items()}
+        if asked.release:
+            pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+            process = subprocess.Popen([sys.executable, "-c", _RELEASE], cwd=asked.release, **pipes)
+            ways["The earlier release: auto"] = partial(released, stack.enter_context(process))
         ways |= start_servers(stack, asked.program)
         shuffler = random.Random(0)  # so that no way always follows the same one
         for _ in range(asked.repeats):
             for number, reference in enumerate(references):
                 for name in shuffler.sample([*ways], len(ways)):
-                    runs[name][number].append(ways[name](reference))
+                    runs[name][number].append(written := ways[name](reference))
+                    print(f"{number + 1} {name}: {written.rate:.1f}", file=sys.stderr)
     if asked.out:
         asked.out.write_text(json.dumps(runs))
     show({name: runs[name] for name in ways}, references)
@@ -148,7 +169,8 @@ def show(runs: dict[str, list[list[Written]]], references: list[app.Trace]) -> N
         return max((name for name in runs if name.startswith(start)), key=lambda n: geometric_mean(rates[n]))
 
     print(f"\nThe fastest exact setting is {(winner := best('Draftscope'))}. Its speed is")
-    for other in ("Draftscope: auto", *(best(f"llama.cpp {kind}") for kind in ("F16", "Q8_0", "Q4_K_M"))):
+    others = [name for name in runs if name.endswith(": auto")]
+    for other in others + [best(f"llama.cpp {kind}") for kind in ("F16", "Q8_0", "Q4_K_M")]:
         ratios = [a / b for a, b in zip(rates[winner], rates[other], strict=True)]
         print(f"  {geometric_mean(ratios):.2f}× ({min(ratios):.2f} to {max(ratios):.2f}) that of {other}")
     gain = per_pass["Draftscope: tree of 16"] / per_pass["Draftscope: auto"]
