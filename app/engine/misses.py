@@ -33,7 +33,8 @@ CAUSES: dict[MissCause, Group] = {
         "draft by argmax, or lower the temperature",
     ),
     "near": Group(
-        "a near miss: the draft's second choice", "check second guesses too, with a tree of drafts"
+        "a near miss: the draft's second choice",
+        "try a tree of drafts, which pays where further positions cost little",
     ),
     "confident": Group("the draft was confidently wrong", "fine-tune the draft on the target's own answers"),
     "other": Group("the draft had no good guess", "try a larger draft, or a head trained for this target"),
