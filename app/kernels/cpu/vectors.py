@@ -16,7 +16,7 @@ _FEATURES = codegen.get_host_cpu_features() if config.CPU_FEATURES is None else 
 LANES = 16 if "+avx512f" in _FEATURES else 8
 STEP = 16  # weights that one row advances by
 CHUNK = 1024  # activations a token keeps in the first-level cache
-AHEAD = 512  # weights of each row that are fetched before their turn
+AHEAD = CHUNK  # weights of each row that are fetched before their turn; with less, a tile overtakes them
 PANEL = 12  # weight rows that share those activations
 GROUP = 6  # most tokens in one register tile
 SPAN = 64  # outputs of one `blend`
@@ -58,9 +58,10 @@ def _accumulate(b: ir.IRBuilder, total: ir.Value, x: ir.Value, y: ir.Value) -> N
 
 
 def _prefetch(b: ir.IRBuilder, base: ir.Value, offset: ir.Value | int) -> None:
-    # A prefetch never faults, so it may run past the end of a buffer.
+    # A prefetch never faults, so it may run past the end of a buffer. It aims at the outer caches,
+    # which keep more reads under way than the first level does.
     pointer = _at(b, base, offset, ir.IntType(8))
-    _call(b, "llvm.prefetch.p0", ir.VoidType(), pointer, _I32(0), _I32(3), _I32(1))
+    _call(b, "llvm.prefetch.p0", ir.VoidType(), pointer, _I32(0), _I32(1), _I32(1))
 
 
 def _widen(b: ir.IRBuilder, kind: types.Type, row: ir.Value, half: int) -> ir.Value:
