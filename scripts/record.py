@@ -10,7 +10,7 @@ from app.trace.records import Document
 from app.web.recordings import examples, recording_path
 
 ATTEMPTS = 4
-APART = ("head", "tree")  # scripts/train_head.sh has to run before the first
+APART = ("head", "tree", "int8")  # scripts/train_head.sh has to run before the first
 
 
 def steady(make: Callable[[], Document]) -> Document:
@@ -48,6 +48,7 @@ PARTS: dict[str, Callable[[], None]] = {
     "compare": partial(record_examples, "compare", app.compare),
     "heads": record_heads,
     "trees": partial(record_examples, "explore", app.run, only="tree"),
+    "int8": partial(record_examples, "explore", app.run, only="int8"),
     "learn": lambda: import_module("scripts.record_learn").record(),
     "tune": partial(record_examples, "tune", app.tune),
 }

@@ -19,7 +19,7 @@ from ..web.controls import (
     prompt_box,
     template_options_box,
 )
-from ..web.defaults import best_drafting, drafts_alike
+from ..web.defaults import best_drafting, led_by
 from ..web.form import Shown
 from ..web.links import query_of, request_in, request_of, typed_request
 from ..web.results import ResultTab
@@ -35,9 +35,7 @@ class ExploreTab(ResultTab[Trace]):
         super().__init__(site, "explore", Trace, run_view, lambda trace: query_of(request_of(trace)))
         policy = site.policy
         # The form starts from the first recording, so the one that drafts best on this hardware leads.
-        best, shipped = best_drafting(policy), self._recordings.items()
-        leading = [(name, one) for name, one in shipped if drafts_alike(one.document.settings, best)]
-        self._recordings = dict(leading[:1]) | self._recordings
+        self._recordings = led_by(best_drafting(policy), self._recordings)
         with gr.Column(elem_classes="ds-form"):
             with gr.Row(elem_classes="ds-bar"):
                 self._prompt = prompt_box(scale=5)

@@ -5,14 +5,16 @@ import sys
 from importlib.util import find_spec
 
 from ..loading import catalogue
+from ..trace.records import Trace
 from ..trace.settings import PRICED_LENGTH, Settings
 from .policy import Policy
+from .recordings import Recording, examples
 
-CHOSEN = ("draft_length", "draft_weights", "tree")
+_CHOSEN = ("draft_length", "draft_weights", "tree")
 
 
 def best_drafting(policy: Policy) -> Settings:
-    """The fastest that was measured on a CPU with the compiled kernels. No GPU was, so there it is `auto`."""
+    """What Tune advises for the default pair on a CPU's compiled kernels. No GPU was measured."""
     apple_gpu = sys.platform == "darwin" and platform.machine() == "arm64"
     gpu = catalogue.on_zero_gpu() or catalogue.gpu_gigabytes() or apple_gpu
     if gpu or not find_spec("numba") or policy.draft_length < PRICED_LENGTH:
@@ -20,5 +22,10 @@ def best_drafting(policy: Policy) -> Settings:
     return Settings(draft_length="priced", draft_weights="int8")
 
 
-def drafts_alike(one: Settings, other: Settings) -> bool:
-    return all(getattr(one, name) == getattr(other, name) for name in CHOSEN)
+def led_by(best: Settings, found: dict[str, Recording[Trace]]) -> dict[str, Recording[Trace]]:
+    """Explore's recordings, starting with one that drafts like `best`, unless a host has its own."""
+    if next(iter(found)) in examples("explore"):
+        for name, one in found.items():
+            if all(getattr(one.document.settings, field) == getattr(best, field) for field in _CHOSEN):
+                return {name: one} | found
+    return found

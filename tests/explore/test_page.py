@@ -123,7 +123,7 @@ def test_an_error_names_its_cause_and_loses_nothing(page, offline_server):
     field(page, "Top-p").fill("7")
     press(page, "Run")
     expect(view.locator(".ds-error")).to_contain_text("Top-p should be")
-    expect(view.locator(".ds-round")).to_have_count(len(SHIPPED["sky"].rounds))
+    expect(view.locator(".ds-round")).to_have_count(len(SHIPPED["int8"].rounds))
     expect(field(page, "Prompt")).to_have_value("mine")
 
 
@@ -189,7 +189,7 @@ def test_the_inspector_explains_sampling_and_lookup(page, offline_server):
 
 
 def test_what_if_is_labelled_as_predicted(page, offline_server):
-    view = open_tab(page, offline_server, "explore")
+    view = open_tab(page, offline_server, "explore", "&recording=sky")
     expect(view.locator(".ds-replayed-round")).to_have_count(len(SHIPPED["sky"].rounds))
     view.get_by_label("What-if draft length").fill("1")
     expect(view.locator(".ds-what-if")).to_contain_text("Predicted:")

@@ -268,6 +268,17 @@ def test_kernels_compile_with_nowhere_to_cache_them(monkeypatch):
     assert runtime.entry(triangle)(5) == 10
 
 
+@pytest.mark.process
+def test_a_clone_keeps_its_kernels_under_either_of_its_names(tmp_path):
+    """run.sh imports the package as `app`, and an editable install imports the same files as `draftscope`."""
+    plan.compile_for()
+    (tmp_path / "renamed").symlink_to(Path(cpu.__file__).parents[2])
+    script = "import sys; from renamed.kernels.cpu import plan; plan._address(plan.ROTATE, None)"
+    subprocess.run(
+        [sys.executable, "-c", f"{script}; assert 'app' not in sys.modules"], cwd=tmp_path, check=True
+    )
+
+
 def run_apart(script, **variables):
     """numba reads its variables once, so these need a process of their own."""
     root, environment = Path(__file__).parents[2], os.environ | variables

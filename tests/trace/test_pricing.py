@@ -11,6 +11,7 @@ from app.trace.settings import PRICED_LENGTH, Settings
 from app.web import defaults
 from app.web.links import query_of, request_in, request_of
 from app.web.policy import policy_for
+from app.web.recordings import recording_path, recordings
 
 from ..servers.stand_ins import END, Llama
 
@@ -96,6 +97,17 @@ def test_the_pages_default_suits_the_hardware_and_the_host(monkeypatch):
     assert defaults.best_drafting(replace(policy, draft_length=8)) == Settings()
     monkeypatch.setattr(defaults.catalogue, "gpu_gigabytes", lambda: 24)
     assert defaults.best_drafting(policy) == Settings()
+
+
+def test_explore_opens_on_a_recording_of_its_default_unless_the_host_has_one(tmp_path, monkeypatch):
+    def first(best):
+        return next(iter(defaults.led_by(best, recordings("explore", app.Trace, app.load))))
+
+    on_cpu = PRICED.but(draft_weights="int8")
+    assert (first(on_cpu), first(Settings())) == ("int8", "code")
+    app.load(recording_path("explore", "loss")).save(tmp_path / "ours.json")
+    monkeypatch.setenv("DRAFTSCOPE_RECORDINGS", str(tmp_path))
+    assert first(on_cpu) == "ours"
 
 
 def test_a_server_says_that_it_was_not_sent_the_drafting_settings():

@@ -26,7 +26,7 @@ def copied_link(page):
 
 
 def test_each_tab_opens_with_its_recordings_request(page, offline_server):
-    sky = app.load(recording_path("explore", "sky"))
+    sky = app.load(recording_path("explore", "int8"))
     view = open_tab(page, offline_server, "explore")
     expect(field(page, "Prompt")).to_have_value(sky.prompt)
     expect(field(page, "Draft length")).to_have_value(str(sky.settings.draft_length))
@@ -42,7 +42,7 @@ def test_each_tab_opens_with_its_recordings_request(page, offline_server):
     expect(view.locator(".ds-notice")).to_contain_text(
         "does not describe the result below. They differ in Prompt."
     )
-    press(page, "An explanation")
+    press(page, "An int8 draft")
     expect(field(page, "Prompt")).to_have_value(sky.prompt)
     expect(view.locator(".ds-notice")).to_have_count(0)
 

@@ -32,7 +32,8 @@ def reduction(function: Callable[..., Any]) -> Any:
 def _kept(compiler: Callable[..., Any], function: Callable[..., Any], **options: Any) -> Any:
     """Compile a function, and keep it on disk where that is allowed."""
     # numba notices an edit to the function's own file only, so the cache's name covers the others.
-    function.__qualname__ += "_" + hashlib.sha256(_SOURCES).hexdigest()[:12]
+    # It also imports the function's module by name, and a clone runs as both `app` and `draftscope`.
+    function.__qualname__ += "_" + hashlib.sha256(__name__.encode() + _SOURCES).hexdigest()[:12]
     try:
         return compiler(cache=True, error_model="numpy", **options)(function)
     except RuntimeError:  # no writable folder
