@@ -70,7 +70,7 @@ def main(path: str) -> None:
         share = (bits / 16 + (1 / block if block else 0)) * (1 - unread / sum(map(torch.numel, matrices)))
         costs = CostModel(measured.step, measured.checks, share * measured.draft_step)
         works = [work(model, sample, shortlist) for sample in samples]
-        per_pass = geometric_mean(one.tokens / one.sizes.total() for one in works)
+        per_pass = geometric_mean(one.tokens / sum(one.rounds.values()) for one in works)
         print(f"| {name} | {share:.0%} | {per_pass:.2f} | {geometric_mean(map(costs.speedup, works)):.2f}× |")
 
 
