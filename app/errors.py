@@ -17,6 +17,8 @@ def first_problem(error: ValidationError) -> str:
 
 
 def first_line(error: BaseException) -> str:
-    """The gist of a library's error, which may run to a page."""
+    """The gist of a library's error, which may run to a page. A heading comes with the line under it."""
     lines = str(error).strip().splitlines()
-    return lines[0][:300] if lines else type(error).__name__
+    if not lines:
+        return type(error).__name__
+    return " ".join(map(str.strip, lines[: 2 if lines[0].endswith(":") else 1]))[:300]

@@ -19,6 +19,10 @@ class DFlash(LayeredHead):
         super().__init__(layout, weights, target)
         config = self.config
         self.block = layout.block_size - 1  # the first row holds the text's last token
+        # dflash's drafters take Gemma's embedding as it is scaled. speculators trains on the bare table.
+        scaled = not layout.speculators and "embed_tokens.weight" not in weights
+        usual = getattr(target.get_input_embeddings(), "scalar_embed_scale", 1.0) if scaled else 1.0
+        self.embedding_scale: float = layout.input_embedding_scale or usual
         self.hidden_norm = nn.RMSNorm(config.hidden_size, config.rms_norm_eps)
         self.layers = layer_list(
             Layer(config, index, config.hidden_size, weights) for index in range(config.num_hidden_layers)
@@ -34,7 +38,7 @@ class DFlash(LayeredHead):
         """The block is only as long as the draft, as in the servers. It stays in the cache."""
         layout = self.layout
         masks = [layout.mask_token_id or 0] * guesses
-        state = self.embed([last_id, *masks]) * layout.input_embedding_scale
+        state = self.embed([last_id, *masks]) * self.embedding_scale
         rotation = self.rotation(cache.get_seq_length(), len(context) + len(state))
         for layer in self.layers:
             x = layer.input_layernorm(state)

@@ -17,10 +17,11 @@ class Eagle3(LayeredHead):
     def __init__(self, layout: Layout, weights: Weights, target: PreTrainedModel) -> None:
         super().__init__(layout, weights, target)
         config, width = self.config, self.config.hidden_size
+        # Some configs keep the target's depth, so the weights say whether there is only one layer.
+        depth = config.num_hidden_layers if any(name.startswith("layers.1.") for name in weights) else 1
         # The first layer attends over a token's embedding and a hidden state, side by side.
         self.layers = layer_list(
-            Layer(config, index, width if index else 2 * width, weights)
-            for index in range(config.num_hidden_layers)
+            Layer(config, index, width if index else 2 * width, weights) for index in range(depth)
         )
         self.layers[0].hidden_norm = nn.RMSNorm(width, config.rms_norm_eps)
         whole = nn.RMSNorm(self.fc.in_features, config.rms_norm_eps)

@@ -7,6 +7,7 @@ from typing import cast
 import torch
 from torch import Tensor, nn
 from transformers import DynamicCache, LlamaConfig, PreTrainedConfig, PreTrainedModel, Qwen3Config
+from transformers.modeling_rope_utils import ROPE_INIT_FUNCTIONS
 from transformers.models.gpt_neox.modeling_gpt_neox import GPTNeoXRotaryEmbedding
 from transformers.models.llama.modeling_llama import LlamaMLP
 
@@ -25,9 +26,12 @@ def layer_config(layout: Layout) -> PreTrainedConfig:
     fields = {name: value for name, value in layout.layer.items() if name not in _NOT_THE_LAYERS}
     fields.setdefault("mlp_bias", False)
     rope = fields.get("rope_parameters") or {}
-    return kind(
+    config = kind(
         **fields | ({"rope_parameters": rope["sliding_attention"]} if "sliding_attention" in rope else {})
     )
+    if (rope_type := config.rope_parameters["rope_type"]) not in ("default", *ROPE_INIT_FUNCTIONS):
+        raise ValueError(f"its RoPE type {rope_type!r} is not one that transformers knows.")
+    return config
 
 
 def layer_list(layers: Iterable["Layer"]) -> Sequence["Layer"]:

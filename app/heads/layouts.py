@@ -55,7 +55,7 @@ class Layout(BaseModel):
     block_size: int = Field(default=16, ge=2)
     mask_token_id: int | None = Field(default=None, ge=0)
     causal: bool | None = None  # within a block; None for the sliding layers only
-    input_embedding_scale: float = 1.0
+    input_embedding_scale: float | None = None
     output_multiplier: float = 1.0
     final_logit_softcapping: float | None = None
 

@@ -11,4 +11,6 @@ def borrowed_output_layer(target: PreTrainedModel) -> nn.Module:
         return layer
     twin = nn.Linear(layer.in_features, layer.out_features, layer.bias is not None, device="meta")
     twin.load_state_dict(layer.state_dict(), assign=True)
+    if twin.weight.device != target.device:  # a target over several GPUs; its head runs on the first
+        twin.to(target.device)
     return twin.requires_grad_(False)

@@ -38,8 +38,12 @@ class LoadedHead:
             raise DraftscopeError(f"Part of {like.name} is offloaded, so no head can share its weights.")
         widened = "float32" in like.precision
         module = _load(checkpoint, target).eval().requires_grad_(False)
-        borrowed = {weight.data_ptr() for weight in target.get_output_embeddings().parameters()}
+        output, text = target.get_output_embeddings(), target.config.get_text_config(decoder=True)
+        borrowed = {weight.data_ptr() for weight in output.parameters()}
         own = [weight for weight in module.parameters() if weight.data_ptr() not in borrowed]
+        shares = output in module.modules() or len(own) < len([*module.parameters()])
+        output_bytes = like.weight_bytes * text.vocab_size * text.hidden_size // like.parameters
+        self._borrowed_bytes: int = output_bytes if shares else 0
         self._parameters, stored = sum(map(torch.numel, own)), own[0].dtype
         compiled, saved = _compile(module, int8, borrowed) if like.kernel.startswith("compiled") else (0, 0)
         for weight in module.parameters():  # not buffers: rotary frequencies must stay in float32
@@ -49,7 +53,7 @@ class LoadedHead:
         self._precision = like.precision if not widened else "float32"
         if compiled:
             self._precision = cpu_precision(torch.int8 if saved else stored)
-        self._vocabulary: int = target.config.get_text_config(decoder=True).vocab_size
+        self._vocabulary: int = text.vocab_size
         self.head = cast(Head, module)
 
     def info(self) -> ModelInfo:
@@ -75,6 +79,7 @@ class LoadedHead:
             vocabulary=len(head.vocabulary) if head.vocabulary else None,
             block=head.block,
             training_tokens=_training_tokens(training) if training and training.exists() else None,
+            borrowed_bytes=self._borrowed_bytes,
         )
 
     def warnings(self) -> list[str]:

@@ -17,6 +17,7 @@ from ..heads import mtp
 from ..heads.layers import layer_config
 from ..heads.layouts import Layout, UnknownKindError, read_layout
 from ..trace.settings import Settings
+from ..trace.words import short_name
 from .checkpoint import Checkpoint, checkpoint_in, open_checkpoint
 from .given import given_model
 from .hub import PICKLED_WEIGHTS, ModelFiles, locate, named_alike, weight_files
@@ -80,8 +81,10 @@ def _head(files: ModelFiles, target: Checkpoint) -> HeadCheckpoint:
     if not files.weight_bytes:
         raise DraftscopeError(f"{name} has no model.safetensors and no {PICKLED_WEIGHTS}.")
     notes = [f"Its setting {key[:40]!r} is not known here, so it may run wrongly." for key in layout.unread]
-    if layout.target_name and not named_alike(layout.target_name, target.name):
-        if _HUB_ID.fullmatch(layout.target_name) and target.files.revision:
+    stated = layout.target_name
+    if stated and short_name(stated).lower() != short_name(target.name).lower():
+        # A name that contains the other may be a quantised copy, or a sibling such as the base model.
+        if _HUB_ID.fullmatch(stated) and target.files.revision and not named_alike(stated, target.name):
             raise DraftscopeError(
                 f"{name} was made{made_for}, not for {target.name}. Use that target. To measure the head on "
                 "a model tuned from it, give that model as a folder."

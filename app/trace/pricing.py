@@ -33,7 +33,7 @@ def as_asked(
 
 
 def _usual_prices(target: ModelInfo, draft: ModelInfo, head: HeadInfo | None) -> dict[str, float]:
-    share = draft.weight_bytes / max(1, target.weight_bytes)
+    share = (draft.weight_bytes + (head.borrowed_bytes if head else 0)) / max(1, target.weight_bytes)
     on_cpu = target.device == "cpu"
     # A CPU's step takes as long as reading the weights. A GPU spends more of a small model's on launches.
     step = share + _CPU_OVERHEAD if on_cpu else max(share, sqrt(share))

@@ -335,6 +335,7 @@ class HeadInfo(Record):
     vocabulary: Count | None = None  # how many tokens it can guess, if fewer than the target has
     block: Count | None = None  # how many positions it guesses in one step, if it guesses them together
     training_tokens: Count | None = None
+    borrowed_bytes: Count = 0  # of the target's output layer, if each step reads that too
 
 
 class SavedChat(Record):

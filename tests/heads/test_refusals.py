@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 import torch
+import transformers
 from safetensors.torch import load_file, save_file
 
 import app
@@ -41,6 +42,8 @@ def changed(folder, tmp_path, **fields):
         ("eagle3-safeailab", {"draft_vocab_size": None}, "of the kind EAGLE-1 or EAGLE-2"),
         ("eagle3-safeailab", {"medusa_num_heads": 4}, "of the kind Medusa"),
         ("eagle3-safeailab", {"hidden_size": "wide"}, "unreadable config.json"),
+        ("eagle3-specforge", {"num_attention_heads": 6}, "not a multiple of the number of attention heads"),
+        ("eagle3-safeailab", {"rope_scaling": {"type": "mrope"}}, "RoPE type 'mrope'"),
         ("dflash", {"num_target_layers": 36}, "depth of 36, and this target has 8"),
         ("dflash", {"architectures": ["DFlash2DraftModel"]}, "of the kind DFlash 2"),
         ("dflash", {"dflash_config": {}}, "no 'mask_token_id'"),
@@ -106,6 +109,36 @@ def test_a_head_on_a_folder_of_another_name_runs_with_a_warning(case, tmp_path):
     own = case("eagle3-speculators")
     [warning] = run(own.target, changed(own.draft, tmp_path, **SPECULATORS)).warnings
     assert "made for acme/other-8b" in warning
+
+
+@pytest.mark.parametrize(("target", "warned"), [("acme/other-8b-base", True), ("mirror/Other-8B", False)])
+def test_a_head_on_a_sibling_runs_with_a_warning(case, hub, tmp_path, target, warned):  # noqa: F811
+    own = case("eagle3-speculators")
+    hub.add(target, own.target)
+    warnings = run(target, changed(own.draft, tmp_path, **SPECULATORS)).warnings
+    assert any("made for acme/other-8b" in warning for warning in warnings) == warned
+
+
+def test_a_config_with_the_targets_depth_is_no_misfit(case, tmp_path):
+    own = case("eagle3-safeailab")
+    plain, deep = (
+        run(own.target, head) for head in (own.draft, changed(own.draft, tmp_path, num_hidden_layers=8))
+    )
+    assert deep.rounds[0].positions == plain.rounds[0].positions
+
+
+def test_dflash_takes_gemmas_embeddings_with_their_scale(case, tmp_path):
+    target = case("gemma4-assistant").target
+    config = transformers.AutoConfig.from_pretrained(target).get_text_config()
+
+    def first_guess(name, **scale):
+        own = {"mask_token_id": 4, "target_layer_ids": [0, 1, 2], **scale}
+        head = changed(case("dflash").draft, tmp_path / name, num_target_layers=None, dflash_config=own)
+        return run(target, head).rounds[0].positions[0].confidence
+
+    usual = first_guess("usual")
+    assert usual == first_guess("scaled", input_embedding_scale=config.hidden_size**0.5)
+    assert usual != first_guess("bare", input_embedding_scale=1)
 
 
 def test_mtp_needs_a_target_that_has_one(case, tmp_path):

@@ -147,3 +147,15 @@ def test_the_pasted_settings_cover_each_kind(case, name, vllm, llama_cpp):
     assert vllm in code["vLLM"] and llama_cpp in code["llama.cpp"]
     assert ("--spec-draft-model" in code["llama.cpp"]) == (own.draft != "mtp")
     assert (code["transformers"] is not None) == (name == "gemma4-assistant")
+
+
+@pytest.mark.parametrize("kernel", ["auto", "stock"])
+@pytest.mark.parametrize(("name", "borrows"), [("mtp-qwen3_5", True), ("eagle3-specforge", False)])
+def test_a_steps_price_counts_the_output_layer_that_a_head_borrows(case, name, borrows, kernel):
+    own = case(name)
+    asked = {"raw": True, "max_new_tokens": 2, "baseline": False, "kernel": kernel}
+    trace = app.run("abc", target=own.target, draft=own.draft, draft_length="priced", **asked)
+    layer = transformers.AutoModelForCausalLM.from_pretrained(own.target).get_output_embeddings()
+    share = borrows * layer.weight.numel() / trace.target.parameters
+    share += trace.draft.weight_bytes / trace.target.weight_bytes
+    assert trace.settings.draft_price == pytest.approx(share + 0.01, abs=0.001)
