@@ -104,22 +104,22 @@ def compare_job(entries: Sequence[Entry], pool: "ModelPool") -> _Events:
     for group in groups.values():
         for event in _run_or_split(group, columns, pool):
             if isinstance(event, Comparison):
-                event = Comparison.model_construct(columns=_with_prices(event.columns, entries))
+                event = Comparison.model_construct(columns=_as_run(event.columns, entries))
             yield event
-    yield Comparison(columns=with_baselines(_with_prices(columns, entries)))
+    yield Comparison(columns=with_baselines(_as_run(columns, entries)))
 
 
-def _with_prices(columns: list[Column], entries: Sequence[Entry]) -> list[Column]:
-    """Labelled again, as the prices that a `priced` column left open are known once it runs."""
-    priced = [
-        entry.but(**column.trace.settings.model_dump(include={*PRICE_SETTINGS}))
-        if isinstance(entry, Request) and column.trace and price_words(column.trace.settings)
+def _as_run(columns: list[Column], entries: Sequence[Entry]) -> list[Column]:
+    """Labelled again: only a run settles open prices, and whether its kernel takes int8."""
+    ran = [
+        entry.but(**column.trace.settings.model_dump(include={*PRICE_SETTINGS, "draft_weights"}))
+        if isinstance(entry, Request) and column.trace
         else entry
         for entry, column in zip(entries, columns, strict=True)
     ]
     return [
         column if entry.server else column.model_copy(update={"label": label})
-        for column, entry, label in zip(columns, entries, labels(priced), strict=True)
+        for column, entry, label in zip(columns, entries, labels(ran), strict=True)
     ]
 
 

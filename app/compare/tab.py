@@ -24,6 +24,7 @@ from ..web.controls import (
     template_options_box,
     uploaded,
 )
+from ..web.defaults import as_meant
 from ..web.form import Missing, Shown
 from ..web.links import query_of, request_in, request_of, typed_request
 from ..web.results import ResultTab
@@ -116,7 +117,7 @@ class CompareTab(ResultTab[Comparison]):
                 request = typed_request(
                     values[self._prompt], values[self._options], settings, **pair.read(values)
                 )
-                entries.append(self.site.policy.check(request))
+                entries.append(self.site.policy.check(as_meant(request, self.site.policy)))
         paths = values[self._files] or []
         check_entries([*entries, *paths])
         return entries + [read_document(uploaded(path), Trace) for path in paths]

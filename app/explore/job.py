@@ -164,7 +164,7 @@ def measure_passes(pairing: "Pairing", sizes: Sequence[int]) -> Generator[float,
     target, ids = pairing.target, pairing.prompt_ids[:_PASS_CONTEXT]
     if target.context is not None:
         ids = ids[: target.context - max(sizes)]
-    cache = target.read(ids, spare=max(sizes))
+    cache = target.read(ids, spare=max(sizes), timed=sizes if pairing.nodes else ())
     tasks = [(n, trial_pass(target.decoder, cache, filler(ids, n))) for n in sizes]
     seconds = yield from time_in_turns(tasks, _PASS_REPEATS, pairing.clock)
     return {n: median(times) for n, times in seconds.items()}

@@ -19,7 +19,7 @@ from ..web.controls import (
     prompt_box,
     template_options_box,
 )
-from ..web.defaults import best_drafting, led_by
+from ..web.defaults import as_meant, best_drafting, led_by
 from ..web.form import Shown
 from ..web.links import query_of, request_in, request_of, typed_request
 from ..web.results import ResultTab
@@ -77,9 +77,8 @@ class ExploreTab(ResultTab[Trace]):
 
     def _request(self, values: Values) -> Request:
         typed = values[self._prompt], values[self._options], self._settings.read(values)
-        return self.site.policy.check(
-            typed_request(*typed, **self._pair.read(values), baseline=values[self._baseline])
-        )
+        request = typed_request(*typed, **self._pair.read(values), baseline=values[self._baseline])
+        return self.site.policy.check(as_meant(request, self.site.policy))
 
     def run(self, values: Values, request: gr.Request, feed: Feed) -> Iterator[None]:
         asked, collector, opened = self._request(values), TraceCollector(), False

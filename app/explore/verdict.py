@@ -206,7 +206,8 @@ def _sameness_notes(trace: Trace) -> list[str]:
 
 def _context_notes(trace: Trace) -> list[str]:
     notes = [_STOPS["context"]] if trace.stop_reason == "context" else []
-    if any(round_.draft_stop == "context" for round_ in trace.rounds):
+    # A tree with nodes was only made smaller, to fit the target's last slots.
+    if any(round_.draft_stop == "context" and not round_.parents for round_ in trace.rounds):
         notes.append("The draft's context ran out before the target's, which then went on alone.")
     return notes
 

@@ -109,9 +109,13 @@ class Model:
         cache.reset(prompt_ids, max_length=min(max_length, self.context or max_length), max_draft=max_draft)
         return cache
 
-    def read(self, prompt_ids: list[int], *, spare: int) -> Cache:
-        """A cache that holds the prompt less its last token, to try passes of up to `spare` positions on."""
+    def read(self, prompt_ids: list[int], *, spare: int, timed: Sequence[int] = ()) -> Cache:
+        """A cache that holds the prompt less its last token, to try passes of up to `spare` positions on.
+
+        Passes of the `timed` lengths take the kernel's fastest path, however long they are.
+        """
         cache = self.empty_cache(("target", 0), prompt_ids, len(prompt_ids) + spare, spare - 1)
+        self.decoder.prepare_passes(cache, timed)
         self.decoder.prefill(cache, self.decoder.start_ids(prompt_ids)[:-1])
         return cache
 

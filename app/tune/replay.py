@@ -21,6 +21,7 @@ AUTO = Settings(draft_length="auto")
 LONGEST_PASS = max(LONGEST_SWEPT, AUTO.longest_draft, PRICED_LENGTH) + 1
 
 _SMALL = 1 / 8  # of the target's weights: a draft this small seldom costs more than it saves
+_WIDER_STRIDE = 4
 _LEAD_IN = 16  # tokens of the prompt that decide how a logged response's first word is split
 
 
@@ -37,6 +38,11 @@ class PromptReplay:
         self.alone = next(iter(pairings.values())).alone()
         self.output: list[int] = []
         self._cache = self.alone.empty_cache(spare=self.widest_pass)
+        # Timed for trees; the sizes between are interpolated.
+        self.wider_passes = range(self.widest_pass, LONGEST_PASS, -_WIDER_STRIDE)[::-1]
+        if nodes := max(draft.tree or 0 for draft in drafts):  # now, because capturing empties the cache
+            self.alone.target.decoder.prepare_trees(self._cache, range(3, nodes + 2))
+            self.alone.target.decoder.prepare_passes(self._cache, self.wider_passes)
         # The most tokens that the output was allowed.
         self._budget = min(
             self.alone.settings.max_new_tokens, self._cache.max_length - len(self.alone.start_ids)

@@ -71,7 +71,7 @@ def time_rounds(prompt: PromptReplay, repeats: int) -> Generator[object, None, l
         tasks.append((size, partial(check, size)))
         if size % _STRIDE == 1 or size == LONGEST_PASS - 1:
             tasks += [(0, partial(check, 0)), *((name, partial(draft, name)) for name in drafters)]
-    wider = range(widest - 1, LONGEST_PASS - 1, -_STRIDE)[::-1]  # for trees; those between are interpolated
+    wider = [positions - 1 for positions in prompt.wider_passes]
     tasks += [(size, partial(check, size)) for size in wider]
     tasks += [(key, partial(grow, key, back)) for key in growers for back in reversed(range(_TREES_TIMED))]
     sizes = [*range(LONGEST_PASS), *wider]

@@ -5,6 +5,7 @@ import sys
 from importlib.util import find_spec
 
 from ..loading import catalogue
+from ..loading.requests import Request
 from ..trace.records import Trace
 from ..trace.settings import PRICED_LENGTH, Settings
 from .policy import Policy
@@ -20,6 +21,15 @@ def best_drafting(policy: Policy) -> Settings:
     if gpu or not find_spec("numba") or policy.draft_length < PRICED_LENGTH:
         return Settings()
     return Settings(draft_length="priced", draft_weights="int8")
+
+
+def as_meant(request: Request, policy: Policy) -> Request:
+    """For a server, without the drafting that the form came with: its user did not ask for that."""
+    if not request.server:
+        return request
+    best = best_drafting(policy)
+    untouched = [name for name in _CHOSEN if getattr(request.settings, name) == getattr(best, name)]
+    return request.but(**{name: Settings.model_fields[name].default for name in untouched})
 
 
 def led_by(best: Settings, found: dict[str, Recording[Trace]]) -> dict[str, Recording[Trace]]:

@@ -12,6 +12,7 @@ import torch
 import app
 from app.engine.drafters.base import TreeLimits
 from app.engine.sampling import Sampler
+from app.explore.verdict import verdict
 from app.trace.records import ReplayedRound, Round
 from app.trace.steadiness import TimedRound, assess
 from app.trace.tree import ancestors, children, depths, follow
@@ -227,6 +228,7 @@ def test_trees_shrink_at_the_end_of_either_context(tmp_path, role):
     tokens = 24 - len(trace.prompt_ids) if role == "target" else 30
     assert trace.output_ids == tiny.generated(tiny.reference(names["target"]), trace.prompt_ids, tokens)
     assert "context" in {one.draft_stop for one in trace.rounds}
+    assert ("draft's context ran out" in " ".join(verdict(trace).notes)) == (role == "draft")
 
 
 def test_what_cannot_take_part_in_a_tree_is_named(pair, tmp_path):

@@ -5,6 +5,7 @@ from dataclasses import replace
 import pytest
 
 import app
+from app.loading.requests import request_for
 from app.trace.pricing import as_asked, with_prices
 from app.trace.records import HeadInfo, ModelInfo
 from app.trace.settings import PRICED_LENGTH, Settings
@@ -116,3 +117,21 @@ def test_a_server_says_that_it_was_not_sent_the_drafting_settings():
             "a", server=server.url, draft_length="priced", tree=4, draft_weights="int8", draft_price=1
         )
     assert "decide them: draft length, tree, draft weights, draft price." in " ".join(trace.warnings)
+
+
+def test_the_pages_own_drafting_is_not_asked_of_a_server(monkeypatch):
+    monkeypatch.setattr(defaults, "best_drafting", lambda _: PRICED.but(draft_weights="int8"))
+    policy, form = policy_for("127.0.0.1"), {"draft_length": "priced", "draft_weights": "int8", "tree": 4}
+    local = request_for("a", form, target="t", draft="d")
+    server = request_for("a", form, server="http://127.0.0.1:9")
+    assert defaults.as_meant(local, policy) == local
+    assert defaults.as_meant(server, policy).settings == Settings(tree=4)
+
+
+def test_a_column_is_not_called_int8_where_its_kernel_kept_the_stored_weights(tiny):
+    asked = {"target": tiny(), "drafts": [tiny(noise=0.02)], "max_new_tokens": 4}
+    for kernel, rounded in (("stock", False), ("auto", True)):
+        columns = app.compare(
+            "the cat", **asked, vary={"draft_weights": ["stored", "int8"]}, kernel=kernel
+        ).columns
+        assert ("int8" in columns[1].label) == columns[1].trace.draft.precision.startswith("int8") == rounded
