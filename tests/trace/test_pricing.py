@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 import app
-from app.loading.requests import request_for
+from app.loading.requests import run_request
 from app.trace.pricing import as_asked, with_prices
 from app.trace.records import HeadInfo, ModelInfo
 from app.trace.settings import PRICED_LENGTH, Settings
@@ -122,8 +122,8 @@ def test_a_server_says_that_it_was_not_sent_the_drafting_settings():
 def test_the_pages_own_drafting_is_not_asked_of_a_server(monkeypatch):
     monkeypatch.setattr(defaults, "best_drafting", lambda _: PRICED.but(draft_weights="int8"))
     policy, form = policy_for("127.0.0.1"), {"draft_length": "priced", "draft_weights": "int8", "tree": 4}
-    local = request_for("a", form, target="t", draft="d")
-    server = request_for("a", form, server="http://127.0.0.1:9")
+    local = run_request("a", "t", "d", None, True, form)
+    server = run_request("a", None, None, None, True, form, "http://127.0.0.1:9")
     assert defaults.as_meant(local, policy) == local
     assert defaults.as_meant(server, policy).settings == Settings(tree=4)
 
