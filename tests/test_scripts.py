@@ -11,6 +11,7 @@ import pytest
 import app
 from app.loading import catalogue
 from app.paths import ASSETS
+from app.trace import records, steadiness
 from app.web import recordings
 from benchmarks import kernels, memory, speed, timing, tune
 from scripts import record, record_learn
@@ -43,6 +44,8 @@ def printed(capsys, monkeypatch, main, *arguments):
 def test_the_recorder_remakes_every_shipped_recording(tmp_path, monkeypatch, case):  # noqa: F811
     assets = shutil.copytree(ASSETS, tmp_path / "assets", ignore=shutil.ignore_patterns("*.json"))
     monkeypatch.setattr(recordings, "ASSETS", assets)
+    # A tiny model's timings are mostly noise, which must not decide this test.
+    monkeypatch.setattr(records, "assess", lambda *timed: steadiness.assess(*timed)._replace(problem=None))
     own = case("eagle3-specforge")
     for file in assets.glob("*/examples.toml"):  # the examples with a head name their models
         text = re.sub(r'"HuggingFaceTB/[^"]+"', lambda _: json.dumps(own.target), file.read_text())

@@ -19,7 +19,7 @@ def run():
     spaces.zero.torch.init = lambda uuid: None
     spaces.zero.torch.move = lambda callback=None: None
     devices.choose_device = pool.choose_device = lambda wanted: torch.device("cpu")
-    model.choose_kernel = lambda module, stock: choice.choose_kernel(module, stock=True)  # OpenMP cannot fork
+    model.choose_kernel = lambda module, **_: choice.choose_kernel(module, stock=True)  # OpenMP cannot fork
     load, parent = model._load, os.getpid()
     model._load = lambda *arguments: (
         load(*arguments) if os.getpid() == parent else sys.exit("loaded in a fork")

@@ -6,6 +6,8 @@ import pytest
 from playwright.sync_api import expect
 
 import app
+from app.web.defaults import best_drafting
+from app.web.policy import policy_for
 from app.web.recordings import recordings
 
 from ..browsing import choose, downloaded, field, open_tab, press, serving, unfold, upload, watched_page
@@ -104,13 +106,10 @@ def test_a_closed_tab_frees_the_models_for_the_next_visitor(browser, page, serve
 
 
 def test_it_opens_on_a_labelled_recording_and_states_the_download(page, offline_server):
+    first = SHIPPED["int8" if best_drafting(policy_for("127.0.0.1")).draft_weights == "int8" else "sky"]
     view = open_tab(page, offline_server, "explore")
-    expect(view.locator(".ds-origin")).to_contain_text(
-        f"Recordingmeasured on {SHIPPED['sky'].environment.hardware}"
-    )
-    expect(view.locator(".ds-headline")).to_contain_text(
-        f"{SHIPPED['sky'].summary.speedup:.2f}× faster, same text"
-    )
+    expect(view.locator(".ds-origin")).to_contain_text(f"Recordingmeasured on {first.environment.hardware}")
+    expect(view.locator(".ds-headline")).to_contain_text(f"{first.summary.speedup:.2f}× faster, same text")
     expect(page.locator(".ds-form:visible")).to_contain_text(re.compile(r"downloads up to [\d.]+ GB"))
 
 

@@ -172,7 +172,7 @@ def test_typed_times_and_a_file_of_prices_reach_the_advice(page, host, saved, tm
 def test_a_prompt_opens_in_explore_and_in_an_export(page, host, saved, tmp_path):
     report, view = concluded(app.load(recording_path("tune", "drafts"))), open_tab(page, host, "tune")
     expect(view.locator(".ds-lead")).to_contain_text("most worth mending")
-    view.get_by_label("With", exact=True).select_option(
+    view.get_by_role("combobox", name="With", exact=True).select_option(
         label=f"{report.draft_labels()[report.drafts[0].name]}, length 2"
     )
     view.get_by_role("button", name="id", exact=True).click()

@@ -149,7 +149,13 @@ def test_the_pasted_command_starts_a_real_server_that_drafts(draft_step):
     flags = [make_gguf(SMALL) if flag.endswith(".gguf") else flag for flag in flags]
     length = int(flags[flags.index("--spec-draft-n-max") + 1] if draft_step < 1 else flags[-1])
     with llama_server(LARGE if draft_step < 1 else SMALL, *flags) as server:
-        trace = app.run("one two six ten " * 8, server=server.url, raw=True, max_new_tokens=3 * length)
+        # Its lookup drafts no further than the match lies behind, so what repeats must be long.
+        trace = app.run(
+            "one two six ten red blue cat dog sun moon tree fish " * 6,
+            server=server.url,
+            raw=True,
+            max_new_tokens=3 * length,
+        )
     assert max(one.drafted for one in trace.rounds) == length
 
 
