@@ -39,11 +39,11 @@ class CostModel(NamedTuple):
         return self.checks[min(drafted, len(self.checks) - 1)]
 
     def price(self, work: Work) -> Split:
-        return Split(
-            work.draft_steps * self.draft_step,
-            sum(rounds * self.check(size) for size, rounds in work.rounds.items()),
-            sum(rounds * (size + 1) for size, rounds in work.rounds.items()) * self.per_position,
-        )
+        checking = positions = 0.0
+        for size, rounds in work.rounds.items():
+            checking += rounds * self.check(size)
+            positions += rounds * (size + 1)
+        return Split(work.draft_steps * self.draft_step, checking, positions * self.per_position)
 
     def speedup(self, work: Work) -> float:
         return work.tokens * self.step / sum(self.price(work))

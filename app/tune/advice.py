@@ -21,9 +21,9 @@ _AUTO_MARGIN = 1.03  # auto's cost is an estimate, and every engine has a fixed 
 _SKIPS_NAMED = 3
 
 
-def concluded(report: Report) -> Report:
-    """The report with all that follows from its measurements worked out afresh."""
-    pricer = Pricer(report) if report.prompts else None
+def concluded(report: Report, pricer: Pricer | None = None) -> Report:
+    """The report with all that follows from its measurements worked out afresh, by its `pricer` if given."""
+    pricer = pricer or (Pricer(report) if report.prompts else None)
     rows = results(report, pricer) if pricer else []
     report = report.model_copy(update={"results": rows})
     problem = sweep_problem(report) if rows and not report.prices else None

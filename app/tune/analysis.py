@@ -59,6 +59,8 @@ class Pricer:
     def __init__(self, report: Report) -> None:
         self._nearest: dict[tuple[str, int], CostModel] = {}
         self._widening = cache(report.widening)
+        # By the prompt's identity. Each entry holds its prompt, so that no other can take that.
+        self._priced: dict[tuple[int, str, Length], tuple[PromptResult, float, Split]] = {}
         if prices := report.prices:  # they have one context length
             self._costs = {name: {0: prices.costs(entry)} for name, entry in report.assigned_prices.items()}
             return
@@ -89,10 +91,12 @@ class Pricer:
         return CostModel(step, [checking / row.rounds], drafting / (row.draft_steps or 1))
 
     def _price(self, prompt: PromptResult, draft: str, length: Length) -> tuple[float, Split]:
-        tally, costs = prompt.tallies[draft][str(length)], self.costs(prompt, draft)
-        sizes = {size: rounds for size, rounds in enumerate(tally.sizes) if rounds}
-        work = Work(prompt.output_tokens, sizes, tally.steps * self._widening(draft, length))
-        return prompt.output_tokens * costs.step, costs.price(work)
+        if (known := self._priced.get(key := (id(prompt), draft, length))) is None:
+            tally, costs = prompt.tallies[draft][str(length)], self.costs(prompt, draft)
+            sizes = {size: rounds for size, rounds in enumerate(tally.sizes) if rounds}
+            work = Work(prompt.output_tokens, sizes, tally.steps * self._widening(draft, length))
+            known = self._priced[key] = prompt, prompt.output_tokens * costs.step, costs.price(work)
+        return known[1:]
 
 
 def speedup(times: Sequence[Times]) -> float:

@@ -2,7 +2,6 @@
 
 import hashlib
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 from dataclasses import replace
 from itertools import accumulate
 from typing import Any
@@ -95,11 +94,14 @@ class TuneTab(ResultTab[Any]):
         if latest:
             feed.add("open", view=server_report_view(latest), **_live(latest))
 
-    def _open_file(self, upload: Any, request: gr.Request) -> str:
+    def read(self, upload: Any) -> Any:
+        return read_document(upload, *self._kinds, Prices)
+
+    def _opened(self, document: Any, content: bytes, request: gr.Request) -> Feed:
         """Prices go to the browser, which holds the report that they are for."""
-        with suppress(DraftscopeError):
-            return Feed().add("prices", prices=read_document(upload, Prices).model_dump(mode="json")).text
-        return super()._open_file(upload, request)
+        if isinstance(document, Prices):
+            return Feed().add("prices", prices=document.model_dump(mode="json"))
+        return super()._opened(document, content, request)
 
     def _answer(self, event: gr.EventData) -> str:
         """The browser hands back its report, to open one sample, to export it, or to have it priced anew."""

@@ -32,11 +32,12 @@ _EXPORTED_SAMPLES = 300  # views, over all settings
 
 def report_view(report: Report, *, plots: bool = True) -> View:
     """Conclusions stored in a file are never shown as they are: they could be any text, commands too."""
-    report = concluded(report)
+    pricer = Pricer(report) if report.prompts else None
+    report = concluded(report, pricer)
     view: View = {"report": report.model_dump(mode="json"), "target": short_name(report.target.name)}
-    if not report.prompts:
+    if pricer is None:
         return view
-    pricer, labels = Pricer(report), report.draft_labels()
+    labels = report.draft_labels()
     own = pooled(report.timings, report.drafts[0].name)
     tables = {
         "finalists": finalist_table,

@@ -136,8 +136,11 @@ class ResultTab(ABC, Generic[_Kind]):
             document, content = self.read(upload), b"".join(map(read_bytes, listed(upload)))
         except DraftscopeError as error:
             return Feed().add("error", text=str(error)).text
+        return self._opened(document, content, request).text
+
+    def _opened(self, document: _Kind, content: bytes, request: gr.Request) -> Feed:
         self.site.queue.stop(request.session_hash or "", self._name)
-        return Feed().add("open", **self._saved(document, content)).text
+        return Feed().add("open", **self._saved(document, content))
 
     def _follow_link(self, event: gr.EventData) -> str:
         sent = event._data if isinstance(event._data, dict) else {}
