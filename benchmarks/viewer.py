@@ -38,9 +38,6 @@ def long_trace(folder: Path) -> tuple[Trace, dict[str, str]]:
 def streamed_bytes(page: Page, server: object, models: dict[str, str], tokens: int) -> tuple[int, int]:
     """(rounds, bytes) of one live run."""
     query = "".join(f"&{name}={value}" for name, value in (models | {"max_new_tokens": tokens}).items())
-    view = open_tab(page, server, "explore", f"{query}&prompt=the+cat&draft_length=4")
-    while field(page, "Prompt").input_value() != "the cat":
-        page.wait_for_timeout(100)
     sizes: list[int] = []
     session = page.context.new_cdp_session(page)
     session.send("Network.enable")
@@ -52,6 +49,11 @@ def streamed_bytes(page: Page, server: object, models: dict[str, str], tokens: i
     session.on(
         "Network.dataReceived", lambda e: sizes.append(e["dataLength"]) if e["requestId"] in streams else None
     )
+    # Only now, as the run may reuse a stream that the page opens on loading.
+    view = open_tab(page, server, "explore", f"{query}&prompt=the+cat&draft_length=4")
+    while field(page, "Prompt").input_value() != "the cat":
+        page.wait_for_timeout(100)
+    sizes.clear()
     press(page, "Run")
     view.locator(".ds-badge.is-live").wait_for(timeout=120_000)
     view.locator(".ds-plot").first.wait_for(timeout=120_000)  # drawn after the last round
