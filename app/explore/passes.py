@@ -7,6 +7,6 @@ _BEYOND = (13, 17, 25, 33, 49)
 
 
 def timed_sizes(settings: Settings, longest: int) -> list[int]:
-    """Out of 1 to `longest` positions. The larger passes of a tree or of `priced` are too slow to time all."""
+    """Out of 1 to `longest` positions. Timing every large pass of a tree or of `priced` takes too long."""
     sizes, every = range(1, longest + 1), not settings.tree and settings.draft_length != "priced"
     return [n for n in sizes if every or n <= WHAT_IF_LENGTH + 1 or n in (*_BEYOND, longest)]
