@@ -8,8 +8,10 @@ import sys
 import tempfile
 import time
 import urllib.request
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+
+import psutil
 
 from .relay import Relay
 
@@ -37,8 +39,12 @@ def serving(*arguments, env=None, command=None, cwd=ROOT):
             _wait_for(process)
             yield process
         finally:
+            forks = psutil.Process(process.pid).children(recursive=True) if process.poll() is None else []
             process.terminate()
             process.wait()
+            for fork in forks:  # `spaces` leaves its workers behind
+                with suppress(psutil.NoSuchProcess):
+                    fork.kill()
             log.seek(0)
             print(log.read())
 

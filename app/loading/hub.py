@@ -129,7 +129,8 @@ def download(model: ModelFiles) -> Iterator[int]:
             super().update(n)
 
         def refresh(self, *args: Any, **options: Any) -> None:
-            if stop.is_set():  # each file calls this as it starts
+            # Each file calls this as it starts. So does tqdm's monitor thread, with `nolock`, at any time.
+            if stop.is_set() and not options.get("nolock"):
                 raise CancelledError
 
     if not model.missing:

@@ -1,6 +1,7 @@
 """Downloads through Xet, and loading that fetches no code."""
 
 import threading
+from concurrent.futures import CancelledError
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -50,6 +51,19 @@ def test_xets_two_meters_count_each_byte_once(xet, monkeypatch):
     assert next(filter(None, progress)) == files.weight_bytes // 2
     xet.release.set()
     assert max(progress, default=0) <= files.weight_bytes
+
+
+def test_tqdms_monitor_outlives_a_download(hub, monkeypatch):
+    files, meters = locate("acme/tiny"), []
+
+    def fetch(*_, tqdm_class, **__):
+        meters.append(tqdm_class(unit="B"))
+
+    monkeypatch.setattr(huggingface_hub, "snapshot_download", fetch)
+    list(download(files))
+    meters[0].refresh(nolock=True)  # as that thread does with a bar that was left open
+    with pytest.raises(CancelledError):
+        meters[0].refresh()
 
 
 def test_stop_ends_a_xet_download(xet, monkeypatch):

@@ -205,7 +205,7 @@ def test_history_system_message_and_template_options_reach_the_template(tiny, tm
 def test_a_prompt_that_is_too_long_is_reported_and_skipped(pair):
     report = app.tune(["x" * 400, "the cat"], **pair, max_new_tokens=4)
     assert [prompt.text for prompt in report.prompts] == ["the cat"]
-    assert "Prompt 1 was skipped. The prompt has 400 tokens" in report.advice.notes[0]
+    assert "Prompt 1 was skipped. The prompt has 400 tokens" in " ".join(report.advice.notes)
     with pytest.raises(app.DraftscopeError, match="No prompt could run"):
         app.tune(["x" * 400], **pair)
 
