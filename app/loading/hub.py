@@ -123,7 +123,7 @@ def download(model: ModelFiles) -> Iterator[int]:
             super().__init__(*args, **options)
             meters.extend([self] if self.unit == "B" else [])
 
-        def update(self, n: float | None = 1) -> None:
+        def update(self, n: float = 1) -> None:
             if stop.is_set():
                 raise CancelledError
             super().update(n)
