@@ -78,9 +78,8 @@ class CompareTab(ResultTab[Comparison]):
 
         form = [self._prompt, self._files, *self._shared.inputs.values(), self._options]
         form += [box for pair, settings in self._columns for box in (*pair.inputs, *settings.inputs.values())]
-        self.add_viewer(
-            form, [start.click, self._prompt.submit], stop, keys=[pair.key for pair, _ in self._columns]
-        )
+        keys = [box for pair, _ in self._columns for box in pair.key.sent]
+        self.add_viewer(form, [start.click, self._prompt.submit], stop, keys=keys)
         pairs = [picker.pair for picker, _ in self._columns]
         follow_downloads(partial(download_note, policy), pairs, note, self.view)
 

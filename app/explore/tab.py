@@ -62,9 +62,11 @@ class ExploreTab(ResultTab[Trace]):
             self._options,
             self._baseline,
         ]
-        self.add_viewer(form, [start.click, self._prompt.submit], stop, self._pair.inputs, [self._pair.key])
+        self.add_viewer(
+            form, [start.click, self._prompt.submit], stop, self._pair.inputs, self._pair.key.sent
+        )
         site.untouched_request = lambda: self._request({box: box.value for box in self._sent})
-        check.click(self._check, {*form, self._pair.key}, self.view, **QUIET)
+        check.click(self._check, {*form, *self._pair.key.sent}, self.view, **QUIET)
         follow_downloads(partial(download_note, policy), [self._pair.pair], note, self.view)
 
         def run(prompt: str | list | dict, pair: str = "", options: dict | None = None) -> Iterator[dict]:

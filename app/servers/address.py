@@ -49,8 +49,13 @@ class Address:
 
     @classmethod
     def with_own_key(cls, text: str) -> Self:
-        """For whoever owns this process, and so its environment."""
+        """For a server that this process's owner has named, never one from a page, a link or a file."""
         return cls.parse(text, os.environ.get(KEY_VARIABLE))
+
+    @property
+    def origin(self) -> tuple[str, str, int | None]:
+        url = httpx2.URL(self.url)
+        return url.scheme, url.host, url.port
 
     @property
     def credential(self) -> str | None:

@@ -20,6 +20,7 @@ from ..trace.settings import checked, varied_in
 from ..trace.words import count, short_name
 from ..web.controls import NOT_OFFERED, SettingsControls, template_options_box, uploaded
 from ..web.form import Missing, Shown
+from ..web.keys import KeyBox
 from ..web.links import settings_in, settings_query
 from ..web.policy import Policy
 from ..web.site import Values
@@ -74,12 +75,9 @@ class TuneForm:
                 gr.Textbox(listed[0], label="Server URL", info="llama.cpp, vLLM or SGLang", **shared),
                 gr.Textbox(listed[1], label="Baseline server URL", info="With speculation off", **shared),
             ]
-            # The key is no part of the form, which the browser stores.
-            self.key = gr.Textbox(
-                "", label="Server key", info="If needed. Never saved", type="password", **shared
-            )
+            self.key = KeyBox(self._urls, **shared)
             self._its_draft = gr.Textbox("", label="Its draft", info="Optional: names its prices", **shared)
-        boxes = [self._drafts, *self._urls, self.key, self._its_draft]
+        boxes = [self._drafts, *self._urls, self.key.box, self._its_draft]
         shown = f"(name === '{_MY_SERVERS}') === (n > 0)"
         show = f"(name) => {[*range(len(boxes))]}.map((n) => ({{ __type__: 'update', visible: {shown} }}))"
         gr.on(None, None, self._target, boxes, js=show)
@@ -134,7 +132,7 @@ class TuneForm:
             urls = [url for box in self._urls if (url := (values[box] or "").strip())]
             if not urls:
                 raise DraftscopeError("Give the server's URL, such as http://127.0.0.1:8080.")
-            addresses = [policy.address(url, values[self.key]) for url in urls]
+            addresses = [policy.address(url, self.key.for_server(url, values)) for url in urls]
             named = (values[self._its_draft] or "").strip()
             # Every request to a server is a real run, and these boxes may be left over from a report.
             unused = {self._boxes[name]: "" for name in ("checks", "draft_weights")}

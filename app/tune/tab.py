@@ -54,7 +54,7 @@ class TuneTab(ResultTab[Any]):
             self.add_examples("Open a saved report or prices…")
             with gr.Accordion("Settings", open=False, visible=site.policy.live_tune):
                 inputs.add_settings()
-        self.add_viewer(inputs.boxes, [start.click], stop, inputs.models, [inputs.key])
+        self.add_viewer(inputs.boxes, [start.click], stop, inputs.models, inputs.key.sent)
         self.view.apply(self._answer, None, self.view, **OPENING)
         follow_downloads(inputs.download_note, inputs.models, note, self.view)
 

@@ -15,6 +15,7 @@ from ..loading.requests import Request, on_server
 from ..trace.settings import MACHINE_SETTINGS, Settings
 from .defaults import best_drafting
 from .form import Missing, Shown
+from .keys import KeyBox
 from .links import stop_lines, stops_in
 from .policy import Policy
 from .site import QUIET, Values
@@ -129,15 +130,7 @@ class PairPicker:
             if listed
             else gr.Textbox("", placeholder="http://127.0.0.1:8080", max_lines=1, **words)
         )
-        # The key is no part of the form, which the browser stores.
-        self.key = gr.Textbox(
-            "",
-            label="Server key",
-            info="If it needs one. Never saved",
-            type="password",
-            max_lines=1,
-            visible=False,
-        )
+        self.key = KeyBox([self.url], max_lines=1, visible=False)
         self.its_draft = gr.Textbox(
             "",
             label="Its draft model",
@@ -148,7 +141,7 @@ class PairPicker:
         self.inputs: list[Component] = [self.pair, self.target, self.draft, self.url, self.its_draft]
         boxes: dict[str, list[Any]] = {
             OWN_MODELS: [self.target, self.draft],
-            MY_SERVER: [self.url, self.key, self.its_draft],
+            MY_SERVER: [self.url, self.key.box, self.its_draft],
         }
         owners = [name for name, own in boxes.items() for _ in own]
         show = f"(name) => {owners}.map((owner) => ({{ __type__: 'update', visible: name === owner }}))"
@@ -157,9 +150,10 @@ class PairPicker:
     def read(self, values: Values) -> dict[str, Any]:
         """The fields of a request that name its models."""
         if values[self.pair] == MY_SERVER:
-            if not values[self.url]:
+            if not (url := values[self.url]):
                 raise DraftscopeError("Give the server's URL, such as http://127.0.0.1:8080.")
-            return on_server(self._policy.address(values[self.url], values[self.key]), values[self.its_draft])
+            address = self._policy.address(url, self.key.for_server(url, values))
+            return on_server(address, values[self.its_draft])
         if values[self.pair] != OWN_MODELS:
             pair = self._policy.pair(str(values[self.pair]))
             return {"target": pair.target, "draft": pair.draft}

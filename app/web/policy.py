@@ -56,12 +56,10 @@ class Policy:
         return self.pairs[name]
 
     def address(self, url: str, key: str | None) -> Address:
-        """A typed key comes first. The host's goes to listed servers, or locally, with no list, to any."""
+        """A typed key comes first. The host's goes to listed servers alone, as a link can name any other."""
         typed = Address.parse(url, key)
         self._check_listed(typed)
-        if typed.key:
-            return typed
-        return self.servers.get(typed.url, typed) if self.servers else Address.with_own_key(typed.url)
+        return typed if typed.key else self.servers.get(typed.url, typed)
 
     def _check_listed(self, address: Address) -> None:
         if self.hosted and address.url not in self.servers:
