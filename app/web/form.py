@@ -1,7 +1,7 @@
 """A tab's form, as the browser sees it: values by name, which it reads, keeps and puts back by itself."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import gradio as gr
@@ -19,8 +19,17 @@ class Missing(NamedTuple):
     nearest: Any = None  # None leaves the box as it is
 
 
+class When(NamedTuple):
+    """A box counts only while `box` holds `value`, or, if not `holds`, while it holds anything else."""
+
+    box: Component
+    value: str
+    holds: bool = True
+
+
 class Form:
-    def __init__(self, tab: str, boxes: Sequence[Component]) -> None:
+    def __init__(self, tab: str, boxes: Sequence[Component], used: Mapping[Component, When]) -> None:
+        self._used = used
         self._tab, self.boxes = tab, list(boxes)
         seen: Counter[str | None] = Counter()
         self._names: dict[Component, str] = {}

@@ -15,7 +15,7 @@ from ..trace.reading import read_bytes, read_document
 from ..trace.records import Document
 from ..viewer.facts import View
 from .controls import SMALL
-from .form import Form, Shown
+from .form import Form, Shown, When
 from .recordings import recordings
 from .site import OPENING, QUIET, Site, Values, streamed
 from .viewer import Feed, viewer
@@ -73,13 +73,14 @@ class ResultTab(ABC, Generic[_Kind]):
         stop: gr.Button,
         models: Sequence[Component] = (),
         keys: Sequence[Component] = (),
+        used: Mapping[Component, When] | None = None,
     ) -> None:
         """`starts` are the triggers of a run. `models` keep the host's default pair over a recording's.
 
         `keys` are sent with a run, but are no part of the form, so the browser does not store them.
         """
         self._sent = [*boxes, *keys]
-        self._form = Form(self._name, boxes)
+        self._form = Form(self._name, boxes, used or {})
         if isinstance(self.site.opened, self._kinds):
             opened = cast(_Kind, self.site.opened)
             shown, fields = self.form_of(opened), self._saved(opened)

@@ -66,3 +66,8 @@ def viewer(module: str, feed: Feed, *, elem_id: str) -> gr.HTML:
         apply_default_css=False,
         elem_id=elem_id,
     )
+
+
+def sent_with(event: gr.EventData) -> dict[str, Any]:
+    """What a view sent with its event. Anyone can send one, so its fields are unchecked."""
+    return event._data if isinstance(event._data, dict) else {}

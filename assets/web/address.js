@@ -1,6 +1,7 @@
 // The page's address and its tabs.
 
 const opening = new URLSearchParams(location.search);
+if (opening.has("step") && !opening.has("tab")) opening.set("tab", "learn"); // only the lesson has steps
 const queries = new Map(opening.has("tab") ? [[opening.get("tab"), Object.fromEntries(opening)]] : []);
 const visitors = new Map();
 const waiting = new Map();
