@@ -103,7 +103,10 @@ class Policy:
 
 def policy_for(host: str) -> Policy:
     on_a_space = "SPACE_ID" in os.environ or catalogue.on_zero_gpu()
-    hosted = on_a_space or _is_on("DRAFTSCOPE_HOSTED") or not _is_loopback(host)
+    return policy_of(hosted=on_a_space or _is_on("DRAFTSCOPE_HOSTED") or not is_loopback(host))
+
+
+def policy_of(*, hosted: bool) -> Policy:
     default, known = catalogue.default_pair(), catalogue.pairs()
     if names := os.environ.get("DRAFTSCOPE_PAIRS", "").replace(",", " ").split():
         known = {name: catalogue.pair(name) for name in names}
@@ -139,7 +142,7 @@ def _is_on(variable: str) -> bool:
     return os.environ.get(variable, "").strip().lower() in ("1", "true", "yes", "on")
 
 
-def _is_loopback(host: str) -> bool:
+def is_loopback(host: str) -> bool:
     try:
         return ipaddress.ip_address(host.strip("[]")).is_loopback
     except ValueError:

@@ -5,9 +5,10 @@ import mimetypes
 import os
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import gradio as gr
+from fastapi import FastAPI
 from starlette.middleware import Middleware
 from starlette.responses import FileResponse, PlainTextResponse
 from starlette.routing import BaseRoute, Mount, Route
@@ -20,11 +21,12 @@ from ..trace.records import Document
 from ..viewer.assets import PLOTLY, stylesheets
 from .guard import Guard
 from .listeners import CountListeners
-from .policy import Policy, policy_for
+from .policy import Policy, policy_for, policy_of
 from .queue import JobQueue
 from .site import QUIET, Site
 from .theme import THEME
 from .viewer import STATIC, script
+from .visitors import VisitorsApart
 from .warming import WarmUp
 
 
@@ -40,6 +42,7 @@ class Page(gr.Blocks):
     host: str
     site: Site
     warm_up: WarmUp
+    for_visitors: Callable[[], "Page"]
 
 
 def build_page(
@@ -50,7 +53,16 @@ def build_page(
         or os.environ.get("GRADIO_SERVER_NAME")
         or ("0.0.0.0" if "SPACE_ID" in os.environ else "127.0.0.1")
     )
-    policy = policy_for(host)
+    page = _page(tabs, policy_for(host), load, opened)
+    page.host = host
+    # What the owner opened on their own machine is not for visitors.
+    page.for_visitors = lambda: _page(tabs, policy_of(hosted=True), load, None)
+    return page
+
+
+def _page(
+    tabs: Mapping[str, Tab], policy: Policy, load: Callable[[Path], Document], opened: Path | None
+) -> Page:
     site = Site(policy, _job_queue(policy), load, load(opened) if opened else None)
     kind = getattr(site.opened, "kind", None)
     if kind and not any(kind in tab.opens for tab in tabs.values()):
@@ -60,7 +72,8 @@ def build_page(
     first = next((name for name, tab in tabs.items() if kind in tab.opens), next(iter(tabs)))
 
     page = Page(title="Draftscope", analytics_enabled=False, fill_width=True, delete_cache=(3600, 3600))
-    page.host, page.site, page.warm_up = host, site, WarmUp(site)
+    page.site, page.warm_up = site, WarmUp(site)
+    page.max_threads = policy.queue + 40  # each visitor in the queue holds a thread
     with page:
         gr.HTML('<h1 class="ds-brand">Draftscope</h1>', elem_id="brand", js_on_load=None)
         with gr.Tabs(selected=first, elem_id="tabs"):
@@ -89,29 +102,43 @@ def serve_page(page: Page, export_shell: Callable[[], str], *, port: int | None,
     gc.freeze()  # or each collection walks all of Gradio, while a run is being timed or a file opened
     gc.set_threshold(100_000)  # and a long trace is so many objects that opening it would set off hundreds
     page.warm_up.on_launch()
-    middleware = [Middleware(Guard, megabytes=page.site.policy.upload_megabytes), Middleware(CountListeners)]
-    styles = [f"{file.parent.name}/{file.name}" for file in stylesheets()]
+
+    def for_visitors() -> FastAPI:
+        hosted = page.for_visitors()
+        return gr.mount_gradio_app(FastAPI(openapi_url=None), hosted, "", **_options(hosted, export_shell))
+
+    sorting = [] if page.site.policy.hosted else [Middleware(VisitorsApart, build=for_visitors)]
     try:
         _, url, _ = page.launch(
             server_name=page.host,
             server_port=port,
             share=False,
             prevent_thread_lock=not block,
-            theme=THEME,
-            head="".join(f'<link rel="stylesheet" href="{STATIC}/{name}">' for name in styles),
-            app_kwargs={"routes": _static_routes(export_shell), "middleware": middleware},
             state_session_capacity=200,
-            max_file_size=f"{page.site.policy.upload_megabytes}mb",
-            max_threads=page.site.policy.queue + 40,  # each visitor in the queue holds a thread
-            footer_links=["api"],
-            run_history=False,
-            ssr_mode=False,
-            enable_monitoring=False,
+            max_threads=page.max_threads,
+            **_options(page, export_shell, *sorting),
         )
     except OSError:
         place = f"{page.host}, port {port}" if port else page.host
         raise DraftscopeError(f"Cannot listen on {place}. Choose another --port or --host.") from None
     return url
+
+
+def _options(page: Page, export_shell: Callable[[], str], *outermost: Middleware) -> dict[str, Any]:
+    megabytes = page.site.policy.upload_megabytes
+    middleware = [*outermost, Middleware(Guard, megabytes=megabytes), Middleware(CountListeners)]
+    styles = [f"{file.parent.name}/{file.name}" for file in stylesheets()]
+    return {
+        "theme": THEME,
+        "head": "".join(f'<link rel="stylesheet" href="{STATIC}/{name}">' for name in styles),
+        "app_kwargs": {"routes": _static_routes(export_shell), "middleware": middleware},
+        "max_file_size": f"{megabytes}mb",
+        "footer_links": ["api"],
+        "run_history": False,
+        "show_error": False,
+        "ssr_mode": False,
+        "enable_monitoring": False,
+    }
 
 
 def _job_queue(policy: Policy) -> JobQueue:
