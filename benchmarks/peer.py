@@ -1,6 +1,6 @@
 """Draftscope's settings beside a native llama.cpp's, on the default pair, in one interleaved run.
 
-    python -m benchmarks.peer PATH/llama-server [--release CHECKOUT] [--repeats 1] [--out peer.json]
+    python -m benchmarks.peer PATH/llama-server [--repeats 1] [--out peer.json]
 
 llama-quantize must lie beside llama-server, or on the PATH. The GGUF files take 7 GB of disk.
 """
@@ -54,15 +54,6 @@ THEIRS = [
     ("Q4_K_M", "Q8_0", 3, 0.4),
 ]
 
-# Runs in another checkout: a request on each line in, and its figures on each line out.
-_RELEASE = """
-import json, sys, app
-for line in sys.stdin:
-    trace = app.run(**json.loads(line))
-    rate = len(trace.output_ids) / trace.summary.decode_seconds
-    print(json.dumps([trace.output_ids, rate, trace.summary.tokens_per_pass]), flush=True)
-"""
-
 
 class Written(NamedTuple):
     ids: list[int]
@@ -76,12 +67,6 @@ def ours(options: dict[str, Any], reference: app.Trace) -> Written:
         raise SystemExit(f"The text differs with {options} on: {reference.prompt}")
     summary = trace.summary
     return Written(trace.output_ids, len(trace.output_ids) / summary.decode_seconds, summary.tokens_per_pass)
-
-
-def released(process: subprocess.Popen[str], reference: app.Trace) -> Written:
-    asked = {"prompt": reference.prompt, "device": "cpu", "max_new_tokens": TOKENS, "baseline": False}
-    print(json.dumps(models(asked)), file=process.stdin, flush=True)
-    return Written(*json.loads(process.stdout.readline()))
 
 
 def models(options: dict[str, Any]) -> dict[str, Any]:
@@ -132,7 +117,6 @@ def start_servers(stack: ExitStack, program: str) -> dict[str, Callable[[app.Tra
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("program")
-    parser.add_argument("--release", type=Path, help="a checkout of an earlier release, to run on auto")
     parser.add_argument("--repeats", type=int, default=1)
     parser.add_argument("--out", type=Path, help="also write every run's figures here")
     asked = parser.parse_args()
@@ -141,10 +125,6 @@ def main() -> None:
     runs: dict[str, list[list[Written]]] = defaultdict(lambda: [[] for _ in references])
     with ExitStack() as stack:
         ways = {f"Draftscope: {name}": partial(ours, options) for name, options in OURS.items()}
-        if asked.release:
-            pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-            process = subprocess.Popen([sys.executable, "-c", _RELEASE], cwd=asked.release, **pipes)
-            ways["The earlier release: auto"] = partial(released, stack.enter_context(process))
         ways |= start_servers(stack, asked.program)
         shuffler = random.Random(0)  # so that no way always follows the same one
         for _ in range(asked.repeats):

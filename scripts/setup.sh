@@ -1,4 +1,5 @@
 # Sourced by run.sh and test.sh. Makes .venv and installs into it, unless nothing has changed since last time.
+# constraints.txt gives every version, so that no new release of a library or a linter can break a clone.
 # Usage: set_up NAME PIP_ARGUMENTS...
 set_up() {
   local stamp=".venv/.installed-$1" wanted
@@ -10,9 +11,9 @@ set_up() {
     fi
     "${PYTHON:-python3}" -m venv --clear .venv
   fi
-  wanted=$(cat requirements.txt pyproject.toml | cksum)
+  wanted=$(cat constraints.txt requirements.txt pyproject.toml | cksum)
   if [ "$(cat "$stamp" 2>/dev/null)" != "$wanted" ]; then
-    .venv/bin/python -m pip install "$@"
+    .venv/bin/python -m pip install --constraint constraints.txt "$@"
     echo "$wanted" >"$stamp"
   fi
 }
