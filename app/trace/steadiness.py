@@ -1,4 +1,4 @@
-"""How far a measured speed-up can be trusted. `docs/timing.md` gives the method."""
+"""How far a measured speed-up can be trusted. `docs/methods.md` gives the method."""
 
 import math
 from collections.abc import Sequence
