@@ -96,10 +96,19 @@ def test_ctrl_c_keeps_the_rounds_so_far(cli, pair, tmp_path, monkeypatch):
         ("run --prompt-file /absent/p.txt", "Cannot read"),
         ("run --prompt a --out /absent/t.json", "no folder"),
         ("run --prompt a --draft-length 0", "from 1 to"),
-        ("run --prompt a --max-new-tokens 0", "Max new tokens should be greater"),
+        ("run --prompt a --max-new-tokens 0", "Max new tokens should be at least 1."),
         ("run --prompt a --temperature nan", "Temperature should be a finite"),
-        ("run --prompt a --top-p 2", "Top-p should be less"),
-        ("run --prompt a --top-k many", "--top-k"),
+        ("run --prompt a --top-p 2", "Top-p should be at most 1."),
+        ("run --prompt a --top-k many", "Top-k should be a whole number."),
+        ("run --prompt a --top-k 2.7", "Top-k should be a whole number, such as 3."),
+        ("run --prompt a --top-p 0", "Top-p should be above 0."),
+        ("run --prompt a --temperature hot", "Temperature should be a number, such as 0.5."),
+        ("run --prompt a --max-new-tokens 1.000", "could be in ones or in thousands"),
+        ("run --prompt a --draft-length 99", "The nearest valid value is 64."),
+        ("run --prompt a --draft-length pricd", "Did you mean priced?"),
+        ("run --prompt a --dtype bf16", "Did you mean bfloat16?"),
+        ("run --prompt a --device gpu", "Did you mean cuda?"),
+        ("tune --sample all", "Sample should be a whole number."),
         ("run --prompt a --device tpu", "cuda"),
         ("run --prompt a --out ~nobody-at-all/t.json", "no folder"),
         ("run --colour", "--colour"),
@@ -120,7 +129,7 @@ def test_bad_input_ends_with_status_2_and_its_cause(cli, arguments, words):
 
 
 def test_a_misspelled_setting_is_refused_in_python():
-    with pytest.raises(app.DraftscopeError, match="max_tokens"):
+    with pytest.raises(app.DraftscopeError, match=r"max_tokens.*Did you mean max_new_tokens\?"):
         app.run("a", pair="gpt2", max_tokens=3)
 
 

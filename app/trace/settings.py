@@ -2,11 +2,12 @@
 
 import re
 from collections.abc import Iterable
-from typing import Any, Literal, Self, TypeVar
+from typing import Any, Literal, Self, TypeVar, get_args
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, ValidationInfo, field_validator
 
 from ..errors import DraftscopeError
+from .problems import did_you_mean, in_plain_words
 
 # `auto` drafts up to AUTO_LENGTH tokens, and stops once the PRODUCT of their confidences is below
 # AUTO_CONFIDENCE: a further guess only pays if all before it pass. `min_confidence` judges each token alone.
@@ -32,6 +33,8 @@ DRAFT_SETTINGS = {
 }  # none changes what is asked
 MACHINE_SETTINGS = ("device", "dtype", "kernel")
 
+_THOUSANDS = re.compile(r"[1-9]\d{0,2}([,.'’\s])\d{3}(\1\d{3})*")
+
 _Checked = TypeVar("_Checked", bound=BaseModel)
 
 
@@ -43,10 +46,10 @@ def checked(kind: type[_Checked], /, **fields: Any) -> _Checked:
         problem = error.errors()[0]
     name = str(problem["loc"][0])
     if name not in kind.model_fields:
-        raise DraftscopeError(f"There is no setting {name[:40]!r}. Check its spelling.")
+        advice = did_you_mean(name, kind.model_fields) or " Check its spelling."
+        raise DraftscopeError(f"There is no setting {name[:40]!r}.{advice}")
     title = kind.model_fields[name].title or name.replace("_", " ").capitalize()
-    reason = problem["msg"].removeprefix("Value error, ").removeprefix("Input ")
-    raise DraftscopeError(f"{title} {'is missing' if problem['type'] == 'missing' else reason}.")
+    raise DraftscopeError(f"{title} {in_plain_words(problem)}")
 
 
 def varied_in(texts: Iterable[str]) -> dict[str, list[str]]:
@@ -125,6 +128,22 @@ class Settings(BaseModel):
         default="auto", title="Kernel", description="stock is PyTorch's own layers"
     )
 
+    @field_validator("*", mode="before")
+    @classmethod
+    def _number_as_typed(cls, value: object, info: ValidationInfo) -> object:
+        """Much of the world writes 0,7 for 0.7, and spreadsheets group a whole number's thousands."""
+        annotation = cls.model_fields[str(info.field_name)].annotation
+        kind = (get_args(annotation) or [annotation])[0]
+        if not isinstance(value, str):
+            return value
+        if kind is float:
+            return re.sub(r"^\s*([-+]?\d*),(\d+)\s*$", r"\1.\2", value)
+        if kind is int and re.fullmatch(r"\d{1,3}\.000", value.strip()):
+            raise ValueError("could be in ones or in thousands. Write it with digits alone")
+        if kind is int and _THOUSANDS.fullmatch(value.strip()):
+            return re.sub(r"\D", "", value)
+        return value
+
     @field_validator("draft_length", mode="before")
     @classmethod
     def _length_or_rule(cls, value: object) -> object:
@@ -133,7 +152,10 @@ class Settings(BaseModel):
             return text
         if re.fullmatch(r"[0-9]{1,9}(\.0)?", text) and 1 <= float(text) <= LONGEST_DRAFT:
             return int(float(text))
-        raise ValueError(f"should be 'priced', 'auto' or a whole number from 1 to {LONGEST_DRAFT}")
+        advice = did_you_mean(text, ["auto", "priced"])
+        if re.fullmatch(r"-?[0-9]{1,18}(\.[0-9]+)?", text):
+            advice = f" The nearest valid value is {min(max(round(float(text)), 1), LONGEST_DRAFT)}."
+        raise ValueError(f"should be 'priced', 'auto' or a whole number from 1 to {LONGEST_DRAFT}.{advice}")
 
     @field_validator("tree", mode="before")
     @classmethod
@@ -164,7 +186,8 @@ class Settings(BaseModel):
     def _known_device(cls, value: str) -> str:
         value = value.strip().lower()
         if not re.fullmatch(r"auto|cpu|mps|cuda(:[0-9]{1,2})?", value):
-            raise ValueError("should be auto, cpu, mps, cuda or cuda:N")
+            advice = did_you_mean(value.replace("gpu", "cuda"), ["auto", "cpu", "mps", "cuda"])
+            raise ValueError(f"should be auto, cpu, mps, cuda or cuda:N.{advice}")
         return value
 
     @field_validator("system")

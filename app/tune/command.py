@@ -45,11 +45,15 @@ def tune(
     prompts: Annotated[
         Path | None, Option(help="Text, CSV, TSV, JSON, JSONL or Parquet; else a built-in set.")
     ] = None,
-    sample: Annotated[int | None, Option(help="Take this many of the prompts, at random.")] = None,
+    sample: Annotated[
+        str | None, Option(metavar="INTEGER", help="Take this many of the prompts, at random.")
+    ] = None,
     logged: Annotated[bool, Option(help="Replay the file's responses, where it has them.")] = True,
     template_option: TemplateOptions = None,
-    checks: Annotated[int | None, Option(help="Prompts to run for real (3 to 8).")] = None,
-    max_batch: Annotated[int | None, Option(help="Also price up to this many concurrent requests.")] = None,
+    checks: Annotated[str | None, Option(metavar="INTEGER", help="Prompts to run for real (3 to 8).")] = None,
+    max_batch: Annotated[
+        str | None, Option(metavar="INTEGER", help="Also price up to this many concurrent requests.")
+    ] = None,
     draft_weights: Annotated[
         str | None,
         Option(help="int8 also tries each draft in int8, and stored does not. Default: where it may pay."),
