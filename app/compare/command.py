@@ -24,8 +24,8 @@ from ..terminal.flags import (
 from ..terminal.progress import INTERRUPTED, destination, run_with_progress
 from ..trace.outputs import check_output
 from ..trace.settings import varied_in
+from .events import ComparisonCollector
 from .job import column_models, compare_entries, compare_job
-from .records import Comparison
 from .terminal import comparison_report
 
 
@@ -55,10 +55,9 @@ def compare(
     entries = compare_entries(asked, pairs, varied, trace or [], settings)
     check_output(out, ".json", others=[prompt_file, *(trace or [])])
     console = Console()
-    so_far: list[Comparison] = []
-    finished = run_with_progress(compare_job, entries, console, so_far.append)
-    if so_far:
-        comparison = so_far[-1]
+    so_far = ComparisonCollector()
+    finished = run_with_progress(compare_job, entries, console, so_far.add)
+    if comparison := so_far.comparison():
         if finished and not any(column.trace for column in comparison.columns):
             raise DraftscopeError(f"No pair ran. {comparison.columns[0].error}")
         console.print(comparison_report(comparison))

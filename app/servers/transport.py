@@ -186,7 +186,10 @@ class Transport:
             problem = "answered with a redirect, which is not followed. Give the URL that it leads to."
         elif status in (401, 403):
             problem = "refused the key." if self.address.key else "wants a key."
-            problem += f" Give it in {KEY_VARIABLE}, or in the page's key field."
+            problem += (
+                f" For a command, give it in {KEY_VARIABLE}. On the page, type it in the key field, "
+                "or list the server in DRAFTSCOPE_SERVERS."
+            )
         elif status in (429, 503):
             problem = f"is busy or still loading (HTTP {status}). Try again in a moment. {said}".strip()
         else:
