@@ -13,6 +13,21 @@ _RESERVED = re.compile(
     r"self|conversations?|messages|chat_template|tokenize|add_generation_prompt|continue_final_message"
     r"|padding|truncation|max_length|tokenizer_kwargs|return_\w+"
 )
+_DEEPEST = 100  # levels of lists and objects. A trace that held many more could not be saved
+
+
+def nests_too_deeply(value: object) -> bool:
+    level = [value]
+    for _ in range(_DEEPEST):
+        nested = (
+            one.values() if isinstance(one, Mapping) else one
+            for one in level
+            if isinstance(one, Mapping | list | tuple)
+        )
+        level = [item for items in nested for item in items]
+        if not level:
+            return False
+    return True
 
 
 def check_template_options(options: object) -> dict[str, Any]:
@@ -30,6 +45,8 @@ def check_template_options(options: object) -> dict[str, Any]:
         raise DraftscopeError(
             "A template option's value must be text, a finite number or other JSON."
         ) from None
+    if nests_too_deeply(options):
+        raise DraftscopeError("A template option's value is nested too deeply. Flatten it.")
     return dict(options)
 
 

@@ -2,7 +2,9 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import compress
 from math import isnan
 from numbers import Number
 from typing import Any, NamedTuple
@@ -13,24 +15,27 @@ from .fields import (
     ADDED_FIELDS,
     BOOKKEEPING,
     CHAT_FIELDS,
-    ID,
-    OWN_IDS,
+    ID_FIELDS,
     PROMPT_FIELDS,
     RESPONSE_FIELDS,
     SYSTEM_FIELDS,
+    TOOL_FIELDS,
     WANTED,
     as_fields,
     field_name,
+    role_like,
     role_of,
 )
-from .options import check_template_options
+from .options import check_template_options, nests_too_deeply
 from .row_settings import SETTING_OF, own_setting
+from .sampling import Sample
 
 # A row's place in its file, such as "line 3", and the row, or the error that kept it from being read.
 Row = tuple[str, object]
 
 _MOST_REASONS = 5  # for skipped rows; each is a note
-_TOOL_FIELDS = ("tool_calls", "tool_call_id", "name")
+_MOST_REMARKS = 15
+_EMPTY = "An empty prompt was left out"
 
 
 class Prompt(NamedTuple):
@@ -53,40 +58,89 @@ class Prompts(NamedTuple):
     notes: list[str]  # what was left out in reading them
 
 
-def prompts_from(rows: Iterable[Row], source: str) -> Prompts:
-    """An odd row is skipped. The notes name it, and every field that was not used, but quote no prompt."""
-    items = []
-    skipped: dict[str, list[str]] = defaultdict(list)
-    remarks: dict[str, list[str]] = defaultdict(list)
-    unused: dict[str, None] = {}
-    for place, row in rows:
+@dataclass
+class _Places:
+    """Where a note applies."""
+
+    first: str = ""
+    rows: int = 0
+
+    def add(self, first: str, rows: int = 1) -> None:
+        self.first, self.rows = self.first or first, self.rows + rows
+
+    def __str__(self) -> str:
+        return self.first if self.rows == 1 else f"{count(self.rows, 'row')}, from {self.first}"
+
+
+class _Omissions:
+    """What reading left out: rows, parts of rows, and fields."""
+
+    def __init__(self) -> None:
+        self._skipped: dict[str, _Places] = defaultdict(_Places)
+        self._remarks: dict[str, _Places] = defaultdict(_Places)
+        self._unused: dict[str, None] = {}
+
+    def read(self, place: str, row: object) -> Prompt | None:
         try:
             reader = _RowReader(row)
-            if prompt := reader.prompt():
-                items.append(prompt)
-                unused |= dict.fromkeys(reader.unused())
-            for remark in dict.fromkeys(reader.remarks):
-                remarks[remark].append(place)
+            prompt = reader.prompt()
         except DraftscopeError as error:
-            skipped[str(error)].append(place)
+            self._skipped[str(error)].add(place)
+            return None
+        self._unused |= dict.fromkeys(reader.unused() if prompt else [])
+        for remark in dict.fromkeys(reader.remarks):
+            self._remarks[remark].add(place)
+        return prompt
+
+    def why_no_prompts(self, source: str) -> str:
+        for reason, places in self._skipped.items():
+            return f"{source}, {places.first}: {reason}" if places.first else f"{source}: {reason}"
+        if _EMPTY in self._remarks:
+            return f"{source} has nothing to answer: what the user says is empty. Write the prompt there."
+        return f"{source} holds no prompts. Give one a line, or a field named {WANTED}."
+
+    def notes(self) -> list[str]:
+        reasons, others = list(self._skipped.items()), _Places()
+        notes = [f"Skipped {places}: {reason}" for reason, places in reasons[:_MOST_REASONS]]
+        for _, places in reasons[_MOST_REASONS:]:
+            others.add(places.first, places.rows)
+        if others.rows:
+            notes.append(f"Skipped {others} for other reasons.")
+        remarks = list(self._remarks.items())
+        notes += [f"{remark}: {at}." if at.first else f"{remark}." for remark, at in remarks[:_MOST_REMARKS]]
+        if remarks[_MOST_REMARKS:]:
+            notes.append(f"There are {len(remarks) - _MOST_REMARKS:,} more remarks like these.")
+        if self._unused:
+            notes.append(f"These fields were not used: {_listed(list(self._unused))}.")
+        return notes
+
+
+def prompts_from(rows: Iterable[Row], source: str, sample: Sample | None = None) -> Prompts:
+    """From rows that are in memory."""
+    listed = list(rows)
+    return read_rows(lambda: listed, source, sample)
+
+
+def read_rows(rows: Callable[[], Iterable[Row]], source: str, sample: Sample | None = None) -> Prompts:
+    """An odd row is skipped. The notes name it, and every field that was not used, but quote no prompt.
+
+    For a sample, `rows` is called twice: to count the prompts, and to keep those that were drawn.
+    """
+    omissions, items, usable = _Omissions(), list[Prompt](), bytearray()
+    for place, row in rows():
+        prompt = omissions.read(place, row)
+        usable.append(prompt is not None)
+        if prompt and not (sample and len(items) == sample.size):
+            items.append(prompt)
     if not items:
-        for reason, places in skipped.items():
-            raise DraftscopeError(f"{source}, {places[0]}: {reason}" if places[0] else f"{source}: {reason}")
-        raise DraftscopeError(f"{source} holds no prompts. Give one a line, or a field named {WANTED}.")
-    reasons = list(skipped.items())
-    notes = [f"Skipped {_where(places)}: {reason}" for reason, places in reasons[:_MOST_REASONS]]
-    if others := [place for _, places in reasons[_MOST_REASONS:] for place in places]:
-        notes.append(f"Skipped {_where(others)} for other reasons.")
-    notes += [
-        f"{remark}: {_where(places)}." if places[0] else f"{remark}." for remark, places in remarks.items()
-    ]
-    if unused:
-        notes.append(f"These fields were not used: {_listed(list(unused))}.")
+        raise DraftscopeError(omissions.why_no_prompts(source))
+    notes, total = omissions.notes(), sum(usable)
+    if sample and sample.size < total:
+        drawn = sample.places(total)
+        chosen = (row for number, row in enumerate(compress(rows(), usable)) if number in drawn)
+        items = [prompt for place, row in chosen if (prompt := omissions.read(place, row))]
+        notes.append(f"These prompts are a random sample of {sample.size:,} from {total:,}.")
     return Prompts(items, notes)
-
-
-def _where(places: list[str]) -> str:
-    return places[0] if len(places) == 1 else f"{count(len(places), 'row')}, from {places[0]}"
 
 
 def _listed(names: list[str]) -> str:
@@ -152,7 +206,7 @@ class _RowReader:
         if not messages or messages[-1]["role"] not in ("user", "tool"):
             raise DraftscopeError("its messages leave nothing to answer. End them with the user's.")
         if not _given(messages[-1]["content"]):
-            self.remarks = ["An empty prompt was left out"]
+            self.remarks = [_EMPTY]
             return None
         if messages[0]["role"] != "system" and (name := self._first(SYSTEM_FIELDS)):
             messages.insert(0, {"role": "system", "content": _text(self._fields.pop(name), "system message")})
@@ -174,14 +228,14 @@ class _RowReader:
             json.dumps(prompt, ensure_ascii=False, allow_nan=False).encode()
         except (TypeError, ValueError, RecursionError):
             raise DraftscopeError("it holds something that is not text. Mend or remove it.") from None
+        calls = [message.get(name) for message in messages for name in TOOL_FIELDS]
+        if nests_too_deeply([prompt.template_options, prompt.tool_calls, *calls]):
+            raise DraftscopeError("its tools or tool calls are nested too deeply. Flatten or remove them.")
         return prompt
 
     def _id(self) -> str | None:
-        names = sorted(
-            (name for name in self._fields if ID.fullmatch(name)), key=lambda name: name not in OWN_IDS
-        )
-        ids = [self._fields[name] for name in names if isinstance(self._fields[name], str | int)]
-        return str(ids[0])[:80] if ids else None
+        ids = (self._fields.get(name) for name in ID_FIELDS)
+        return next((str(one)[:80] for one in ids if isinstance(one, str | int)), None)
 
     def _first(self, names: Iterable[str]) -> str | None:
         return next((name for name in names if name in self._fields), None)
@@ -215,15 +269,26 @@ class _RowReader:
             speaker = fields.pop("role", None) or fields.pop("from", None)
             if not isinstance(speaker, str) or not fields.keys() & {"content", "value", "tool_calls"}:
                 raise DraftscopeError("a message lacks its role or its content. Give it both.")
-            role = role_of(speaker)
-            if role is None and messages and messages[-1]["role"] == "user":
-                role = "assistant"
-                self.remarks.append("An unknown speaker who answers the user was taken for the assistant")
+            answers = bool(messages) and messages[-1]["role"] == "user"
+            role = role_of(speaker) or self._odd_role(speaker, answers, last=len(messages) + 1 == len(items))
             content = _text(fields.pop("content" if "content" in fields else "value", None), "content")
-            tools = {name: fields.pop(name) for name in _TOOL_FIELDS if _given(fields.get(name))}
-            messages.append({"role": role or field_name(speaker), "content": content, **tools})
+            tools = {name: fields.pop(name) for name in TOOL_FIELDS if _given(fields.get(name))}
+            messages.append({"role": role, "content": content, **tools})
             self._left_in_messages += [name for name, value in fields.items() if _given(value)]
         return messages
+
+    def _odd_role(self, speaker: str, answers_user: bool, *, last: bool) -> str:
+        like, named = role_like(speaker), repr(speaker[:30])
+        if answers_user and like in (None, "assistant"):
+            self.remarks.append(f"The speaker {named} answers the user, and was taken for the assistant")
+            return "assistant"
+        if like or last:
+            raise DraftscopeError(
+                f"a message has the role {named}, which is not system, user, assistant or tool. "
+                f"Did you mean {like or 'user'}?"
+            )
+        self.remarks.append(f"The role {named} is not a usual one, and was left to the chat template")
+        return field_name(speaker)
 
     def _response(self, last_message: Any) -> str | None:
         """From text, a message, or a whole chat completion as an API returned it."""

@@ -1,5 +1,6 @@
 """The one prompt of a run or a comparison: plain text, or anything that a sweep takes as one row."""
 
+import io
 import json
 import re
 from collections.abc import Mapping, Sequence
@@ -8,7 +9,7 @@ from typing import Any, NamedTuple
 from ..errors import DraftscopeError
 from ..trace.records import SavedChat
 from .fields import PROMPT_FIELDS, as_fields
-from .files import json_rows
+from .json_rows import json_rows
 from .rows import Prompt, Row, prompts_from
 
 _OPENS_CHAT = re.compile(r'\s*(\[\s*)*\{\s*["\'“]')
@@ -33,7 +34,7 @@ def chat_from(value: object) -> ReadChat:
 
 def chat_in(text: str, name: str) -> ReadChat:
     """From text that must be JSON."""
-    return _only(json_rows(text, name), name)
+    return _only(list(json_rows(io.StringIO(text), name)), name)
 
 
 def prompt_in(text: str, name: str = "The prompt", *, raw: bool = False) -> str | ReadChat:
@@ -75,9 +76,6 @@ def _stays_text(text: str) -> bool:
 
 
 def _only(rows: list[Row], name: str) -> ReadChat:
-    for place, row in rows:
-        if isinstance(row, DraftscopeError):
-            raise DraftscopeError(f"{name}, {place}: {row}")
     if len(rows) > 1:
         raise DraftscopeError(f"{name} holds {len(rows):,} prompts, and a run takes one. Tune takes many.")
     [prompt], notes = prompts_from([("", row) for _, row in rows], name)

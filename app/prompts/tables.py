@@ -1,13 +1,18 @@
 """The rows of a CSV or TSV file, below whichever line is its header."""
 
 import csv
-import io
 import re
+from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import islice
+from math import inf
+from operator import eq
+from typing import TextIO
 
 from ..errors import DraftscopeError
 from .fields import BOOKKEEPING, FIELDS, PROMPT_FIELDS, WANTED, field_name
 from .rows import Row
+from .text_rows import lines_of
 
 _DELIMITERS = ",;\t|"
 _HEADER_WITHIN = 20  # rows; titles and notes may stand above it
@@ -26,71 +31,97 @@ def is_header(line: str, rows: list[str]) -> bool:
     return not prose or known > 1 or (bool(rows) and all(prose[1] in row for row in rows))
 
 
-def table_rows(text: str, name: str) -> list[Row]:
-    if not text.strip():
-        return []
-    csv.field_size_limit(max(csv.field_size_limit(), min(len(text), 2**31 - 1)))
-    scores = {delimiter: _header(text, delimiter) for delimiter in _DELIMITERS}
+def table_of(text: TextIO, name: str) -> Callable[[], Iterator[Row]]:
+    """Finds the header and the delimiter. Each call of the result goes through the rows."""
+    first = next(lines_of(text), None)
+    if first is None:
+        return lambda: iter(())
+    csv.field_size_limit(2**31 - 1)
+    text.seek(0)
+    top = list(islice(text, _HEADER_WITHIN))
+    scores = {delimiter: _header(top, delimiter) for delimiter in _DELIMITERS}
     best = max(known for known, _ in scores.values())
     if not best:
-        first = text.strip().partition("\n")[0][:60]
         raise DraftscopeError(
-            f"{name} begins with {first!r} and has no prompt column. Add a header row that names it "
+            f"{name} begins with {first[1][:60]!r} and has no prompt column. Add a header row that names it "
             f"{WANTED}; or name the file .txt if it holds a prompt a line."
         )
+    readings = [
+        partial(_rows, text, delimiter, header, name)
+        for delimiter, (known, header) in scores.items()
+        if known == best
+    ]
     # A lone column's header fits every delimiter, so each is tried on the rows.
-    readings, problems = [], []
-    for delimiter, (known, header) in scores.items():
-        try:
-            if known == best:
-                readings.append(_below(header, _cells(text, delimiter, name), name))
-        except DraftscopeError as problem:
-            problems.append(problem)
-    if not readings:
-        raise problems[0]
-    return min(readings, key=lambda rows: sum(isinstance(row, DraftscopeError) for _, row in rows))
+    return min(readings, key=_unreadable) if readings[1:] else readings[0]
 
 
-def _header(text: str, delimiter: str) -> tuple[int, int]:
+def _unreadable(rows: Callable[[], Iterator[Row]]) -> float:
+    try:
+        return sum(isinstance(row, DraftscopeError) for _, row in rows())
+    except DraftscopeError:
+        return inf
+
+
+def _header(lines: list[str], delimiter: str) -> tuple[int, int]:
     """How many known names the likeliest header has, and its line."""
     found = [(0, 0)]
-    for number, line in enumerate(islice(io.StringIO(text), _HEADER_WITHIN), start=1):
+    for number, line in enumerate(lines, start=1):
         names = {field_name(field_name(cell).strip('"')) for cell in line.split(delimiter)}
         if not names.isdisjoint(PROMPT_FIELDS):
             found.append((len(names & FIELDS), number))
     return max(found, key=lambda header: header[0])
 
 
-def _cells(text: str, delimiter: str, name: str) -> list[tuple[int, list[str] | None]]:
+def _rows(text: TextIO, delimiter: str, header_line: int, name: str) -> Iterator[Row]:
+    unquoted = delimiter == "\t" and _quotes_nothing(text, name)
+    text.seek(0)
+    lines = (
+        enumerate((line.split("\t") for line in text), start=1) if unquoted else _cells(text, delimiter, name)
+    )
+    names: list[str] = []
+    for line, cells in lines:
+        if line > header_line:
+            yield f"line {line}", _named(cells, names)
+        elif line == header_line:
+            names = list(map(field_name, cells or []))
+            if twice := next((field for field in names if field in FIELDS and names.count(field) > 1), None):
+                raise DraftscopeError(f"{name} has two columns named {twice}. Rename one.")
+
+
+def _quotes_nothing(text: TextIO, name: str) -> bool:
+    """Tab-separated files often do not, so a quotation mark in them is part of a prompt."""
+    text.seek(0)
+    if not any("\t" in line for line in text):
+        return False
+    text.seek(0)
+    try:
+        return any(cells is None for _, cells in _cells(text, "\t", name))
+    except DraftscopeError:
+        return True
+
+
+def _cells(text: TextIO, delimiter: str, name: str) -> Iterator[tuple[int, list[str] | None]]:
     """Each row with the line that it starts on. None is a line whose quotation marks are wrong."""
-    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=True)
-    rows: list[tuple[int, list[str] | None]] = []
+    reader = csv.reader(text, delimiter=delimiter, skipinitialspace=True, strict=True)
     while True:
         line = reader.line_num + 1
         try:
-            rows.append((line, next(reader)))
+            yield line, next(reader)
         except StopIteration:
-            return rows
+            return
         except csv.Error:
-            if delimiter == "\t" and "\t" in text:  # tab-separated files often quote nothing
-                return [(number, row.split("\t")) for number, row in enumerate(text.split("\n"), start=1)]
             if reader.line_num > line:  # there is no telling where this row ends and the next begins
                 raise DraftscopeError(f"{name}, line {line}: {_BAD_QUOTES}") from None
-            rows.append((line, None))
-
-
-def _below(header_line: int, rows: list[tuple[int, list[str] | None]], name: str) -> list[Row]:
-    names = [field_name(cell) for line, cells in rows if line == header_line for cell in cells or []]
-    if twice := next((field for field in names if field in FIELDS and names.count(field) > 1), None):
-        raise DraftscopeError(f"{name} has two columns named {twice}. Rename one.")
-    return [(f"line {line}", _named(cells, names)) for line, cells in rows if line > header_line]
+            yield line, None
 
 
 def _named(cells: list[str] | None, names: list[str]) -> object:
     if cells is None:
         return DraftscopeError(_BAD_QUOTES)
     cells = [cell.strip().strip("\x1a") for cell in cells]
-    if list(map(field_name, cells)) == names:  # joined files repeat the header
+    if len(cells) == len(names) and all(
+        map(eq, map(field_name, cells), names)
+    ):  # joined files repeat the header
         return None
     if any(cells[len(names) :]):
         return DraftscopeError(

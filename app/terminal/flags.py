@@ -12,7 +12,7 @@ from typer import Option
 from ..engine.drafters import keywords
 from ..errors import DraftscopeError
 from ..prompts.single import ReadChat, chat_in, prompt_in
-from ..trace.reading import decode, read_bytes
+from ..trace.reading import as_text, opened
 from ..trace.settings import Settings
 from .text import plain
 
@@ -61,12 +61,15 @@ def _flag(name: str) -> inspect.Parameter:
         repeated = Option("--stop", metavar="TEXT", help="End the output once it holds this text; repeat it.")
         return _parameter(name, Annotated[list[str] | None, repeated])
     kinds = get_args(field.annotation) or [field.annotation]
-    # Settings does the checking, so whatever is not plainly a number or a switch is passed on as text.
-    kind = kinds[0] if kinds[0] in (bool, int, float) and not isinstance(field.default, str) else str
+    # Settings does the checking, so all but a switch is passed on as text.
+    kind = bool if kinds[0] is bool else str
+    metavar = {int: "INTEGER", float: "NUMBER"}.get(kinds[0]) if not isinstance(field.default, str) else None
     choices = f" One of {', '.join(kinds)}." if isinstance(kinds[0], str) else ""
     default = "" if field.default is None or kind is bool else f" Default: {field.default}."
     help_text = f"{field.title}. {field.description}.{choices}{default}"
-    annotation = Annotated[kind | None, Option(f"--{name.replace('_', '-')}", help=help_text)]  # type: ignore[valid-type]
+    annotation = Annotated[
+        kind | None, Option(f"--{name.replace('_', '-')}", metavar=metavar, help=help_text)
+    ]  # type: ignore[valid-type]
     return _parameter(name, annotation)
 
 
@@ -79,7 +82,8 @@ def prompt_text(prompt: str | None, file: Path | None) -> str | None:
         return prompt
     if prompt is not None:
         raise DraftscopeError("Give either --prompt or --prompt-file, not both.")
-    text, notes = decode(read_bytes(file), file.name)
+    with opened(file) as data, as_text(data, file.name) as (stream, notes):
+        text = stream.read()
     for note in notes:
         print(plain(note), file=sys.stderr)
     text = text.rstrip("\n")  # editors add the last newline; it is not part of the prompt

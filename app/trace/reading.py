@@ -1,11 +1,15 @@
 """Reads text and saved results, and says what is wrong with a file that cannot be used."""
 
+import io
 import json
 import re
-from contextlib import suppress
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
 from os import PathLike
 from pathlib import Path
-from typing import TypeVar, overload
+from tempfile import TemporaryFile
+from typing import BinaryIO, TextIO, TypeVar, overload
 
 import chardet
 from pydantic import ValidationError
@@ -17,50 +21,73 @@ from .records import FORMAT, Document
 _Kind = TypeVar("_Kind", bound=Document)
 _Other = TypeVar("_Other", bound=Document)
 
-# With every encoding to choose from, a detector misreads short files.
+# Those in which editors and spreadsheets save. With every other to choose from, short files are misread.
 _UNICODE = ["ascii", "utf-8", "utf-8-sig", *(f"utf-{n}{end}" for n in (16, 32) for end in ("", "-le", "-be"))]
 _LEGACY = {
-    "cp1252": "Windows-1252",
-    "cp1251": "Windows-1251",
-    "gb18030": "GB18030 (GBK)",
+    **{f"cp{page}": f"Windows-{page}" for page in (874, *range(1250, 1259))},
     "cp932": "Shift JIS",
+    "cp949": "Windows-949 (EUC-KR)",
+    "gb18030": "GB18030 (GBK)",
+    "big5hkscs": "Big5",
 }
+_TELLING_BYTES = 2**23  # the start of a file, by which its encoding is judged
 
 
-def read_bytes(path: str | PathLike[str]) -> bytes:
+@contextmanager
+def opened(path: str | PathLike[str]) -> Iterator[BinaryIO]:
+    """A file that can be read more than once, even if it is a pipe."""
     file = user_path(path)
     try:
-        return file.read_bytes()
+        with file.open("rb") as data:
+            if data.seekable():
+                yield data
+                return
+            with TemporaryFile() as copy:
+                shutil.copyfileobj(data, copy)
+                copy.seek(0)
+                yield copy
     except OSError as error:
         raise DraftscopeError(f"Cannot read {file.name or file}: {error.strerror}. Check the path.") from None
 
 
-def decode(data: bytes, name: str) -> tuple[str, list[str]]:
+def read_bytes(path: str | PathLike[str]) -> bytes:
+    with opened(path) as data:
+        return data.read()
+
+
+@contextmanager
+def as_text(data: BinaryIO, name: str) -> Iterator[tuple[TextIO, list[str]]]:
     """The text, with its line ends as newlines, and a note if its encoding was a guess."""
-    # chardet would take "BMW" for the start of a bitmap, and a colour code or Ctrl-Z for binary data.
-    shown = (data[:3].lower() + data[3:]).replace(b"\x1b", b" ").replace(b"\x1a", b" ")
+    start = data.read(_TELLING_BYTES + 1)
     encoding = chardet.detect(
-        shown, include_encodings=[*_UNICODE, *_LEGACY], max_bytes=len(data) + 1, compat_names=False
+        start,
+        max_bytes=_TELLING_BYTES,
+        include_encodings=[*_UNICODE, *_LEGACY],
+        no_match_encoding="utf-8",
+        compat_names=False,
     )["encoding"]
-    try:
-        if encoding is None or "\0" in (text := data.decode(encoding)):
-            raise DraftscopeError(f"{name} is not a text file. Save it as UTF-8 text.")
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise DraftscopeError(
-            f"{name} is cut off or damaged at line {line}, where it is not valid "
-            f"{_LEGACY.get(str(encoding), str(encoding).upper())}. Save it again as UTF-8."
-        ) from None
-    notes = []
-    if (legacy := _LEGACY.get(encoding)) and not data.isascii():
-        notes.append(
-            f"{name} is not valid UTF-8, and was read as {legacy}. If that is wrong, save it as UTF-8."
-        )
-    return text.replace("\r\n", "\n").replace("\r", "\n"), notes
+    if encoding is None:
+        raise DraftscopeError(f"{name} is not a text file. Save it as UTF-8 text with no control characters.")
+    encoding = encoding.replace("ascii", "utf-8")  # more than ASCII may follow the start
+    legacy = _LEGACY.get(encoding)
+    guess = f"{name} is not valid UTF-8, and was read as {legacy}. If that is wrong, save it as UTF-8."
+    data.seek(0)
+    with io.TextIOWrapper(data, encoding) as text:
+        try:
+            yield text, [guess] if legacy and not start.isascii() else []
+        except UnicodeDecodeError as error:
+            place = data.tell() - len(error.object) + error.start
+            data.seek(0)
+            line = data.read(place).count(b"\n") + 1
+            raise DraftscopeError(
+                f"{name} is cut off or damaged at line {line}, where it is not valid "
+                f"{legacy or encoding.upper()}. Save it again as UTF-8."
+            ) from None
 
 
 def read_text(path: str | PathLike[str]) -> str:
-    return decode(read_bytes(path), Path(path).name)[0]
+    with opened(path) as data, as_text(data, Path(path).name) as (text, _):
+        return text.read()
 
 
 @overload
@@ -70,7 +97,7 @@ def read_document(path: str | PathLike[str], *kinds: type[_Kind]) -> _Kind: ...
 def read_document(path: str | PathLike[str], *kinds: type[Document]) -> Document:
     """Open a saved file of one of `kinds`."""
     name = Path(path).name
-    fields = _parse(_json_text(read_bytes(path), name), name)
+    fields = _parse(read_text(path), name)
     wanted = {kind.model_fields["kind"].default: kind for kind in kinds}
     version, found = fields.get("format"), fields.get("kind")
     if type(version) is int and version > FORMAT:
@@ -86,14 +113,6 @@ def read_document(path: str | PathLike[str], *kinds: type[Document]) -> Document
         return wanted[found].model_validate(fields)
     except ValidationError as error:
         raise DraftscopeError(f"{name} is damaged or was edited. {first_problem(error)}.") from None
-
-
-def _json_text(data: bytes, name: str) -> str:
-    """A file as it was saved needs no detector, which is slow on a long one."""
-    if data.startswith(b'{"') and b"\0" not in data:
-        with suppress(UnicodeDecodeError):
-            return data.decode()
-    return decode(data, name)[0]
 
 
 def _parse(text: str, name: str) -> dict[str, object]:

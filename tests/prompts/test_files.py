@@ -96,6 +96,11 @@ def test_what_is_left_out_is_noted(tmp_path):
         ("Почему небо голубое?", "cp1251", "Windows-1251"),
         ("为什么天空是蓝色的？", "gbk", "GBK"),
         ("空はなぜ青いのですか？", "cp932", "Shift JIS"),
+        ("Proč je obloha modrá?", "cp1250", "Windows-1250"),
+        ("Napisz wiersz o Łodzi i źródle.", "cp1250", "Windows-1250"),
+        ("하늘은 왜 파란가요?", "euc-kr", "EUC-KR"),
+        ("為什麼天空是藍色的？", "big5", "Big5"),
+        ("Γιατί είναι μπλε ο ουρανός;", "cp1253", "Windows-1253"),
         ("It’s late.", "cp1252", "Windows-1252"),
         ("It’s late.", "utf-16", None),
         ("It is late.", "ascii", None),
@@ -147,6 +152,31 @@ def test_whoever_answers_the_user_is_the_assistant(speaker, notes):
     assert len(found.notes) == notes
 
 
+@pytest.mark.parametrize(
+    "table",
+    [
+        'prompt,max tokens,Top-P,System Prompt\nHi,"1,024","0,7",Be brief\n',
+        "Prompt;maxTokens;top p;system prompt\nHi;1.024;0,7;Be brief\n",
+    ],
+)
+@pytest.mark.parametrize("name", ["a.csv", "a.txt"])
+def test_names_and_numbers_as_a_spreadsheet_has_them(tmp_path, name, table):
+    [prompt], notes = read(tmp_path, name, table)
+    assert (prompt.settings, notes) == ({"max_new_tokens": 1024, "top_p": 0.7}, [])
+    assert prompt.messages == [{"role": "system", "content": "Be brief"}, user("Hi")]
+
+
+def test_only_a_field_that_names_the_request_is_its_id():
+    people = {"user_id": "ann@example.com", "Session ID": "s1", "customerId": 7, "prompt": "Hi"}
+    rows = [people, people | {"Request ID": "r1"}, people | {"uuid": "u", "id": 0}]
+    assert [prompt.id for prompt in prompts_of(rows).items] == [None, "r1", "0"]
+
+
+def test_a_role_that_only_some_templates_know_is_kept_and_named():
+    [prompt], notes = prompts_of([[{"role": "control", "content": "thinking"}, user("Hi")]])
+    assert prompt.messages[0]["role"] == "control" and "The role 'control'" in notes[0]
+
+
 def test_fields_that_change_the_prompt_are_used(tmp_path):
     rows = [
         {"prompt": "Translate", "input": "hello"},
@@ -190,6 +220,14 @@ def test_pasted_lines_that_only_look_like_data_stay_prompts():
     ("name", "text", "cause"),
     [
         ("a.txt", " \n", "holds no prompts"),
+        ("a.json", '[{"role": "user", "content": " "}]', "what the user says is empty"),
+        ("a.json", '[{"role": "usr", "content": "Hi"}]', "the role 'usr', .* Did you mean user"),
+        (
+            "a.json",
+            '[{"role": "customer", "content": "Hi"}]',
+            "the role 'customer', which is not system, user",
+        ),
+        ("a.json", json.dumps([{"role": "sytem", "content": "a"}, user("b")]), "'sytem'.* mean system"),
         ("a.csv", "id,query\n1,Hi\n", "no prompt column"),
         ("a.csv", "prompt,Prompt\na,b\n", "two columns named prompt"),
         ("a.csv", "prompt,category\nTea, or not,chat\n", "line 2: it has 3 cells"),
@@ -207,7 +245,7 @@ def test_pasted_lines_that_only_look_like_data_stay_prompts():
         ("a.xlsx", b"PK\3\4\0\0\x81\x8d", r"does not read \.xlsx"),
         ("a.txt", b"PK\3\4\0\0\x81\x8d", "not a text file"),
         ("a.txt", "é\n日本".encode()[:-1], "line 2, where it is not valid UTF-8"),
-        ("a.jsonl.gz", gzip.compress(b"{}")[:-4], "not a whole gzip file"),
+        ("a.jsonl.gz", gzip.compress(b"{}", mtime=0)[:-4], "not a whole gzip file"),
         ("a.parquet", "prompt", "not a whole Parquet file"),
     ],
     ids=lambda value: repr(value)[:30],

@@ -45,7 +45,7 @@ def test_other_json_stays_text(text):
         (json.dumps(HI)[:-3], "not valid JSON.*line 1"),
         (str(HI), "double quotes"),
         (f"{json.dumps(HI)}\n{json.dumps(HI)}", "holds 2 prompts"),
-        (f"{json.dumps(HI)}\n{json.dumps(HI)[:-3]}", "line 2: it is cut off"),
+        (f"{json.dumps(HI)}\n{json.dumps(HI)[:-3]}", "not valid JSON at line 2"),
         (json.dumps({"mesages": HI[0]}), "no prompt"),
         (json.dumps([{"role": "system", "content": "Hi"}]), "nothing to answer"),
     ],

@@ -119,7 +119,7 @@ def test_text_as_editors_save_it(tmp_path, encoding):
 
 @pytest.mark.parametrize(
     "text",
-    ["", "BMW or Audi?", "ID3 tags", "Why \x1b[31mred\x1b[0m?", "a\n\x1a", "a" * 300_000 + "é"],
+    ["", "BMW or Audi?", "ID3 tags", "Café \x1b[31mred\x1b[0m?", "a" * 200 + "\x1a", "a" * 9_000_000 + "é"],
     ids=lambda text: repr(text[:9]),
 )
 def test_utf_8_that_could_mislead_a_detector(tmp_path, text):
