@@ -34,6 +34,11 @@ def later_guesses_by_depth(trace: Trace) -> Counter[int]:
     return Counter(depth for round_ in trace.rounds for depth, rank in enumerate(ranks(round_)) if rank)
 
 
+def branching_rounds(trace: Trace) -> int:
+    """How many rounds had two guesses for one position."""
+    return sum(len(set(round_.parents)) < len(round_.parents) for round_ in trace.rounds if round_.parents)
+
+
 def best_chain(trace: Trace) -> Chain | None:
     """The fastest chain in place of a run's trees. None without steady costs to price it with."""
     priced = round_cost(trace) and len(trace.pass_seconds) > 1 and trace.summary.timing != "disturbed"

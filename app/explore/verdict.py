@@ -8,7 +8,7 @@ from ..trace.records import Trace, timing_problem
 from ..trace.steadiness import MEASURE_AGAIN
 from ..trace.words import count, gain, short_name
 from .analysis import has_trees, mean_draft_length, round_cost, tokens_per_second
-from .trees import Chain, best_chain, gains_nothing
+from .trees import Chain, best_chain, branching_rounds, gains_nothing
 
 _STOPS = {
     "end_token": "It stopped at the end token.",
@@ -17,7 +17,8 @@ _STOPS = {
     "context": "It stopped because the target's context was full.",
     "stopped": "It was stopped early.",
 }
-_NO_GAIN = "On this hardware the tree gains nothing over a chain."
+_NO_GAIN = "On this hardware the tree is predicted to gain nothing over a chain."
+_NEAR_TIE = 0.5  # of logits: a few steps of bfloat16 at their usual size
 
 
 class Verdict(NamedTuple):
@@ -40,6 +41,8 @@ def pair_name(trace: Trace) -> str:
 def rule(trace: Trace) -> str:
     """The acceptance rule in force."""
     settings = trace.settings
+    if settings.greedy and trace.server:
+        return "Greedy: the server judges a guess by its own rule."
     if settings.greedy and has_trees(trace):
         return "Greedy: from the root, the path follows whichever guess is the target's first choice."
     if settings.greedy:
@@ -59,7 +62,8 @@ def rule(trace: Trace) -> str:
 
 def verdict(trace: Trace) -> Verdict:
     tokens, passes = len(trace.output_ids), len(trace.rounds)
-    notes = [*_sameness_notes(trace), *_context_notes(trace), *_head_notes(trace), *trace.warnings]
+    notes = [*_sameness_notes(trace), *_thin_tree_notes(trace), *_context_notes(trace), *_head_notes(trace)]
+    notes += trace.warnings
     if trace.server and trace.decoding.tokens:
         return _server_verdict(trace, notes)
     if not passes or trace.server:
@@ -78,7 +82,7 @@ def verdict(trace: Trace) -> Verdict:
         headline = "Stopped." if trace.stop_reason == "stopped" else "No speed-up measured."
         return Verdict("unknown", headline, f"{took} The target was not timed alone.", notes)
     why = _why(trace, cost)
-    if chain := best_chain(trace):
+    if branching_rounds(trace) and (chain := best_chain(trace)):
         notes.insert(0, _against_chain(trace, cost, chain))
         if gains_nothing(trace, chain):
             took, why = (f"{said} {_NO_GAIN}" for said in (took, why))
@@ -88,13 +92,16 @@ def verdict(trace: Trace) -> Verdict:
 def _against_chain(trace: Trace, cost: Split, chain: Chain) -> str:
     summary = trace.summary
     how = "predicted" if chain.exact else "roughly predicted, from these trees without their branches,"
-    slowdown = ", a slowdown" if round(chain.speedup, 2) < 1 else ""
     return (
         f"The tree gave {summary.tokens_per_pass:.2f} tokens a round for {sum(cost):.2f} target steps. "
         f"The best chain of the draft's first choices, {chain.length} long, is {how} to give "
-        f"{chain.tokens_per_pass:.2f} tokens for {chain.cost:.2f} steps: {chain.speedup:.2f}×{slowdown}, "
-        f"against the tree's {summary.speedup:.2f}×."
+        f"{chain.tokens_per_pass:.2f} tokens for {chain.cost:.2f} steps: {_times(chain.speedup)}, "
+        f"against the tree's {_times(summary.speedup or 0)}."
     )
+
+
+def _times(speedup: float) -> str:
+    return f"{speedup:.2f}×" + (", a slowdown" if round(speedup, 2) < 1 else "")
 
 
 def _server_verdict(trace: Trace, notes: list[str]) -> Verdict:
@@ -154,7 +161,7 @@ def timing_line(trace: Trace) -> str:
     summary = trace.summary
     line = f"The prompt took {summary.prefill_seconds:.2f} s and decoding {summary.decode_seconds:.2f} s."
     if summary.end_to_end_speedup is not None and trace.speculative and summary.timing != "disturbed":
-        line += f" With the prompt included, the speed-up is {summary.end_to_end_speedup:.2f}×."
+        line += f" With the prompt included, the speed-up is {_times(summary.end_to_end_speedup)}."
     if trace.server:
         line += " These are arrival times." if trace.totals else " These are the server's own times."
     if trace.server and trace.speculative and not trace.baseline:
@@ -163,35 +170,46 @@ def timing_line(trace: Trace) -> str:
 
 
 def _why(trace: Trace, cost: Split) -> str:
-    """Name the larger loss: too few tokens for the drafting, or a check that is far from free."""
+    """Name the largest loss, and blame the draft's cost only where that is it."""
     summary = trace.summary
     gave = f"A round gave {summary.tokens_per_pass:.2f} tokens and cost {sum(cost):.2f} target steps"
     if summary.acceptance_rate is None:
         return f"{gave}: nothing was drafted."
-    if cost.checking - 1 > cost.drafting and cost.checking > 1.25:
-        positions = mean_draft_length(trace) + 1
-        return (
-            f"{gave}: checking {positions:.1f} positions cost {cost.checking:.1f} times as much as one here."
-        )
+    idle = sum(not round_.drafted for round_ in trace.rounds)
+    if idle > len(trace.rounds) / 2:
+        return f"{gave}: {idle:,} of {count(len(trace.rounds), 'round')} had no guess."
+    positions, largest = mean_draft_length(trace) + 1, max(cost.checking - 1, cost.drafting, cost.rest)
+    checking = f"checking {positions:.1f} positions cost {cost.checking:.1f} times as much as one here"
+    if largest == cost.checking - 1 > 0.25:
+        return f"{gave}: {checking}."
+    if largest == cost.rest > 0.25:
+        return f"{gave}: {cost.rest:.2f} of them went on sampling, judging and recording."
     if has_trees(trace):  # most of a tree's guesses are lost by design
         return f"{gave}: growing the tree cost {cost.drafting:.2f} of them."
     kept = f"{summary.acceptance_rate:.0%} of the guesses were kept"
     if summary.acceptance_rate < 0.5:
         return f"{gave}: only {kept}, too few to pay for making them."
-    return f"{gave}: {kept}, but the draft is not cheap enough beside its target."
+    if largest == cost.drafting > 0.25:
+        return f"{gave}: {kept}, but the draft is not cheap enough beside its target."
+    return f"{gave}: {kept}."
 
 
 def _sameness(trace: Trace) -> str:
-    if not trace.settings.greedy:
-        return ", same distribution"
-    return (
-        ", same text"
-        if trace.baseline and trace.baseline.output_ids == trace.output_ids
-        else ", different text"
-    )
+    """Our own acceptance rule keeps the distribution. A server's rule is out of sight."""
+    alone = trace.baseline
+    if not (trace.settings.greedy and alone):
+        return "" if trace.server else ", same distribution"
+    # A server counts some tokens without sending their ids, so there the text is what can be compared.
+    ours, theirs = (trace.text, alone.text) if trace.server else (trace.output_ids, alone.output_ids)
+    shared = min(len(ours), len(theirs))
+    if alone.divergence or ours[:shared] != theirs[:shared]:
+        return ", different text"
+    return ", same text" if len(ours) == len(theirs) else ", same text until the shorter run ended"
 
 
 def _sameness_notes(trace: Trace) -> list[str]:
+    if trace.server and trace.speculative and trace.baseline and not trace.settings.greedy:
+        return ["One sample cannot show whether the server keeps the target's distribution."]
     apart = trace.baseline.divergence if trace.baseline else None
     if apart is None:
         return []
@@ -199,9 +217,38 @@ def _sameness_notes(trace: Trace) -> list[str]:
         trace.labels.get(token, f"<id {token}>") for token in (apart.baseline_id, apart.speculative_id)
     )
     note = f"The texts part at token {apart.index + 1}: alone the target chose {own!r}, and here {other!r}."
-    if apart.logit_gap is not None:
-        note += f" Their logits were {apart.logit_gap:.2g} apart."
-    return [f"{note} One pass over many positions rounds differently from many passes over one."]
+    if apart.logit_gap is None:
+        others = ", and so can other weights or settings on the baseline's server" if trace.server else ""
+        return [f"{note} Rounding can tip a near tie{others}. It is not known whether this was one."]
+    note += f" Their logits were {apart.logit_gap:.2g} apart"
+    if apart.logit_gap > _NEAR_TIE:
+        return [f"{note}, which is more than rounding usually explains."]
+    return [f"{note}. One pass over many positions rounds differently from many passes over one."]
+
+
+def _thin_tree_notes(trace: Trace) -> list[str]:
+    """Names the settings that kept the trees below the size that was asked for."""
+    settings = trace.settings
+    if not (settings.tree and any(round_.draft_stop == "confidence" for round_ in trace.rounds)):
+        return []
+    causes, cures = [], []
+    if settings.joint_confidence_floor or settings.node_floor:
+        causes.append(
+            "The draft length is priced, which sends only the guesses that are likely to repay their cost: "
+            f"{settings.position_price:g} of a target step to check each, and {settings.draft_price:g} for a "
+            "pass of the draft."
+        )
+        cures.append("set the draft length to auto")
+    if settings.confidence_floor:
+        causes.append(
+            f"Min confidence ends a branch at a guess less than {settings.confidence_floor:.0%} sure."
+        )
+        cures.append("clear min confidence")
+    size = (
+        f"The trees averaged {mean_draft_length(trace):.1f} of the {count(settings.tree, 'node')} asked for, "
+        f"and {branching_rounds(trace):,} of {len(trace.rounds):,} had a branch."
+    )
+    return [" ".join([size, *causes, f"For whole trees, {' and '.join(cures)}."])] if causes else []
 
 
 def _context_notes(trace: Trace) -> list[str]:

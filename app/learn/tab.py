@@ -13,7 +13,7 @@ from ..trace.settings import Settings, checked
 from ..web.controls import download_size
 from ..web.policy import Policy
 from ..web.site import QUIET, Site, streamed
-from ..web.viewer import Feed, script, viewer
+from ..web.viewer import Feed, script, sent_with, viewer
 from .facts import facts
 from .job import InspectRequest, edit_job, guess_job, table_job
 from .sources import live_pair, sources
@@ -51,9 +51,9 @@ class LearnTab:
         site.interrupting("learn", view.stop)
 
     def _stream(self, event: gr.EventData, request: gr.Request) -> Iterator[str]:
-        yield from streamed(partial(self._run, event._data, request), job=True)
+        yield from streamed(partial(self._run, sent_with(event), request), job=True)
 
-    def _run(self, sent: object, request: gr.Request, feed: Feed) -> Iterator[None]:
+    def _run(self, sent: dict[str, Any], request: gr.Request, feed: Feed) -> Iterator[None]:
         job, asked = exercise_request(sent, self._site.policy)
         for batch in self._site.follow(request, "learn", feed, job, asked):
             for result in batch:

@@ -31,7 +31,7 @@ def opened(page, tmp_path):
 def test_a_tree_is_drawn_explained_and_walked_by_keyboard(page, opened):
     words, tree = opened(tree_run(0.2)), page.locator(".ds-round.is-selected")
     expect(page.locator(".ds-headline")).to_contain_text(
-        "On this hardware the tree gains nothing over a chain."
+        "On this hardware the tree is predicted to gain nothing over a chain."
     )
     expect(page.locator(".ds-what-if")).to_contain_text("The tree measured 1.39×")
     expect(tree.locator(".ds-node")).to_have_text(

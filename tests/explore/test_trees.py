@@ -3,6 +3,7 @@
 import pytest
 from rich.console import Console
 
+import app
 from app.compare.job import labels
 from app.explore.analysis import acceptance_by_position, round_cost, what_if
 from app.explore.misses import cut_causes
@@ -15,7 +16,7 @@ from app.trace.settings import Settings
 from .test_analysis import compared, run
 from .trees import tree_run
 
-NOTHING = "On this hardware the tree gains nothing over a chain."
+NOTHING = "On this hardware the tree is predicted to gain nothing over a chain."
 
 
 def test_acceptance_is_by_depth_and_sets_later_guesses_apart():
@@ -55,6 +56,40 @@ def test_no_chain_is_priced_without_steady_costs(changes):
     said = verdict(tree_run(1, **changes))
     assert "chain" not in "".join(said.notes)
     assert NOTHING not in said.detail
+
+
+@pytest.mark.parametrize(
+    ("options", "cure"),
+    [
+        (["--draft-length", "priced"], "set the draft length to auto"),
+        (["--min-confidence", 0.99], None),  # the root's own children fill the tree
+        (["--draft-length", "auto"], None),
+    ],
+)
+def test_a_thin_tree_is_explained_and_a_whole_one_is_not(cli, tiny, tmp_path, options, cure):
+    models = ["--target", tiny(), "--draft", tiny(noise=0.1), "--kernel", "stock", "--tree", 8]
+    path = tmp_path / "run.json"
+    status, out, _ = cli("run", *models, "--prompt", "Hi", "--max-new-tokens", 8, "--out", path, *options)
+    trace, said = app.load(path), " ".join(out.split())
+    assert status == 0
+    assert (trace.rounds[0].drafted < 8) == ("nodes asked for" in said) == bool(cure)
+    if cure:
+        nodes = trace.decoding.drafted / len(trace.rounds)
+        [note] = [note for note in run_view(trace)["verdict"]["notes"] if note.endswith(f"{cure}.")]
+        assert note.startswith(f"The trees averaged {nodes:.1f} of the 8 nodes asked for")
+        assert "0.17 of a target step to check each" in note
+        assert note in said
+
+
+def test_trees_without_a_branch_are_not_set_against_a_chain():
+    trace = run([2] * 4, length=2, settings=Settings(tree=8, min_confidence=0.5), pass_seconds=[1] * 9)
+    bare = {"parents": [-1, 0], "path": [0, 1], "draft_stop": "confidence"}
+    said = verdict(trace.model_copy(update={"rounds": [one.model_copy(update=bare) for one in trace.rounds]}))
+    assert NOTHING not in said.detail
+    assert said.notes == [
+        "The trees averaged 2.0 of the 8 nodes asked for, and 0 of 4 had a branch. "
+        "Min confidence ends a branch at a guess less than 50% sure. For whole trees, clear min confidence."
+    ]
 
 
 def test_frames_and_misses_read_the_rows_along_the_path():
