@@ -9,9 +9,11 @@ from typing import Any, TextIO
 from ..errors import DraftscopeError
 from .fields import CHAT_FIELDS, PROMPT_FIELDS, as_fields, field_name
 from .rows import Row
-from .text_rows import lines_of
+from .text_rows import FENCE, lines_of
 
-_SPACE = re.compile(r"[\s\ufeff\x1a]*")  # joined files have a byte-order mark at each join
+_SPACE = re.compile(
+    rf"(?:[\s\ufeff\x1a]+|{FENCE.pattern})*+"
+)  # joined files have a byte-order mark at each join
 _BLOCK = 2**18  # characters
 _LONGEST_LITERAL = 16  # this near to the end of a block, a number, word or escape may go on in the next
 

@@ -235,6 +235,8 @@ class _RowReader:
 
     def _id(self) -> str | None:
         ids = (self._fields.get(name) for name in ID_FIELDS)
+        # A data frame turns a column of ids into floats if one is missing.
+        ids = (int(one) if isinstance(one, float) and one.is_integer() else one for one in ids)
         return next((str(one)[:80] for one in ids if isinstance(one, str | int)), None)
 
     def _first(self, names: Iterable[str]) -> str | None:

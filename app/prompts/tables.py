@@ -12,7 +12,7 @@ from typing import TextIO
 from ..errors import DraftscopeError
 from .fields import BOOKKEEPING, FIELDS, PROMPT_FIELDS, WANTED, field_name
 from .rows import Row
-from .text_rows import lines_of
+from .text_rows import FENCE, lines_of
 
 _DELIMITERS = ",;\t|"
 _HEADER_WITHIN = 20  # rows; titles and notes may stand above it
@@ -122,6 +122,8 @@ def _named(cells: list[str] | None, names: list[str]) -> object:
     if len(cells) == len(names) and all(
         map(eq, map(field_name, cells), names)
     ):  # joined files repeat the header
+        return None
+    if len(cells) == 1 and FENCE.fullmatch(cells[0]):
         return None
     if any(cells[len(names) :]):
         return DraftscopeError(

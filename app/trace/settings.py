@@ -1,6 +1,7 @@
 """What a user asks for."""
 
 import re
+import unicodedata
 from collections.abc import Iterable
 from typing import Any, Literal, Self, TypeVar, get_args
 
@@ -134,8 +135,9 @@ class Settings(BaseModel):
         """Much of the world writes 0,7 for 0.7, and spreadsheets group a whole number's thousands."""
         annotation = cls.model_fields[str(info.field_name)].annotation
         kind = (get_args(annotation) or [annotation])[0]
-        if not isinstance(value, str):
+        if not isinstance(value, str) or kind not in (int, float):
             return value
+        value = unicodedata.normalize("NFKC", value)  # an East Asian keyboard's digits are wide
         if kind is float:
             return re.sub(r"^\s*([-+]?\d*),(\d+)\s*$", r"\1.\2", value)
         if kind is int and re.fullmatch(r"\d{1,3}\.000", value.strip()):

@@ -31,7 +31,9 @@ FILES = {
     "headed.txt": "Prompt\n" + "\n".join(TEXTS),
     "excel.txt": f"Prompt\tCategory\n{TEXTS[0]}\tchat\n{TEXTS[1]}\tchat\n",
     "lines.txt": lines(ROWS),
+    "fenced.txt": f"```json\n{lines(ROWS)}```\n",
     "plain.csv": CSV,
+    "fenced.csv": f"```csv\n{CSV}```\n",
     "shouting.CSV": CSV.replace("prompt,category", " PROMPT , Category"),
     "titled.csv": f"Prompts for the spring review,\n,\n{CSV},\n\n",
     "titled-alike.csv": f"Prompt\n{CSV}",
@@ -157,6 +159,7 @@ def test_whoever_answers_the_user_is_the_assistant(speaker, notes):
     [
         'prompt,max tokens,Top-P,System Prompt\nHi,"1,024","0,7",Be brief\n',
         "Prompt;maxTokens;top p;system prompt\nHi;1.024;0,7;Be brief\n",
+        "prompt,max_tokens,top_p,system\nHi,１０２４,０．７,Be brief\n",
     ],
 )
 @pytest.mark.parametrize("name", ["a.csv", "a.txt"])
@@ -168,7 +171,7 @@ def test_names_and_numbers_as_a_spreadsheet_has_them(tmp_path, name, table):
 
 def test_only_a_field_that_names_the_request_is_its_id():
     people = {"user_id": "ann@example.com", "Session ID": "s1", "customerId": 7, "prompt": "Hi"}
-    rows = [people, people | {"Request ID": "r1"}, people | {"uuid": "u", "id": 0}]
+    rows = [people, people | {"Request ID": "r1"}, people | {"uuid": "u", "id": 0.0}]
     assert [prompt.id for prompt in prompts_of(rows).items] == [None, "r1", "0"]
 
 
