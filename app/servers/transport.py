@@ -3,7 +3,7 @@
 import json
 import queue
 import threading
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Callable, Generator
 from contextlib import closing, suppress
 from time import perf_counter
 from typing import Any, NamedTuple, TypeVar
@@ -15,6 +15,7 @@ from ..errors import DraftscopeError, first_problem
 from .address import KEY_VARIABLE, Address
 
 _Reply = TypeVar("_Reply", bound=BaseModel)
+_Send = Callable[[str, object, httpx2.Timeout], Generator[bytes, None, None]]
 
 _TICK = 0.25  # how often a caller that waits gets the chance to stop
 _LONGEST_QUOTE = 300
@@ -44,7 +45,7 @@ class Transport:
     def __init__(self, address: Address, limits: Limits) -> None:
         self.address, self._limits = address, limits
         self._client = httpx2.Client(
-            # A compressed reply could grow past any limit before it was measured.
+            # A proxy that compresses holds events back, which would spoil their times.
             headers=address.headers() | {"Accept-Encoding": "identity"},
             limits=httpx2.Limits(max_connections=None, keepalive_expiry=2),
             follow_redirects=False,
@@ -86,7 +87,7 @@ class Transport:
                     yield arrival.time, self._parse(kind, path, arrival.data)
 
     def _exchange(
-        self, path: str, body: object, split: Callable[[Iterable[bytes]], Iterator[bytes]], patience: float
+        self, path: str, body: object, send: _Send, patience: float
     ) -> Generator[_Arrival | None, None, None]:
         """A thread reads, so that times are those of arrival and a blocked read cannot hold up a Stop."""
         arrivals: queue.Queue[_Arrival | Exception | None] = queue.Queue(maxsize=32)
@@ -98,24 +99,13 @@ class Transport:
                     arrivals.put(item, timeout=_TICK)
                     return
 
-        def wanted(chunks: Iterable[bytes]) -> Iterator[bytes]:
-            for chunk in chunks:
-                if abandoned.is_set():
-                    return
-                yield chunk
-
         def receive() -> None:
             try:
-                with self._client.stream(
-                    "GET" if body is None else "POST",
-                    self.address.url + path,
-                    json=body,
-                    timeout=httpx2.Timeout(patience + 1, connect=self._limits.connect_seconds),
-                ) as response:
-                    chunks = wanted(response.iter_raw())
-                    if response.status_code != 200:
-                        raise self._refusal(response.status_code, path, next(self._whole(chunks)))
-                    for data in split(chunks):
+                timeout = httpx2.Timeout(patience + 1, connect=self._limits.connect_seconds)
+                with closing(send(path, body, timeout)) as replies:
+                    for data in replies:
+                        if abandoned.is_set():
+                            return
                         hand_over(_Arrival(perf_counter(), data))
                 hand_over(None)
             except Exception as error:
@@ -141,29 +131,34 @@ class Transport:
         finally:
             abandoned.set()
 
-    def _whole(self, chunks: Iterable[bytes]) -> Iterator[bytes]:
+    def _whole(self, path: str, body: object, timeout: httpx2.Timeout) -> Generator[bytes, None, None]:
+        method = "GET" if body is None else "POST"
+        with self._client.stream(method, self.address.url + path, json=body, timeout=timeout) as response:
+            self._check_status(response, path)
+            yield self._content(response)
+
+    def _events(self, path: str, body: object, timeout: httpx2.Timeout) -> Generator[bytes, None, None]:
+        url, most = self.address.url + path, self._limits.reply_bytes
+        with self._client.sse(url, method="POST", json=body, timeout=timeout, max_event_size=most) as events:
+            self._check_status(events.response, path)
+            events.response.headers.setdefault("Content-Type", "text/event-stream")
+            yield from (event.data.encode() for event in events if event.data)
+
+    def _check_status(self, response: httpx2.Response, path: str) -> None:
+        if response.status_code != 200:
+            raise self._refusal(response.status_code, path, self._content(response))
+
+    def _content(self, response: httpx2.Response) -> bytes:
         data = bytearray()
-        for chunk in chunks:
+        for chunk in response.iter_bytes():
             data += chunk
-            self._check_size(data)
-        yield bytes(data)
+            if len(data) > self._limits.reply_bytes:
+                raise self._oversized()
+        return bytes(data)
 
-    def _events(self, chunks: Iterable[bytes]) -> Iterator[bytes]:
-        """All three engines put an event on one line. A last line with no end was cut off."""
-        line = bytearray()
-        for chunk in chunks:
-            for part in chunk.splitlines(keepends=True):
-                line += part
-                self._check_size(line)
-                if part.endswith((b"\n", b"\r")):
-                    if line.startswith(b"data:"):
-                        yield bytes(line[5:].strip())
-                    line.clear()
-
-    def _check_size(self, data: bytearray) -> None:
-        if len(data) > self._limits.reply_bytes:
-            size = f"{self._limits.reply_bytes / 2**20:.3g} MB"
-            raise self.error(f"sent an oversized reply, of more than {size}. Check that the URL is right.")
+    def _oversized(self) -> DraftscopeError:
+        size = f"{self._limits.reply_bytes / 2**20:.3g} MB"
+        return self.error(f"sent an oversized reply, of more than {size}. Check that the URL is right.")
 
     def _parse(self, kind: type[_Reply], path: str, data: bytes) -> _Reply:
         try:
@@ -204,6 +199,9 @@ class Transport:
             return self.error(f"cannot be reached ({why}). Check that it is running, and the URL's port.")
         if isinstance(error, httpx2.TimeoutException):
             return self._silent(patience)
+        if isinstance(error, httpx2.SSEError):
+            unread = self.error(f"did not answer with a stream of events ({self.quote(str(error))}).")
+            return self._oversized() if "exceeded" in str(error) else unread
         if isinstance(error, httpx2.HTTPError):
             return self.broke_off()
         if isinstance(error, UnicodeError):

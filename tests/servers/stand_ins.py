@@ -66,6 +66,8 @@ class _Handler(BaseHTTPRequestHandler):
             reply = stand_in.routes.get(path, lambda _: (404, {}, b""))(body)
         status, headers, content = reply if isinstance(reply, tuple) else (200, {}, reply)
         content = json.dumps(content).encode() if isinstance(content, dict | list) else content
+        if not isinstance(content, bytes):
+            headers = {"Content-Type": "text/event-stream", **headers}
         with suppress(ConnectionError):
             self.send_response(status)
             for name, value in headers.items():

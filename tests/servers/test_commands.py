@@ -180,7 +180,7 @@ def test_the_hosts_key_goes_only_to_listed_servers(monkeypatch):
     assert local.address("127.0.0.1:3", None).key is None
     assert KEY not in repr(hosted)
     monkeypatch.delenv("DRAFTSCOPE_SERVERS")
-    assert policy_for("127.0.0.1").address("127.0.0.1:3", None).key == KEY
+    assert policy_for("127.0.0.1").address("127.0.0.1:3", None).key is None
     with pytest.raises(DraftscopeError, match="host has listed"):
         policy_for("0.0.0.0").address("127.0.0.1:1", None)
 
