@@ -13,6 +13,7 @@ from .explore.command import run
 from .export.command import export
 from .learn.command import inspect
 from .terminal.signals import interruptible
+from .terminal.streams import OutputLost, guarded_streams
 from .terminal.text import plain
 from .tune.command import tune
 from .tune.price_command import prices_command
@@ -57,16 +58,20 @@ def _root(
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Bad input ends with status 2 and a line or two, never a traceback or a page of usage."""
-    for stream in (sys.stdout, sys.stderr):
-        if hasattr(stream, "reconfigure"):
-            stream.reconfigure(errors="backslashreplace")  # a legacy console cannot print every token
-    try:
-        sys.exit(_cli(arguments, prog_name="draftscope", standalone_mode=False))
-    except DraftscopeError as error:
-        message = str(error)
-    except typer.TyperException as error:
-        message = f"{error.format_message()}\nSee draftscope --help."
-    except typer.Abort:
-        sys.exit(130)
-    print(f"draftscope: {plain(message)}", file=sys.stderr)
-    sys.exit(2)
+    with guarded_streams():
+        status = 2
+        try:
+            done = _cli(arguments, prog_name="draftscope", standalone_mode=False)
+            sys.stdout.flush()
+            sys.exit(done)
+        except DraftscopeError as error:
+            message = str(error)
+        except typer.TyperException as error:
+            message = f"{error.format_message()}\nSee draftscope --help."
+        except OutputLost as error:
+            status, message = 1, str(error)
+        except typer.Abort:
+            sys.exit(130)
+        if message:
+            print(f"draftscope: {plain(message)}", file=sys.stderr)
+        sys.exit(status)

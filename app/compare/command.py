@@ -21,7 +21,8 @@ from ..terminal.flags import (
     text_or_chat,
     with_settings,
 )
-from ..terminal.progress import INTERRUPTED, destination, run_with_progress
+from ..terminal.progress import INTERRUPTED, run_with_progress, save_and_show
+from ..terminal.streams import outlast_terminal
 from ..trace.outputs import check_output
 from ..trace.settings import varied_in
 from .events import ComparisonCollector
@@ -54,14 +55,15 @@ def compare(
     settings["template_options"] = template_options_in(template_option or [])
     entries = compare_entries(asked, pairs, varied, trace or [], settings)
     check_output(out, ".json", others=[prompt_file, *(trace or [])])
+    outlast_terminal(out)
     console = Console()
     so_far = ComparisonCollector()
     finished = run_with_progress(compare_job, entries, console, so_far.add)
     if comparison := so_far.comparison():
         if finished and not any(column.trace for column in comparison.columns):
             raise DraftscopeError(f"No pair ran. {comparison.columns[0].error}")
-        console.print(comparison_report(comparison))
-        if out:
-            comparison.save(destination(out, finished, console))
+        save_and_show(
+            comparison.save, out, finished, console, lambda: console.print(comparison_report(comparison))
+        )
     if not finished:
         raise typer.Exit(INTERRUPTED)

@@ -21,7 +21,8 @@ from ..terminal.flags import (
     text_or_chat,
     with_settings,
 )
-from ..terminal.progress import INTERRUPTED, destination, run_with_progress
+from ..terminal.progress import INTERRUPTED, run_with_progress, save_and_show
+from ..terminal.streams import outlast_terminal
 from ..trace.events import RoundPlayed, TraceCollector
 from ..trace.outputs import check_output
 from ..trace.records import Trace
@@ -47,17 +48,26 @@ def run(
     settings["template_options"] = template_options_in(template_option or [])
     request = run_request(asked, target, draft, pair, baseline, settings, server)
     check_output(out, ".json", others=[prompt_file])
+    outlast_terminal(out)
     console, collector = Console(), TraceCollector()
     tracks, failure = terminal.Tracks(console), None
+    shown: list[RoundPlayed] = []
     live = not (request.server and request.needs_models)  # a server's guesses are recomputed at the end
 
     def show(event: Trace | RoundPlayed) -> None:
-        if isinstance(event, Trace) and collector.trace() is None:
-            console.print(terminal.heading(event))
+        first = isinstance(event, Trace) and collector.trace() is None
         collector.add(event)
+        if first and isinstance(event, Trace):
+            console.print(terminal.heading(event))
         tracks.labels |= event.labels
         if isinstance(event, RoundPlayed) and live:
             tracks.show(event.round)
+            shown.append(event)
+
+    def conclude(trace: Trace) -> None:
+        for round_ in trace.rounds[len(shown) :]:
+            tracks.show(round_)
+        console.print(terminal.conclusion(trace))
 
     try:
         finished = run_with_progress(run_job, request, console, show)
@@ -66,10 +76,6 @@ def run(
             raise
         finished, failure = False, error
     if trace := collector.trace():
-        for round_ in [] if live else trace.rounds:
-            tracks.show(round_)
-        console.print(terminal.conclusion(trace))
-        if out:
-            trace.save(destination(out, finished, console))
+        save_and_show(trace.save, out, finished, console, lambda: conclude(trace))
     if not finished:
         raise failure or typer.Exit(INTERRUPTED)

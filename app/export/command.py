@@ -7,6 +7,7 @@ import typer
 
 from ..compare.records import Comparison
 from ..errors import DraftscopeError
+from ..terminal.streams import outlast_terminal
 from ..trace.outputs import check_output
 from ..trace.reading import read_document
 from ..trace.records import Trace
@@ -33,6 +34,7 @@ def export(
         document = without_text(document)
     page = out or file.with_suffix(".html")
     check_output(page, ".html", ".htm", others=[file])
+    outlast_terminal(page)
     write_text(page, standalone_page(document))
     if not is_stream(page):
         print(f"Wrote {page}")

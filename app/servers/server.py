@@ -97,17 +97,22 @@ class Server(ABC):
         self._transport.close()
 
     def run(self, chat: Chat, settings: Settings) -> Generator[RunEvent, None, None]:
-        """Yields the trace with no rounds and then each round, if there are any, and last the whole trace.
+        """Yields the trace with no rounds and then each round as it comes, and last the whole trace.
 
-        If the reply fails midway, the trace so far comes before the error. Closing this ends the request.
+        Where rounds do not come as they happen, it yields the trace of the text so far in their place.
+        If the reply fails or is interrupted, the trace so far comes first. Closing this ends the request.
         """
         reply = Reply(self.encode(chat, settings))
-        failure, shown, most = None, 0, settings.max_new_tokens
+        failure: BaseException | None = None
+        shown, written, most = 0, 0, settings.max_new_tokens
         try:
             with closing(self._generate(reply, settings)) as progress:
                 for tokens in progress:
-                    yield from self._played(chat, settings, reply, shown)
-                    shown = len(reply.rounds)
+                    if reply.rounds:
+                        yield from self._played(chat, settings, reply, shown)
+                    elif len(reply.output_ids) > written:
+                        yield self._trace(chat, settings, reply)
+                    shown, written = len(reply.rounds), len(reply.output_ids)
                     if tokens:
                         yield Status(f"Generating: {count(tokens, 'token')}", tokens / most)
                     else:
@@ -115,8 +120,15 @@ class Server(ABC):
         except DraftscopeError as error:
             failure = error
             reply.notes.insert(0, str(error))
-        yield from self._played(chat, settings, reply, shown)
+        except KeyboardInterrupt as interrupt:
+            if not reply.output_ids:
+                raise
+            failure = interrupt
+        if not written:
+            yield from self._played(chat, settings, reply, shown)
         yield (trace := self._trace(chat, settings, reply))
+        if isinstance(failure, KeyboardInterrupt):
+            raise failure
         if failure:
             unfinished = Unfinished(str(failure))
             unfinished.trace = trace

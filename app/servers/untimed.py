@@ -11,6 +11,10 @@ from ..trace.records import StopReason, Totals
 from ..trace.settings import Settings
 from .server import Reply, Server
 
+# The text so far goes out as a whole trace each time, so a long run sends it less and less often.
+_SHORTEST_PAUSE = 0.25  # seconds
+_PAUSE_SHARE = 0.02  # of the time so far
+
 
 class Delta(NamedTuple):
     """What one event of a stream adds."""
@@ -30,6 +34,11 @@ class Output:
     ids: list[int] = field(default_factory=list)
     text: str = ""
 
+    def copy_to(self, reply: Reply) -> None:
+        if self.deltas:
+            reply.prefill_seconds = self.deltas[0].time - self.began
+            reply.output_ids, reply.text, reply.totals = list(self.ids), self.text, self.totals()
+
     def totals(self, **counts: Any) -> Totals:
         """Without two arrivals of which the first is the prefill's token, decoding cannot be timed."""
         timed = len(self.deltas) > 1
@@ -44,7 +53,7 @@ class UntimedServer(Server):
         self, deltas: Generator[Delta | None, None, None], output: Output, reply: Reply, settings: Settings
     ) -> Generator[int, None, None]:
         """Read a stream to its end. However that goes, `reply` is left with the text and its time."""
-        stop_reason = None
+        stop_reason, due = None, 0.0
         try:
             with closing(deltas):
                 for delta in deltas:
@@ -55,11 +64,12 @@ class UntimedServer(Server):
                         output.text += delta.text
                         output.deltas += [delta] if delta.ids else []
                         stop_reason = delta.stop_reason or stop_reason
+                    if len(output.ids) > len(reply.output_ids) and (now := perf_counter()) >= due:
+                        output.copy_to(reply)
+                        due = now + max(_SHORTEST_PAUSE, _PAUSE_SHARE * (now - output.began))
                     yield len(output.ids)
         finally:
-            if output.deltas:
-                reply.prefill_seconds = output.deltas[0].time - output.began
-                reply.output_ids, reply.text, reply.totals = output.ids, output.text, output.totals()
+            output.copy_to(reply)
         if stop_reason is None or not output.ids:
             raise self._transport.broke_off()
         reply.stop_reason = stop_reason

@@ -13,7 +13,7 @@ from ..loading.jobs import Asked, Job, running
 from ..paths import user_path
 from ..trace.events import Status
 from ..trace.outputs import holds_work, unused_beside
-from ..trace.writing import create_like
+from ..trace.writing import create_like, is_stream
 from .text import plain
 
 INTERRUPTED = 130
@@ -53,12 +53,24 @@ def run_with_progress(
     return True
 
 
-def destination(out: Path, finished: bool, console: Console) -> Path:
-    """Where to save. What a stopped job made does not replace an earlier result."""
-    out = user_path(out)
-    if finished or not holds_work(out):
-        return out
-    aside = unused_beside(out)
-    create_like(aside, out)
-    console.print(plain(f"{out} stays as it was. The unfinished result is in {aside}."), soft_wrap=True)
-    return aside
+def save_and_show(
+    save: Callable[[Path], object],
+    out: Path | None,
+    finished: bool,
+    console: Console,
+    show: Callable[[], object],
+) -> None:
+    """A file is saved first, as printing may block. What a stopped job made replaces no earlier result."""
+    if out is None or is_stream(out := user_path(out)):
+        show()
+        if out:
+            save(out)
+        return
+    file = out if finished or not holds_work(out) else unused_beside(out)
+    try:
+        create_like(file, out)
+        save(file)
+    finally:
+        show()
+    if file != out:
+        console.print(plain(f"{out} stays as it was. The unfinished result is in {file}."), soft_wrap=True)

@@ -2,6 +2,7 @@
 
 import sys
 from collections import deque
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -13,7 +14,8 @@ from ..errors import DraftscopeError
 from ..prompts.options import template_options_in
 from ..servers.address import Address
 from ..terminal.flags import Drafts, Pairs, Target, TemplateOptions, with_settings
-from ..terminal.progress import INTERRUPTED, destination, run_with_progress
+from ..terminal.progress import INTERRUPTED, run_with_progress, save_and_show
+from ..terminal.streams import outlast_terminal
 from ..terminal.text import plain
 from ..trace.outputs import check_output
 from ..trace.reading import read_document
@@ -75,6 +77,7 @@ def tune(
     """Find the best draft and draft length for your prompts on this machine."""
     times = checked_step_times(what_if.split(","), "--what-if") if what_if else None
     check_output(csv, ".csv", others=[prompts, saved, out, prices])
+    outlast_terminal(out, csv)
     console, finished, priced = Console(), True, prices_in(prices)
     options: dict[str, Any] = {
         "sample": sample,
@@ -98,7 +101,7 @@ def tune(
             )
         check_output(out, ".json", ".csv", others=[saved, prices])
         if isinstance(opened, ServerReport):
-            _show_servers(concluded_servers(opened), console, out, prompt_text)
+            _show_servers(opened, console, out, True, prompt_text)
             return
         report = with_prices(opened, priced or opened.prices)
         if out:
@@ -120,11 +123,14 @@ def tune(
         if swept is None:
             raise typer.Exit(INTERRUPTED)
         report, progress = swept, report_file.progress
-    print_report(console, report)
-    if times and report.results:
-        print_what_if(console, report, report.what_if(*times))
-    if csv and not console.quiet:
-        write_text(destination(csv, finished, console), results_csv(report))
+
+    def show() -> None:
+        print_report(console, report)
+        if times and report.results:
+            print_what_if(console, report, report.what_if(*times))
+
+    table = None if console.quiet else csv
+    save_and_show(lambda file: write_text(file, results_csv(report)), table, finished, console, show)
     if not finished:
         advice = f"Repeat the command to resume from {progress}." if out else "With --out it can resume."
         console.print(plain(f"Stopped. {advice}"), soft_wrap=True)
@@ -153,13 +159,14 @@ def _sweep_servers(asked: ServerSweep, console: Console, out: Path | None, promp
         finished = run_with_progress(server_job, asked, console, reports.append)
     finally:
         if reports:
-            file = out and destination(out, reports[0].finished, console)
-            _show_servers(concluded_servers(reports[0]), console, file, prompt_text)
+            _show_servers(reports[0], console, out, reports[0].finished, prompt_text)
     if not finished:
         raise typer.Exit(INTERRUPTED)
 
 
-def _show_servers(report: ServerReport, console: Console, out: Path | None, prompt_text: bool) -> None:
-    print_server_report(console, report)
-    if out:
-        report.save(out, prompt_text=prompt_text)
+def _show_servers(
+    swept: ServerReport, console: Console, out: Path | None, finished: bool, prompt_text: bool
+) -> None:
+    report = concluded_servers(swept)
+    save = partial(report.save, prompt_text=prompt_text)
+    save_and_show(save, out, finished, console, lambda: print_server_report(console, report))

@@ -10,6 +10,7 @@ from typer import Option
 
 from ..errors import DraftscopeError
 from ..loading.requests import listed
+from ..terminal.streams import outlast_terminal
 from ..terminal.text import plain
 from ..trace.outputs import check_output
 from ..trace.reading import read_document
@@ -82,6 +83,7 @@ def prices_command(
     """Save what rounds cost on another machine, so that Tune can advise for it."""
     check_output(out, ".json", others=saved or [])
     made = prices(saved or [], draft=draft, step_times=None if step_times is None else step_times.split(","))
+    outlast_terminal(out)
     made.save(out)
     if not is_stream(out):
         print(plain(f"Wrote {out}, from {made.source}. A target step takes {1000 * made.step:.3g} ms."))

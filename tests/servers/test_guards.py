@@ -1,6 +1,8 @@
 """Keys, and servers that fail."""
 
+import gzip
 import logging
+import threading
 import traceback
 from itertools import chain, islice, repeat
 
@@ -181,6 +183,43 @@ def test_a_stream_that_fails_before_its_counts_keeps_its_text(kind, route):
     said, trace = failure(stand_in)
     assert "broke off" in said
     assert (trace.text, trace.rounds, trace.totals.passes) == ("ab 你", [], None)
+
+
+@pytest.mark.parametrize(
+    ("headers", "content", "message"),
+    [
+        ({"Content-Type": f"text/{KEY}"}, b"<html>", "did not answer with a stream of events"),
+        ({"Content-Encoding": "gzip"}, gzip.compress(b"data: " + b"x" * 10**7), "oversized reply"),
+    ],
+    ids=["page", "compressed"],
+)
+def test_a_reply_that_is_no_usable_stream_is_explained(headers, content, message):
+    stand_in = Llama()
+    stand_in.routes["/completion"] = lambda _: (200, headers, content)
+    assert message in failure(stand_in, Limits(reply_bytes=100_000), KEY)[0]
+
+
+@pytest.mark.parametrize(("kind", "route"), [(Vllm, "/v1/completions"), (Sglang, "/generate")])
+def test_a_stopped_stream_keeps_its_text_and_hangs_up(kind, route):
+    collector, hung_up = TraceCollector(), threading.Event()
+
+    def stalling(_):
+        try:
+            yield from chain(islice(stand_in.events(), 3), _silence(stand_in))
+        finally:
+            hung_up.set()
+
+    with kind() as stand_in:
+        stand_in.routes[route] = stalling
+        with connect(Address.parse(stand_in.url)) as server:
+            events = server.run(user_says("Hi"), Settings())
+            for event in islice(events, 40):
+                collector.add(event)
+                if collector.trace() and collector.trace().text == "ab 你":
+                    break
+            events.close()
+        assert hung_up.wait(20)
+    assert (collector.trace().text, collector.trace().stop_reason) == ("ab 你", "stopped")
 
 
 def test_a_caller_can_stop_while_the_server_is_silent():
