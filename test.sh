@@ -13,9 +13,11 @@ ruff format --check .
 mypy app
 mypy app.py --follow-imports=skip
 lint-imports
+# Small models gain little from threads, so the tests take a process for each core instead.
+export OMP_NUM_THREADS=1
+workers=(-n auto --maxprocesses 4 --dist loadgroup --no-loadscope-reorder)
 if [ "${1:-}" = quick ]; then
-  # Tiny models gain nothing from threads, so these tests take a process for each core instead.
-  OMP_NUM_THREADS=1 exec pytest -n auto --maxprocesses 4 -m "not (real or browser or process)" "${@:2}"
+  exec pytest "${workers[@]}" -m "not (real or browser or process)" "${@:2}"
 fi
 
 from_debian() { [ "$(id -u)" = 0 ] && apt-get update -qq && apt-get install -y -qq "$@"; }
@@ -27,4 +29,4 @@ if [ -z "${CHROMIUM:-}" ] && ! command -v chromium chromium-browser google-chrom
 fi
 [ node_modules/.package-lock.json -nt package-lock.json ] || npm ci --no-audit --no-fund
 npm run --silent lint
-pytest "$@"
+pytest "${workers[@]}" "$@"

@@ -13,17 +13,31 @@ os.environ["DRAFTSCOPE_WARM_UP"] = "0"  # also for the pages that tests serve in
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
 
+_REAL = pytest.StashKey()
 
+
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """The shared servers stay up, so their tests come after those that load large models here."""
-    items.sort(key=lambda item: [bool(item.get_closest_marker(name)) for name in ("browser", "real")])
+    """A worker takes a whole group, so that it loads each pretrained model, and a file's fixtures, once.
+
+    The long groups go first. The shared servers stay up, so the browser's tests come after the others.
+    """
+    for item in items:
+        browser, real = (bool(item.get_closest_marker(name)) for name in ("browser", "real"))
+        group = "real" if real else item.path.relative_to(item.config.rootpath).with_suffix("")
+        item.add_marker(pytest.mark.xdist_group(f"{group}{'-browser' * browser}"))
+    items.sort(
+        key=lambda item: (bool(item.get_closest_marker("browser")), not item.get_closest_marker("real"))
+    )
 
 
 @pytest.fixture(autouse=True)
 def _free_pretrained_models(request):
-    yield
-    if request.node.get_closest_marker("real"):
+    """They stay loaded for as long as one test that needs them follows another."""
+    real = bool(request.node.get_closest_marker("real"))
+    if request.session.stash.get(_REAL, False) and not real:
         shared_pool().clear()
+    request.session.stash[_REAL] = real
 
 
 @pytest.fixture(scope="session")

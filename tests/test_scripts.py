@@ -4,7 +4,6 @@ import json
 import re
 import shutil
 import sys
-from importlib import import_module
 
 import pytest
 
@@ -14,7 +13,7 @@ from app.paths import ASSETS
 from app.trace import records, steadiness
 from app.web import recordings
 from benchmarks import kernels, memory, speed, timing, tune
-from scripts import record, record_learn
+from scripts import record, record_learn, record_reference
 
 from .heads.conftest import case  # noqa: F401
 
@@ -87,9 +86,7 @@ def test_the_kernel_and_memory_benchmarks_report(capsys, monkeypatch, tiny):
     assert "Lap 2 of 7 pairs" in printed(capsys, monkeypatch, memory.cycle)
 
 
-@pytest.mark.parametrize(
-    "name", ["benchmarks.viewer", "scripts.check_served", "scripts.screenshot", "scripts.record_reference"]
-)
-def test_the_rest_name_only_what_exists(name):
-    """These need a browser or pretrained models. An import fails on any name that has gone."""
-    assert name in import_module(name).__doc__
+def test_the_reference_is_recorded_for_the_prompt_that_a_run_reads(tiny):
+    for target in (tiny(), tiny(chat=True)):
+        trace = app.run("the cat", target=target, draft="none", max_new_tokens=1, baseline=False)
+        assert record_reference.prompt_ids(target, "the cat") == trace.prompt_ids
