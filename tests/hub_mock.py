@@ -65,6 +65,8 @@ class _Handler(BaseHTTPRequestHandler):
             headers = {"ETag": hashlib.sha256(data).hexdigest(), "X-Repo-Commit": COMMIT}
             if hub.xet and parts[-1].endswith(".safetensors"):
                 headers |= {"X-Xet-Hash": headers["ETag"], "X-Xet-Refresh-Route": f"{hub.url}/xet-token"}
+            if self.command == "HEAD":
+                headers["Content-Length"] = hub.claimed_sizes.get(parts[-1], len(data))
             self._send(200, data, headers)
 
     do_HEAD = do_GET

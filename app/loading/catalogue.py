@@ -13,6 +13,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 from ..errors import DraftscopeError, first_problem
 from ..kernels.limits import usable_memory
 from ..paths import MODELS
+from ..trace.problems import did_you_mean
 from ..trace.reading import read_text
 
 _DEFAULT, _LIGHT, _LARGE = "smollm2", "smollm2-light", "qwen2.5-7b"
@@ -46,7 +47,9 @@ def pairs() -> dict[str, Pair]:
 def pair(name: str) -> Pair:
     known = pairs()
     if name.strip() not in known:
-        raise DraftscopeError(f"There is no pair {name[:60]!r}. Choose from: {', '.join(known)}.")
+        raise DraftscopeError(
+            f"There is no pair {name[:60]!r}. Choose from: {', '.join(known)}.{did_you_mean(name, known)}"
+        )
     return known[name.strip()]
 
 

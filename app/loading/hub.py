@@ -1,29 +1,23 @@
-"""Finds a model's files, in a folder or on the Hugging Face Hub, and downloads the safe ones."""
+"""Finds a model's files, in a folder or on the Hugging Face Hub, and chooses the safe ones to download."""
 
 import glob
 import io
 import json
 import re
-import threading
-from collections.abc import Iterator
-from concurrent.futures import CancelledError, ThreadPoolExecutor, wait
-from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
-import httpx2
 import huggingface_hub as hub
-from huggingface_hub import errors
-from huggingface_hub.utils._xet import abort_xet_session
 from tqdm.auto import tqdm
 
-from ..errors import DraftscopeError, first_line
+from ..errors import DraftscopeError
 from ..heads.layouts import head_kind
 from ..paths import user_path
 from ..trace.words import short_name
 from .catalogue import local_checkpoints
+from .hub_errors import explained
 
 PICKLED_WEIGHTS = "pytorch_model.bin"  # read for a trained head only
 
@@ -61,7 +55,7 @@ class ModelFiles:
 
 
 class _Silent(tqdm):
-    """A progress bar that counts and draws nothing."""
+    """A progress bar that draws nothing."""
 
     def __init__(self, *args: Any, **options: Any) -> None:
         options["file"] = io.StringIO()
@@ -101,7 +95,7 @@ def locate(text: str) -> ModelFiles:
     if name.startswith(("/", ".", "~")) or "\\" in name:
         raise DraftscopeError(f"There is no {'file' if is_gguf(name) else 'folder'} {name}. Check the path.")
     name = re.sub(r"\s*/\s*", "/", name).rstrip("/")
-    with _explained(name):
+    with explained(name):
         return _cached(name) or _remote(name)
 
 
@@ -111,50 +105,6 @@ def is_on_disk(text: str) -> bool:
         return name in local_checkpoints() or user_path(name).is_dir() or _cached(name) is not None
     except (OSError, ValueError):
         return False
-
-
-def download(model: ModelFiles) -> Iterator[int]:
-    """Fetch the missing weights, yielding the bytes done so far. Closing the iterator stops it."""
-    meters: list[tqdm] = []
-    stop = threading.Event()
-
-    class Meter(_Silent):
-        def __init__(self, *args: Any, **options: Any) -> None:
-            super().__init__(*args, **options)
-            meters.extend([self] if self.unit == "B" else [])
-
-        def update(self, n: float = 1) -> None:
-            if stop.is_set():
-                raise CancelledError
-            super().update(n)
-
-        def refresh(self, *args: Any, **options: Any) -> None:
-            # Each file calls this as it starts. So does tqdm's monitor thread, with `nolock`, at any time.
-            if stop.is_set() and not options.get("nolock"):
-                raise CancelledError
-
-    if not model.missing:
-        return
-    pool = ThreadPoolExecutor(1)
-    task = pool.submit(
-        hub.snapshot_download,
-        model.repository,
-        revision=model.revision,
-        allow_patterns=[*map(glob.escape, model.missing)],
-        tqdm_class=Meter,
-    )
-    try:
-        while wait([task], timeout=0.5).not_done:
-            # One meter counts the bytes transferred and another those written, so their sum is too much.
-            yield int(max((meter.n for meter in meters), default=0))
-        with _explained(model.name):
-            task.result()
-    finally:
-        stop.set()
-        if not task.done():
-            abort_xet_session()  # Xet ignores what its progress callback raises
-            wait([task], timeout=1)  # so that its clearing up cannot end the next download
-        pool.shutdown(wait=False)
 
 
 def _parts(name: str) -> tuple[str, str | None, str | None]:
@@ -187,27 +137,30 @@ def _cached(name: str) -> ModelFiles | None:
 
 def _remote(name: str) -> ModelFiles:
     repository, branch, gguf = _parts(name)
-    info = hub.model_info(repository, revision=branch, files_metadata=True, timeout=20)
-    sizes = {file.rfilename: file.size for file in info.siblings or []}
-    if gguf not in sizes and (gguf or "config.json" not in sizes):
-        _check_files(name, [file for file in sizes if is_gguf(file) or not gguf])
+    files = [
+        file.rfilename for file in hub.model_info(repository, revision=branch, timeout=20).siblings or []
+    ]
+    if gguf not in files and (gguf or "config.json" not in files):
+        _check_files(name, [file for file in files if is_gguf(file) or not gguf])
     # Asking for the branch, not the commit, records the branch's commit for the next offline start.
-    small = [glob.escape(file) for file in sizes if _SMALL.fullmatch(file)]
+    small = [glob.escape(file) for file in files if _SMALL.fullmatch(file)]
     folder = Path(
         hub.snapshot_download(repository, revision=branch, allow_patterns=small, tqdm_class=_Silent)
     )
-    wanted = [gguf] if gguf else [*filter(_WEIGHTS.fullmatch, sizes)]
+    wanted = [gguf] if gguf else [*filter(_WEIGHTS.fullmatch, files)]
     if not wanted and not _holds_head(folder):  # only its config tells, and a head may be a pickle
-        _check_files(name, [*sizes])
-    weights = {
-        file: size
-        or hub.get_hf_file_metadata(hub.hf_hub_url(repository, file, revision=folder.name)).size
-        or 0
-        for file, size in sizes.items()
-        if file in (wanted or [PICKLED_WEIGHTS])
+        _check_files(name, files)
+    patterns = [glob.escape(file) for file in wanted or [PICKLED_WEIGHTS]]
+    plan = hub.snapshot_download(
+        repository, revision=folder.name, allow_patterns=patterns, tqdm_class=_Silent, dry_run=True
+    )
+    # A file that the cache has from another revision takes no download, but is not yet in this folder.
+    missing = {
+        file.filename: (file.file_size or 0) * file.will_download
+        for file in plan
+        if not Path(file.local_path).exists()
     }
-    missing = {file: size for file, size in weights.items() if not (folder / file).exists()}
-    return ModelFiles(name, folder, folder.name, sum(weights.values()), missing, gguf)
+    return ModelFiles(name, folder, folder.name, sum(file.file_size or 0 for file in plan), missing, gguf)
 
 
 def _has_tokenizer(folder: Path) -> bool:
@@ -248,33 +201,6 @@ def weight_files(folder: Path) -> list[Path]:
 
 def _weight_bytes(folder: Path) -> int:
     return sum(file.stat().st_size for file in weight_files(folder) or folder.glob(PICKLED_WEIGHTS))
-
-
-@contextmanager
-def _explained(name: str) -> Iterator[None]:
-    """Turn the Hub's errors into messages that say what to do."""
-    login = "run `hf auth login` or set HF_TOKEN"
-    try:
-        yield
-    except errors.HFValidationError:
-        message = f"{name[:80]!r} is neither a folder nor a Hub id. An id looks like owner/model."
-    except errors.RevisionNotFoundError:
-        message = f"The Hub has no such revision of {name}. Check the branch, tag or commit."
-    except errors.GatedRepoError:
-        message = f"{name} is gated. Accept its terms at huggingface.co/{name}, then {login}."
-    except errors.RepositoryNotFoundError:
-        message = f"There is no model or folder {name}. Check the spelling; if it is private, {login}."
-    except errors.HfHubHTTPError as error:
-        status = error.response.status_code
-        remedy = f"Check the spelling and your access: {login}" if status < 429 else "Try again later"
-        message = f"The Hub refused {name} (HTTP {status}). {remedy}."
-    except (errors.OfflineModeIsEnabled, errors.LocalEntryNotFoundError, httpx2.TransportError):
-        message = f"{name} is not on disk and the Hub cannot be reached. Connect, or give a local folder."
-    except OSError as error:
-        message = f"Downloading {name} failed: {first_line(error)}. Check the disk's free space and retry."
-    else:
-        return
-    raise DraftscopeError(message)
 
 
 def named_alike(stated: str, target: str) -> bool:

@@ -17,10 +17,11 @@ from .catalogue import on_zero_gpu
 from .checkpoint import Checkpoint, open_checkpoint
 from .cold_start import cold_start
 from .devices import WEIGHTS_SHARE, choose_device, gpus_of, memory_of, unused_gpu
+from .downloads import download
 from .given import given_drafter
 from .head import LoadedHead
 from .head_checkpoint import HeadCheckpoint, open_draft
-from .hub import ModelFiles, clean_name, download, is_gguf, locate
+from .hub import ModelFiles, clean_name, is_gguf, locate
 from .model import Model
 from .pairing import Draft, Pairing, pair_models
 from .requests import Request

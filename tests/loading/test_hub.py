@@ -1,88 +1,79 @@
 """Downloads through Xet, and loading that fetches no code."""
 
-import threading
-from concurrent.futures import CancelledError
 from pathlib import Path
-from types import SimpleNamespace
 
-import huggingface_hub
+import psutil
 import pytest
 import torch
-from huggingface_hub import constants, file_download
-from huggingface_hub.utils._xet_progress_reporting import XetDownloadProgressReporter
+from huggingface_hub import constants
 from safetensors.torch import load_file, save_file
 from transformers.integrations import hub_kernels
 
+from app import DraftscopeError
 from app.loading.checkpoint import open_checkpoint
-from app.loading.hub import download, locate
+from app.loading.downloads import download
+from app.loading.hub import locate
 
 from .test_loading import edited, job, refusal
 
 
-@pytest.fixture
-def xet(hub, monkeypatch, tmp_path):
-    monkeypatch.setattr(constants, "HF_HUB_DISABLE_XET", False)
-    monkeypatch.setattr(constants, "HF_HUB_DISABLE_TELEMETRY", True)
-    monkeypatch.setenv("HF_XET_CACHE", str(tmp_path / "xet"))
+def test_stop_ends_a_xet_download_and_leaves_no_partial_file(hub, monkeypatch, tmp_path):
+    for name, value in {
+        "HUB_DISABLE_XET": "0",
+        "HUB_DISABLE_TELEMETRY": "1",
+        "XET_CACHE": tmp_path / "xet",
+    }.items():
+        monkeypatch.setenv(f"HF_{name}", str(value))
     hub.xet = True
     hub.release.clear()
-    return hub
-
-
-def test_xets_two_meters_count_each_byte_once(xet, monkeypatch):
-    def halfway(*, incomplete_path, expected_size, tqdm_class, **_):
-        meters = XetDownloadProgressReporter(
-            reconstruction_desc="", total=expected_size, log_level=0, tqdm_class=tqdm_class
-        )
-        report = SimpleNamespace(
-            total_bytes=expected_size,
-            total_bytes_completed=expected_size // 2,
-            total_transfer_bytes_completed=expected_size // 2,
-            total_bytes_completion_rate=1,
-            total_transfer_bytes_completion_rate=1,
-        )
-        meters.update_progress(report)
-        xet.release.wait(30)
-        incomplete_path.write_bytes(xet.repos["acme/tiny"]["model.safetensors"])
-
-    monkeypatch.setattr(file_download, "xet_get", halfway)
-    files = locate("acme/tiny")
-    progress = download(files)
-    assert next(filter(None, progress)) == files.weight_bytes // 2
-    xet.release.set()
-    assert max(progress, default=0) <= files.weight_bytes
-
-
-def test_tqdms_monitor_outlives_a_download(hub, monkeypatch):
-    files, meters = locate("acme/tiny"), []
-
-    def fetch(*_, tqdm_class, **__):
-        meters.append(tqdm_class(unit="B"))
-
-    monkeypatch.setattr(huggingface_hub, "snapshot_download", fetch)
-    list(download(files))
-    meters[0].refresh(nolock=True)  # as that thread does with a bar that was left open
-    with pytest.raises(CancelledError):
-        meters[0].refresh()
-
-
-def test_stop_ends_a_xet_download(xet, monkeypatch):
-    files, ended, fetch = locate("acme/tiny"), threading.Event(), huggingface_hub.snapshot_download
-
-    def watched(*arguments, **options):
-        try:
-            return fetch(*arguments, **options)
-        finally:
-            ended.set()
-
-    monkeypatch.setattr(huggingface_hub, "snapshot_download", watched)
-    progress = download(files)
-    next(_ for _ in progress if xet.xet_asked.is_set())
-    progress.close()
-    assert ended.wait(10)  # while the storage has still not answered
-    xet.xet = False
-    xet.release.set()
+    children = psutil.Process().children()
+    progress = download(locate("acme/tiny"))
+    next(_ for _ in progress if hub.xet_asked.is_set())
+    assert list(tmp_path.rglob("*.incomplete"))
+    progress.close()  # while the storage has still not answered
+    assert psutil.Process().children() == children and not list(tmp_path.rglob("*.incomplete"))
+    hub.xet = False
+    hub.release.set()
     assert len(list(job("acme/tiny"))[-1].output_ids) == 3
+
+
+def test_a_download_that_the_hub_refuses_is_explained(hub):
+    files = locate("acme/tiny")
+    hub.gated.add("acme/tiny")
+    with pytest.raises(DraftscopeError, match="is gated"):
+        list(download(files))
+
+
+def test_weights_that_the_cache_has_under_another_name_take_no_download(hub):
+    files = locate("acme/tiny")
+    list(download(files))
+    (files.folder / "model.safetensors").unlink()
+    again = locate("acme/tiny")
+    assert (again.weight_bytes, again.missing) == (files.weight_bytes, {"model.safetensors": 0})
+    assert len(list(job("acme/tiny"))[-1].output_ids) == 3
+    assert hub.downloads.count("model.safetensors") == 1
+
+
+@pytest.mark.parametrize(
+    ("name", "advice"),
+    [
+        ("lokup", "Did you mean the draft lookup?"),
+        ("prompt lookup", "Did you mean the draft lookup?"),
+        ("smollm2-light", "That is the name of a pair"),
+        ("SmolLM2-135M-Instruct", "Did you mean HuggingFaceTB/SmolLM2-135M-Instruct?"),
+        ("nothing-like-it", "looks like owner/model."),
+    ],
+)
+def test_a_slip_in_a_name_gets_the_nearest_one_and_no_advice_to_log_in(hub, name, advice):
+    with pytest.raises(DraftscopeError) as raised:
+        locate(name)
+    assert advice in str(raised.value) and "login" not in str(raised.value)
+
+
+def test_a_slip_is_recognised_offline(monkeypatch):
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    with pytest.raises(DraftscopeError, match="Did you mean the draft lookup"):
+        locate("lokup")
 
 
 @pytest.fixture

@@ -8,6 +8,7 @@ from pathlib import Path
 import gguf
 import peft
 import pytest
+import safetensors.torch
 import torch
 import transformers
 from huggingface_hub import constants
@@ -67,8 +68,10 @@ def test_the_findings_and_size_come_before_any_weights_and_later_runs_need_no_ne
     assert list(job("acme/tiny"))[-1].output_ids == trace.output_ids
 
 
-def test_a_download_shows_progress_and_can_be_stopped(hub, monkeypatch):
-    monkeypatch.setattr(constants, "DOWNLOAD_CHUNK_SIZE", 1024)
+def test_a_download_shows_progress_and_can_be_stopped(hub):
+    weights = safetensors.torch.load(hub.repos["acme/tiny"]["model.safetensors"])
+    padding = {"format": "pt", "padding": " " * 2 * constants.DOWNLOAD_CHUNK_SIZE}  # progress comes in chunks
+    hub.repos["acme/tiny"]["model.safetensors"] = safetensors.torch.save(weights, padding)
     hub.release.clear()
     events = job("acme/tiny")
     halfway = next(event for event in events if event.fraction and event.fraction > 0.4)
