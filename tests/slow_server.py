@@ -1,6 +1,6 @@
 """The real server, held on demand so that a test can act in mid-run: python -m tests.slow_server FILE.
 
-While FILE exists, a job waits once it has yielded as many results as FILE says, or one if it is empty.
+While FILE exists, a job waits once it has yielded as many results as FILE says, or a status with its words.
 """
 
 import sys
@@ -16,23 +16,25 @@ from app.web import server
 from app.web.queue import JobQueue
 
 
-def _held(results):
+def _held(results, status):
     try:
-        return results >= int(Path(sys.argv[1]).read_text() or 1)
+        limit = Path(sys.argv[1]).read_text()
     except FileNotFoundError:
-        return False
+        return None
+    return limit if (results >= int(limit) if limit.isdecimal() else limit in status) else None
 
 
 def _braking(job, asked):
-    results = 0
+    results, status = 0, ""
     with closing(jobs.events_of(job, asked)) as events:
         while True:
-            while _held(results):
+            while limit := _held(results, status):
                 time.sleep(0.02)
-                yield Status(f"Held after {results}")
+                yield Status(f"Held after {limit}")
             if (event := next(events, None)) is None:
                 return
             results += not isinstance(event, Status)
+            status = event.text if isinstance(event, Status) else status
             yield event
 
 

@@ -37,8 +37,7 @@ def outcome(comparison: Comparison) -> Outcome:
     warnings = server_warnings(comparison.columns) + _warnings(comparison.columns)
     if len(ran) < 2:
         return Outcome([], "Nothing to compare.", "A comparison needs two pairs that ran.", warnings)
-    stopped = any(column.error == NOT_RUN for column in comparison.columns)
-    stopped |= any(trace.stop_reason == "stopped" for trace in traces)
+    stopped = any(map(_was_stopped, comparison.columns))
     problems = [f"for {label}, {problem}" for _, label, trace in ran if (problem := timing_problem(trace))]
     if stopped or problems:
         most, second, *_ = _ranked(ran, lambda trace: trace.summary.tokens_per_pass)
@@ -48,6 +47,9 @@ def outcome(comparison: Comparison) -> Outcome:
         return Outcome([], headline, f"{why}. {_gives(most, second)}.", warnings, not stopped)
     # Speed-ups are fair across targets and machines; without baselines only the speed is known.
     relative = all(trace.baseline for trace in traces)
+    if unlike := _unlike(traces, relative=relative):
+        most, second, *_ = _ranked(ran, lambda trace: trace.summary.tokens_per_pass)
+        return Outcome([], f"No winner: {unlike}.", f"{_gives(most, second)}.", warnings)
     entries = _ranked(ran, (lambda trace: trace.summary.speedup) if relative else tokens_per_second)
     best = entries[0]
     warnings = _idle_trees(entries) + warnings
@@ -65,6 +67,28 @@ def outcome(comparison: Comparison) -> Outcome:
             winners, f"A tie at about {figure}: {names}.", f"{reason} {_reason(*tied[:2])}", warnings
         )
     return Outcome(winners, f"{best.label} wins at {figure}.", _reason(best, entries[1]), warnings)
+
+
+def _was_stopped(column: Column) -> bool:
+    return column.trace.stop_reason == "stopped" if column.trace else column.error == NOT_RUN
+
+
+def _unlike(traces: list[Trace], *, relative: bool) -> str | None:
+    """Why the columns cannot be ranked, as a clause."""
+    if len(_prompts(traces)) > 1:
+        return "the columns ran different prompts"
+    if not relative and len(_machines(traces)) > 1:
+        return "the columns ran on different machines, and not all have a speed-up"
+    return None
+
+
+def _prompts(traces: list[Trace]) -> set[str]:
+    return {trace.model_dump_json(include={"prompt", "chat"}) for trace in traces}
+
+
+def _machines(traces: list[Trace]) -> set[str]:
+    """A server does not tell of its hardware."""
+    return {trace.environment.hardware for trace in traces if trace.server is None}
 
 
 def _ranked(ran: list[tuple[int, str, Trace]], score: Callable[[Trace], float | None]) -> list[_Entry]:
@@ -152,11 +176,11 @@ def _warnings(columns: list[Column]) -> list[str]:
     local = [trace for trace in traces if trace.server is None]
     checks = [
         (
-            {trace.model_dump_json(include={"prompt", "chat"}) for trace in traces},
+            _prompts(traces),
             "The prompts differ, so the columns did not do the same work.",
         ),
         (
-            {trace.environment.hardware for trace in local},
+            _machines(traces),
             "The hardware differs. Tokens per pass carry over between machines; times do not.",
         ),
         (

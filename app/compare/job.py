@@ -19,12 +19,13 @@ from ..prompts.options import option_lines
 from ..prompts.single import PromptInput, ReadChat, chat_from
 from ..servers.address import Address
 from ..servers.server import NOT_SENT
-from ..trace.events import Status, TraceCollector
+from ..trace.events import RoundPlayed, Status, TraceCollector
 from ..trace.reading import read_document
 from ..trace.records import NO_DRAFT, Trace
 from ..trace.settings import DRAFT_SETTINGS, PRICE_SETTINGS, Settings
 from ..trace.words import setting_text, short_name
 from ..viewer.facts import price_words
+from .events import ColumnRound
 from .records import MOST_COLUMNS, NOT_RUN, Column, Comparison
 from .servers import with_baselines
 
@@ -34,9 +35,7 @@ if TYPE_CHECKING:
 Models = tuple[str | Address, str]  # a target or a server, and a draft
 Entry = Request | Trace  # a pair to run, or one that ran before
 
-_Events = Generator[Status | Comparison, None, None]
-
-_GROWTH = 1.3  # each snapshot holds every round, so they are taken ever more rarely
+_Events = Generator[Status | ColumnRound | Comparison, None, None]
 
 
 def column_models(
@@ -85,12 +84,18 @@ def check_entries(entries: Sequence[object]) -> None:
 
 
 def compare_job(entries: Sequence[Entry], pool: "ModelPool") -> _Events:
-    """Yields the comparison so far from time to time. It always has every column."""
+    """Yields each round, and the comparison so far whenever more has changed. It always has every column."""
     check_entries(entries)
     columns = [
         Column(label=label, trace=entry) if isinstance(entry, Trace) else Column(label=label, error=NOT_RUN)
         for entry, label in zip(entries, labels(entries), strict=True)
     ]
+    for event in _run_columns(entries, columns, pool):
+        yield _as_run(event.columns, entries) if isinstance(event, Comparison) else event
+    yield _as_run(columns, entries)
+
+
+def _run_columns(entries: Sequence[Entry], columns: list[Column], pool: "ModelPool") -> _Events:
     groups: dict[str, dict[int, Request]] = defaultdict(dict)
     seed = secrets.randbelow(2**31)  # one seed, so one baseline
     for index, entry in enumerate(entries):
@@ -102,14 +107,10 @@ def compare_job(entries: Sequence[Entry], pool: "ModelPool") -> _Events:
                 request
             )
     for group in groups.values():
-        for event in _run_or_split(group, columns, pool):
-            if isinstance(event, Comparison):
-                event = Comparison.model_construct(columns=_as_run(event.columns, entries))
-            yield event
-    yield Comparison(columns=with_baselines(_as_run(columns, entries)))
+        yield from _run_or_split(group, columns, pool)
 
 
-def _as_run(columns: list[Column], entries: Sequence[Entry]) -> list[Column]:
+def _as_run(columns: list[Column], entries: Sequence[Entry]) -> Comparison:
     """Labelled again: only a run settles open prices, and whether its kernel takes int8."""
     ran = [
         entry.but(**column.trace.settings.model_dump(include={*PRICE_SETTINGS, "draft_weights"}))
@@ -117,34 +118,35 @@ def _as_run(columns: list[Column], entries: Sequence[Entry]) -> list[Column]:
         else entry
         for entry, column in zip(entries, columns, strict=True)
     ]
-    return [
+    labelled = [
         column if entry.server else column.model_copy(update={"label": label})
         for column, entry, label in zip(columns, entries, labels(ran), strict=True)
     ]
+    return Comparison.model_construct(columns=with_baselines(labelled))
 
 
 def _run_server(index: int, request: Request, columns: list[Column], pool: "ModelPool") -> _Events:
     """A server that fails midway keeps what it gave, with the reason among its warnings."""
-    collector, label, rounds, sent = TraceCollector(), columns[index].label, 0, 0
+    collector, label = TraceCollector(), columns[index].label
     try:
         for event in server_job(request, pool):
             if isinstance(event, Status):
                 yield replace(event, text=f"Pair {index + 1} of {len(columns)}. {event.text}")
                 continue
             collector.add(event)
-            rounds += 1
-            if isinstance(event, Trace) or rounds > _GROWTH * sent:
-                sent = rounds
-                if (trace := collector.trace()) and trace.output_ids:
-                    columns[index] = Column.model_construct(label=_with_engine(label, trace), trace=trace)
-                    yield Comparison.model_construct(columns=list(columns))
+            if isinstance(event, RoundPlayed):
+                yield ColumnRound(index, event)
+            else:
+                columns[index] = Column.model_construct(label=_with_engine(label, event), trace=event)
+                yield Comparison.model_construct(columns=list(columns))
     except Exception as error:
-        reason, trace = explain(error), columns[index].trace
-        if trace is None:
+        reason, trace = explain(error), collector.trace()
+        if trace is None or not trace.output_ids:
             columns[index] = Column(label=label, error=reason)
-        elif reason not in trace.warnings:
-            noted = trace.model_copy(update={"warnings": [reason, *trace.warnings]})
+        else:
+            noted = trace.model_copy(update={"warnings": [*dict.fromkeys([reason, *trace.warnings])]})
             columns[index] = Column(label=columns[index].label, trace=noted)
+        yield Comparison.model_construct(columns=list(columns))
 
 
 def _run_or_split(group: dict[int, Request], columns: list[Column], pool: "ModelPool") -> _Events:
@@ -171,7 +173,7 @@ def _run_group(group: dict[int, Request], columns: list[Column], pool: "ModelPoo
     if not pairings:
         return
     collectors = {index: TraceCollector() for index in pairings}
-    place, rounds, sent = f"Pair {' and '.join(str(index + 1) for index in pairings)} of {len(columns)}", 0, 0
+    place = f"Pair {' and '.join(str(index + 1) for index in pairings)} of {len(columns)}"
     try:
         for pairing in pairings.values():
             pairing.warm_up()  # its own lane's cache
@@ -181,14 +183,15 @@ def _run_group(group: dict[int, Request], columns: list[Column], pool: "ModelPoo
             if isinstance(event, Status):
                 yield replace(event, text=f"{place}. {event.text}")
                 continue
-            [*collectors.values()][event[0]].add(event[1])
-            rounds += 1
-            if isinstance(event[1], Trace) or rounds > _GROWTH * sent:
-                sent = rounds
-                for index, collector in collectors.items():
-                    if (trace := collector.trace()) and trace.rounds:
-                        columns[index] = Column.model_construct(label=columns[index].label, trace=trace)
-                yield Comparison.model_construct(columns=list(columns))
+            index, news = [*pairings][event[0]], event[1]
+            collectors[index].add(news)
+            if isinstance(news, RoundPlayed):
+                yield ColumnRound(index, news)
+                continue
+            for index, collector in collectors.items():
+                if trace := collector.trace():
+                    columns[index] = Column.model_construct(label=columns[index].label, trace=trace)
+            yield Comparison.model_construct(columns=list(columns))
     finally:
         for pairing in pairings.values():
             pairing.release()

@@ -15,19 +15,23 @@ class Parting(NamedTuple):
 
 
 def with_baselines(columns: Sequence[Column]) -> list[Column]:
-    """The first server with speculation off is the baseline of every server that was asked the same."""
-    alone = {
-        _asked(one.trace): one.trace for one in reversed(columns) if one.trace and can_be_baseline(one.trace)
-    }
+    """A server's baseline is the first with speculation off that was asked the same of the same model."""
+    alone = [one.trace for one in columns if one.trace and can_be_baseline(one.trace)]
 
     def timed(column: Column) -> Column:
         trace = column.trace
         if not (trace and trace.server) or trace.baseline or trace.stop_reason == "stopped":
             return column
-        baseline = alone.get(_asked(trace))
+        baseline = next((one for one in alone if _same_work(one, trace)), None)
         return column.model_copy(update={"trace": with_baseline(trace, baseline)}) if baseline else column
 
     return list(map(timed, columns))
+
+
+def _same_work(one: Trace, other: Trace) -> bool:
+    """A model's name may be an alias, so its size and its tokens of the prompt tell whether it is another."""
+    sizes = {one.target.parameters, other.target.parameters} - {None}
+    return _asked(one) == _asked(other) and one.prompt_ids == other.prompt_ids and len(sizes) < 2
 
 
 def partings(columns: Sequence[Column]) -> dict[int, Parting]:
@@ -62,7 +66,7 @@ def server_warnings(columns: Sequence[Column]) -> list[str]:
     asked = {(_asked(one.trace), tuple(one.trace.prompt_ids)) for one in columns if one.trace}
     if len(asked) > len(dict(asked)):
         warnings.append("The columns made other tokens of the prompt, so their models or templates differ.")
-    if not any(trace.baseline for trace in traces):
+    if not all(trace.baseline for trace in traces):
         warnings.append("For a server's speed-up, add the same model on a server with speculation off.")
     return [
         *warnings,

@@ -5,7 +5,9 @@ from functools import partial
 from typing import Any
 
 import gradio as gr
+from gradio.components import Component
 
+from ..engine.drafters.lookup import LOOKUP
 from ..errors import DraftscopeError
 from ..loading.requests import Request
 from ..trace.reading import read_document
@@ -24,13 +26,14 @@ from ..web.controls import (
     template_options_box,
     uploaded,
 )
-from ..web.defaults import as_meant
-from ..web.form import Missing, Shown
-from ..web.links import query_of, request_in, request_of, typed_request
+from ..web.defaults import as_meant, best_drafting
+from ..web.form import Missing, Shown, When
+from ..web.links import baseline_request, columns_query, request_in, request_of, typed_request
 from ..web.results import ResultTab
 from ..web.routes import answer, options_of, route_request
 from ..web.site import Site, Values, run_buttons
 from ..web.viewer import Feed
+from .events import ColumnRound, ComparisonCollector
 from .job import Entry, check_entries, compare_job, labels
 from .records import MOST_COLUMNS, Column, Comparison
 from .servers import with_baselines
@@ -56,7 +59,9 @@ _LIST_FILES = """(held) => [
 
 class CompareTab(ResultTab[Comparison]):
     def __init__(self, site: Site) -> None:
-        super().__init__(site, "compare", Comparison, comparison_view, lambda found: _query(_asked(found)))
+        super().__init__(
+            site, "compare", Comparison, comparison_view, lambda found: columns_query(_asked(found))
+        )
         policy = site.policy
 
         self._columns: list[tuple[PairPicker, SettingsControls]] = []
@@ -79,7 +84,10 @@ class CompareTab(ResultTab[Comparison]):
         form = [self._prompt, self._files, *self._shared.inputs.values(), self._options]
         form += [box for pair, settings in self._columns for box in (*pair.inputs, *settings.inputs.values())]
         keys = [box for pair, _ in self._columns for box in pair.key.sent]
-        self.add_viewer(form, [start.click, self._prompt.submit], stop, keys=keys)
+        used: dict[Component, When] = {}
+        for pair, settings in self._columns:
+            used |= pair.used | dict.fromkeys(settings.inputs.values(), When(pair.pair, UNUSED, holds=False))
+        self.add_viewer(form, [start.click, self._prompt.submit], stop, keys=keys, used=used)
         pairs = [picker.pair for picker, _ in self._columns]
         follow_downloads(partial(download_note, policy), pairs, note, self.view)
 
@@ -122,27 +130,26 @@ class CompareTab(ResultTab[Comparison]):
         return entries + [read_document(uploaded(path), Trace) for path in paths]
 
     def run(self, values: Values, request: gr.Request, feed: Feed) -> Iterator[None]:
-        """Nothing is drawn until the job has ended, because drawing would slow what it is timing."""
-        entries, latest = self._entries(values), None
+        """The browser gets each round to keep. It draws none yet, as that would slow what is being timed."""
+        entries, so_far = self._entries(values), ComparisonCollector()
+        asked = [entry for entry in entries if isinstance(entry, Request)]
+        about = {"origin": "live" if asked else "file", "ran": len(asked)}
         for batch in self.site.follow(request, "compare", feed, compare_job, entries):
-            latest = next((event for event in reversed(batch) if isinstance(event, Comparison)), latest)
+            for event in batch:
+                if isinstance(event, ColumnRound):
+                    so_far.add(event)
+                    round_ = event.played.round.model_dump(mode="json")
+                    feed.add("round", place=event.place, round=round_, labels=event.played.labels)
+                elif isinstance(event, Comparison):
+                    if (before := so_far.comparison()) is None:
+                        feed.add("open", **about, running=True, held=Comparison.model_construct(columns=[]))
+                    so_far.add(marked := _saved_marked(event, len(asked)))
+                    feed.add("columns", columns=_news(marked, before), link=_link(marked, asked))
             yield
-        if latest:
-            feed.add("open", **self._live(latest, entries))
-
-    def _live(self, comparison: Comparison, entries: list[Entry]) -> dict[str, Any]:
-        """Saved columns come last. They are named as such, and are no part of the link."""
-        requests = [entry for entry in entries if isinstance(entry, Request)]
-        columns, runs = list(comparison.columns), self._runs(comparison)
-        for place, column in enumerate(columns):
-            if place >= len(requests):
-                runs[place]["origin"] = "file"
-                columns[place] = column.model_copy(update={"label": f"{column.label} (saved)"})
-            elif column.trace:
-                requests[place] = requests[place].but(seed=column.trace.settings.seed)
-        view = comparison_view(comparison.model_copy(update={"columns": columns}))
-        origin = "live" if requests else "file"
-        return {"view": view, "origin": origin, "link": _query(requests) or None, "runs": runs}
+        if last := so_far.comparison():
+            feed.add(
+                "open", **about, view=comparison_view(last), link=_link(last, asked), runs=self._runs(last)
+            )
 
     def about(self, document: Comparison) -> dict[str, Any]:
         return super().about(document) | {"runs": self._runs(document)}
@@ -172,9 +179,19 @@ class CompareTab(ResultTab[Comparison]):
         if len(shared) > 1:
             reason = "Its columns have different prompts or settings, and the form holds the first's."
             shown[self._prompt] = Missing(reason, shown[self._prompt])
-        elif len(requests) < len(document.columns):
+        elif len(requests) > MOST_COLUMNS:
+            shown[self._files] = Missing("The form has no room for the server that was their baseline.")
+        elif len(_traces(document)) < len(document.columns):
             shown[self._files] = Missing("The form leaves out the columns that did not run.")
         return shown
+
+    def first_form(self, document: Comparison) -> Shown:
+        """A host's default target, which suits this machine, takes the place of the recording's."""
+        default, [first, *_] = self.site.policy.default_pair, _asked(document)
+        if first.target == default.target:
+            return self.form_of(document)
+        models = [{"target": default.target, "draft": draft} for draft in (default.draft, LOOKUP)]
+        return self.form_for(columns_query([first.model_copy(update=one) for one in models]))
 
     def form_for(self, query: Mapping[str, str]) -> Shown:
         if not (requests := _requests(query)):
@@ -184,9 +201,10 @@ class CompareTab(ResultTab[Comparison]):
             self._options: query.get("template_options1", ""),
             self._files: None,
         }
-        shown |= {pair.pair: UNUSED for pair, _ in self._columns}
+        for pair, settings in self._columns:
+            shown |= {pair.pair: UNUSED} | settings.showing(best_drafting(self.site.policy))
         for (pair, settings), request in zip(self._columns, requests, strict=False):
-            shown |= pair.showing(request) | settings.showing(request.settings)
+            shown |= pair.showing(request, requests) | settings.showing(request.settings)
         return shown
 
 
@@ -207,11 +225,35 @@ def _requests(query: Mapping[str, str]) -> list[Request]:
 
 
 def _asked(comparison: Comparison) -> list[Request]:
-    return [request_of(trace) for trace in _traces(comparison)]
+    """Its columns, and then any server that was a column's baseline and is no column itself."""
+    requests = [request_of(trace) for trace in _traces(comparison)]
+    for baseline in filter(None, map(baseline_request, _traces(comparison))):
+        if baseline.target not in {request.target for request in requests}:
+            requests.append(baseline)
+    return requests
 
 
-def _query(requests: list[Request]) -> dict[str, str]:
-    """A link has one prompt, which is the first column's."""
-    columns = (query_of(request, str(number)) for number, request in enumerate(requests, start=1))
-    query = {name: value for column in columns for name, value in column.items()}
-    return query and query | {"prompt": query_of(requests[0])["prompt"]}
+def _saved_marked(comparison: Comparison, ran: int) -> Comparison:
+    """The first `ran` columns are live, and the rest come from files."""
+    saved = [one.model_copy(update={"label": f"{one.label} (saved)"}) for one in comparison.columns[ran:]]
+    return comparison.model_copy(update={"columns": [*comparison.columns[:ran], *saved]})
+
+
+def _link(comparison: Comparison, asked: list[Request]) -> dict[str, str] | None:
+    """Of the live columns, with the seeds that they drew."""
+    seeded = [
+        request.but(seed=column.trace.settings.seed) if column.trace else request
+        for request, column in zip(asked, comparison.columns, strict=False)
+    ]
+    return columns_query(seeded) or None
+
+
+def _news(comparison: Comparison, before: Comparison | None) -> dict[int, dict[str, Any]]:
+    """By place, the columns that have changed since `before`, less the rounds that the browser has."""
+    news = {}
+    for place, column in enumerate(comparison.columns):
+        had = before.columns[place] if before else None
+        if had is None or dict(had) != dict(column):
+            known = had and had.trace and column.trace and had.trace.rounds == column.trace.rounds
+            news[place] = column.model_dump(mode="json", exclude={"trace": {"rounds"}} if known else None)
+    return news

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from functools import partial
+from typing import Any
 
 import gradio as gr
 
@@ -20,8 +21,8 @@ from ..web.controls import (
     template_options_box,
 )
 from ..web.defaults import as_meant, best_drafting, led_by
-from ..web.form import Shown
-from ..web.links import query_of, request_in, request_of, typed_request
+from ..web.form import Missing, Shown
+from ..web.links import baseline_request, columns_query, query_of, request_in, request_of, typed_request
 from ..web.results import ResultTab
 from ..web.routes import answer, options_of, route_request
 from ..web.site import QUIET, Site, Values, run_buttons, streamed
@@ -62,9 +63,8 @@ class ExploreTab(ResultTab[Trace]):
             self._options,
             self._baseline,
         ]
-        self.add_viewer(
-            form, [start.click, self._prompt.submit], stop, self._pair.inputs, self._pair.key.sent
-        )
+        starts, pair = [start.click, self._prompt.submit], self._pair
+        self.add_viewer(form, starts, stop, pair.inputs, pair.key.sent, pair.used)
         site.untouched_request = lambda: self._request({box: box.value for box in self._sent})
         check.click(self._check, {*form, *self._pair.key.sent}, self.view, **QUIET)
         follow_downloads(partial(download_note, policy), [self._pair.pair], note, self.view)
@@ -83,17 +83,18 @@ class ExploreTab(ResultTab[Trace]):
         return self.site.policy.check(as_meant(request, self.site.policy))
 
     def run(self, values: Values, request: gr.Request, feed: Feed) -> Iterator[None]:
-        asked, collector, opened = self._request(values), TraceCollector(), False
+        asked, collector, opened, measured = self._request(values), TraceCollector(), False, False
         for batch in self.site.follow(request, "explore", feed, run_job, asked):
             for event in batch:
                 collector.add(event)
                 if isinstance(event, RoundPlayed):
                     feed.add("round", round=event.round.model_dump(mode="json"), labels=event.labels)
-                elif isinstance(event, Trace) and not opened:
+                elif isinstance(event, Trace) and (not opened or _is_text_so_far(event)):
                     opened = True
                     link = query_of(asked.but(seed=event.settings.seed))
                     feed.add("open", view=run_view(event), origin="live", link=link, running=True)
-                elif isinstance(event, Trace) and event.baseline and not event.pass_seconds:
+                elif isinstance(event, Trace) and not measured:
+                    measured = True
                     feed.add("verdict", view=verdict_view(event))
             yield
         if (trace := collector.trace()) and trace.server:  # its rounds may have gained their guesses
@@ -108,9 +109,27 @@ class ExploreTab(ResultTab[Trace]):
             lambda feed: self.site.follow(request, "check", feed, check_job, self._request(values))
         )
 
+    def about(self, document: Trace) -> dict[str, Any]:
+        """A run against a second server is measured again in Compare, which has room for both."""
+        baseline = baseline_request(document)
+        again = {"compared": columns_query([request_of(document), baseline])} if baseline else {}
+        return super().about(document) | again
+
+    def form_of(self, document: Trace) -> Shown:
+        shown = super().form_of(document)
+        if baseline := baseline_request(document):
+            reason = f"Its baseline is the server at {baseline.target}, and only Compare runs two servers."
+            shown[self._baseline] = Missing(reason)
+        return shown
+
     def form_for(self, query: Mapping[str, str]) -> Shown:
         if (request := request_in(query)) is None:
             return {}
         shown = self._pair.showing(request) | self._settings.showing(request.settings)
         shown |= {self._prompt: query.get("prompt", ""), self._options: query.get("template_options", "")}
         return shown | {self._baseline: request.baseline}
+
+
+def _is_text_so_far(trace: Trace) -> bool:
+    """A server that tells of no rounds sends its whole trace as it grows."""
+    return bool(trace.server) and not trace.rounds and trace.stop_reason == "stopped"

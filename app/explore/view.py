@@ -33,7 +33,6 @@ def run_view(trace: Trace) -> View:
         "chat": chat_view(trace.chat),
         "wording": kind_named(trace.drafter).wording._asdict(),
         "rule": rule(trace),
-        "timing": timing_line(trace),
         "facts": [
             *request_facts(trace),
             *_tree_facts(trace),
@@ -48,11 +47,12 @@ def run_view(trace: Trace) -> View:
 
 
 def verdict_view(trace: Trace) -> View:
-    """The verdict alone, which is light enough to draw while the run's passes are still being timed."""
+    """The verdict and all that was measured but the rounds. It is light enough to draw beside a timing."""
     summary = trace.summary
     cost = round_cost(trace) if trace.speculative and summary.timing != "disturbed" else None
     return {
-        "trace": {"summary": summary.model_dump(mode="json")},
+        "trace": trace.model_dump(mode="json", exclude={"rounds"}),
+        "timing": timing_line(trace),
         "verdict": verdict(trace)._asdict(),
         "cost": cost._asdict() if cost else None,
     }

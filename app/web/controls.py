@@ -1,6 +1,6 @@
 """The inputs that several tabs have: a pair, and settings."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from pathlib import Path
 from typing import Any, get_args
 
@@ -8,16 +8,18 @@ import gradio as gr
 from gradio.components import Component
 
 from ..engine.drafters import keywords, model_names
+from ..engine.drafters.lookup import LOOKUP
 from ..errors import DraftscopeError
 from ..loading import catalogue
 from ..loading.hub import is_on_disk
 from ..loading.requests import Request, on_server
 from ..trace.settings import MACHINE_SETTINGS, Settings
 from .defaults import best_drafting
-from .form import Missing, Shown
+from .form import Missing, Shown, When
 from .keys import KeyBox
 from .links import stop_lines, stops_in
 from .policy import Policy
+from .recordings import unpublished_drafts
 from .site import QUIET, Values
 
 OWN_MODELS = "own"
@@ -143,6 +145,7 @@ class PairPicker:
             OWN_MODELS: [self.target, self.draft],
             MY_SERVER: [self.url, self.key.box, self.its_draft],
         }
+        self.used = {box: When(self.pair, name) for name, own in boxes.items() for box in own}
         owners = [name for name, own in boxes.items() for _ in own]
         show = f"(name) => {owners}.map((owner) => ({{ __type__: 'update', visible: name === owner }}))"
         gr.on(None, None, self.pair, [box for own in boxes.values() for box in own], js=show)
@@ -161,8 +164,8 @@ class PairPicker:
             raise DraftscopeError("Name both a target and a draft. The draft may also be lookup or none.")
         return {"target": values[self.target], "draft": values[self.draft]}
 
-    def showing(self, request: Request) -> Shown:
-        """Select its models or its server, if this page offers them."""
+    def showing(self, request: Request, beside: Collection[Request] = ()) -> Shown:
+        """Select its models or its server, or else the nearest that run here and are not `beside` it."""
         target, draft = request.target, request.draft
         if request.server and (target in self._policy.servers or not self._policy.hosted):
             return {
@@ -173,9 +176,18 @@ class PairPicker:
         for name, pair in self._policy.pairs.items():
             if (pair.target, pair.draft) == (target, draft):
                 return {self.pair: name}
+        taken = {(other.target, other.draft) for other in beside}
+        free = [pair for pair in self._policy.pairs.values() if (pair.target, pair.draft) not in taken]
+        alike = next((pair for pair in free if pair.target == target), None)
         if self._policy.hosted:
-            return {self.pair: NOT_OFFERED}
-        return {self.pair: OWN_MODELS, self.target: target, self.draft: draft}
+            return {self.pair: NOT_OFFERED._replace(nearest=(alike or self._policy.default_pair).name)}
+        if draft not in unpublished_drafts() or is_on_disk(draft):
+            return {self.pair: OWN_MODELS, self.target: target, self.draft: draft}
+        reason = "Its head was trained for this recording and is not published, so the form has {} instead."
+        if alike:
+            return {self.pair: Missing(reason.format(alike.title), alike.name)}
+        lookup = Missing(reason.format("prompt lookup"), LOOKUP)
+        return {self.pair: OWN_MODELS, self.target: target, self.draft: lookup}
 
 
 def follow_downloads(say: Callable[..., str], boxes: list[Any], note: gr.HTML, view: gr.HTML) -> None:

@@ -1,7 +1,7 @@
 """A run's request as a link's query, and back."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from ..loading.requests import Request, on_server, request_for
@@ -46,7 +46,7 @@ def typed_request(
 
 
 def request_of(trace: Trace) -> Request:
-    """What a trace was asked with. A stopped run may have ended before its baseline."""
+    """What a trace was asked with. A stopped run or a replay lacks a baseline, but not by choice."""
     if trace.server:
         models = on_server(Address(trace.server.url), trace.draft.name if trace.draft else None)
         return Request.model_construct(
@@ -58,8 +58,16 @@ def request_of(trace: Trace) -> Request:
         target=trace.target.name,
         draft=trace.draft.name if trace.draft else trace.drafter,
         settings=as_asked(trace.settings, trace.target, trace.draft, trace.head),
-        baseline=trace.baseline is not None or trace.stop_reason == "stopped",
+        baseline=trace.baseline is not None or trace.replayed or trace.stop_reason == "stopped",
     )
+
+
+def baseline_request(trace: Trace) -> Request | None:
+    """The same request to the other server that timed a trace's baseline, if one did."""
+    url = trace.baseline.server if trace.baseline else None
+    if url is None or trace.server is None or url == trace.server.url:
+        return None
+    return request_of(trace).model_copy(update=on_server(Address(url)))
 
 
 def query_of(request: Request, suffix: str = "") -> dict[str, str]:
@@ -73,6 +81,13 @@ def query_of(request: Request, suffix: str = "") -> dict[str, str]:
     prompt, options = as_typed(request.prompt, request.chat)
     fields |= {"template_options": option_lines(options)} if options else {}
     return {"prompt": prompt} | {name + suffix: str(value) for name, value in fields.items()}
+
+
+def columns_query(requests: Sequence[Request]) -> dict[str, str]:
+    """A comparison's link has one prompt, which is the first column's."""
+    columns = (query_of(request, str(number)) for number, request in enumerate(requests, start=1))
+    query = {name: value for column in columns for name, value in column.items()}
+    return query and query | {"prompt": query_of(requests[0])["prompt"]}
 
 
 def request_in(query: Mapping[str, str], suffix: str = "") -> Request | None:

@@ -33,6 +33,7 @@ def _stream_owner(scope: Scope) -> str | None:
 
 def caller_listens() -> Callable[[], bool]:
     """Call this in a handler. The test that it returns works from any thread."""
+    # Gradio has no public way to a call's id, by which a plain HTTP client listens.
     request = LocalContext.request.get(None)
     owners = [request and request.session_hash, LocalContext.event_id.get(None)]
     return lambda: any(owner in _open for owner in owners)

@@ -3,6 +3,7 @@
 import os
 import tomllib
 from collections.abc import Callable
+from functools import cache
 from pathlib import Path
 from typing import Any, Generic, NamedTuple, TypeVar
 
@@ -26,6 +27,14 @@ def recording_path(tab: str, name: str) -> Path:
 def examples(tab: str) -> dict[str, dict[str, Any]]:
     """What each of a tab's recordings was made from: a title, and the arguments of its Python call."""
     return tomllib.loads((ASSETS / tab / "examples.toml").read_text(encoding="utf-8"))
+
+
+@cache
+def unpublished_drafts() -> set[str]:
+    """The folders that the shipped recordings drafted from. They are no part of an install."""
+    made = [example for tab in ("explore", "compare") for example in examples(tab).values()]
+    drafts = (draft for example in made for draft in [example.get("draft", ""), *example.get("drafts", [])])
+    return {draft for draft in drafts if draft.startswith("./")}
 
 
 def recordings(tab: str, kind: type[_Kind], load: Callable[[Path], Document]) -> dict[str, Recording[_Kind]]:

@@ -3,11 +3,13 @@
 import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import cache, partial
+from functools import cache, partial, reduce
+from operator import or_
 from typing import Any, Generic, TypeVar, cast
 
 import gradio as gr
 from gradio.components import Component
+from pydantic import TypeAdapter, ValidationError
 
 from ..errors import DraftscopeError
 from ..loading.requests import listed
@@ -18,9 +20,10 @@ from .controls import SMALL
 from .form import Form, Shown, When
 from .recordings import recordings
 from .site import OPENING, QUIET, Site, Values, streamed
-from .viewer import Feed, viewer
+from .viewer import Feed, sent_with, viewer
 
 _Kind = TypeVar("_Kind", bound=Document)
+_SAVE_IT = "Save it as JSON, or run it again."
 
 
 class ResultTab(ABC, Generic[_Kind]):
@@ -53,6 +56,13 @@ class ResultTab(ABC, Generic[_Kind]):
     def form_of(self, document: _Kind) -> Shown:
         return self.form_for(self.query_of(document))
 
+    def form_of_recording(self, document: _Kind) -> Shown:
+        return self.form_of(document)
+
+    def first_form(self, document: _Kind) -> Shown:
+        """What the tab opens with above its first recording. Other boxes keep their defaults."""
+        return self.form_of_recording(document)
+
     def about(self, document: _Kind) -> dict[str, Any]:
         """What the browser keeps beside a result's view: its link, and the form that asks for it."""
         return {"link": self.query_of(document), **self._form.fields(self.form_of(document))}
@@ -78,6 +88,7 @@ class ResultTab(ABC, Generic[_Kind]):
         """`starts` are the triggers of a run. `models` keep the host's default pair over a recording's.
 
         `keys` are sent with a run, but are no part of the form, so the browser does not store them.
+        `used` has the boxes that count only under some choice.
         """
         self._sent = [*boxes, *keys]
         self._form = Form(self._name, boxes, used or {})
@@ -86,12 +97,12 @@ class ResultTab(ABC, Generic[_Kind]):
             shown, fields = self.form_of(opened), self._saved(opened)
         else:
             name, (_, first) = next(iter(self._recordings.items()))
-            shown, fields = self.form_of(first), self._recorded(name)
-            default = self.site.policy.default_pair
-            if not {default.target, default.draft} <= {*self.query_of(first).values()}:
+            shown, fields = self.first_form(first), self._recorded(name)
+            default, query = self.site.policy.default_pair, self.query_of(first)
+            if query.get("target") != default.target or default.draft not in query.values():
                 shown = {box: value for box, value in shown.items() if box not in models}
         self._form.start_with(shown)
-        feed = Feed().add("first", values=self._form.values(), result=fields)
+        feed = Feed().add("first", layout=self._form.layout, values=self._form.values(), result=fields)
         self.view = view = viewer(f"{self._name}/{self._name}.js", feed, elem_id=self._name)
         self._form.mirror_in(view)
 
@@ -99,26 +110,25 @@ class ResultTab(ABC, Generic[_Kind]):
             button.click(self._example_opener(name), None, view, **QUIET)
         self._upload.upload(self._open_file, self._upload, view, **OPENING)
         following = view.follow(self._follow_link, None, view, **QUIET)
-        running = gr.on(
-            [*starts, view.submit],
-            self._stream,
-            self._sent,
-            view,
-            js=self._form.call("start(values)"),
-            **QUIET,
-        )
+        view.redraw(self._redraw, None, view, trigger_mode="multiple", **OPENING)
+        # Every start goes through the stage, which allows one job at a time. Gradio's guard begins late.
+        gr.on(starts, None, js=self._form.call("submit()"))
+        start = self._form.call("start(values)")
+        running = view.submit(self._stream, self._sent, view, js=start, trigger_mode="multiple", **QUIET)
         for call in (following, running):
             call.failure(None, js=self._form.call("fail()"))
         self.site.interrupting(self._name, stop.click)
 
     def _stream(self, request: gr.Request, event: gr.EventData, *values: Any) -> Iterator[str]:
         """Among the values, the view's is whatever it sent with its event."""
-        sent = dict(zip(self._sent, values, strict=True)) | {self.view: event._data}
+        sent = dict(zip(self._sent, values, strict=True)) | {self.view: sent_with(event)}
         yield from streamed(partial(self.run, sent, request), job=True)
 
     def _recorded(self, name: str) -> dict[str, Any]:
         fields = {"id": f"recording {name}", "origin": "recording", "link": {"recording": name}}
-        return self.about(self._recordings[name].document) | fields | {"view": self._recorded_view(name)}
+        document = self._recordings[name].document
+        fields |= self._form.fields(self.form_of_recording(document))
+        return self.about(document) | fields | {"view": self._recorded_view(name)}
 
     def _saved(self, document: _Kind, content: bytes | None = None) -> dict[str, Any]:
         """The browser keeps equal results once. A file's `content` spares writing it out again to tell."""
@@ -143,9 +153,20 @@ class ResultTab(ABC, Generic[_Kind]):
         self.site.queue.stop(request.session_hash or "", self._name)
         return Feed().add("open", **self._saved(document, content))
 
+    def _redraw(self, event: gr.EventData) -> str:
+        """The browser hands back what it holds of an interrupted job, to have all of it drawn."""
+        sent = sent_with(event)
+        if len(held := str(sent.get("held"))) > self.site.policy.upload_megabytes * 2**20:
+            return Feed().add("error", text=f"What had arrived is too large to draw here. {_SAVE_IT}").text
+        try:
+            document = TypeAdapter(reduce(or_, self._kinds)).validate_json(held)
+        except ValidationError:
+            return Feed().add("error", text=f"What had arrived cannot be drawn. {_SAVE_IT}").text
+        drawn = self.about(document) | {"view": self.view_of(document)}
+        return Feed().add("redrawn", id=str(sent.get("id")), drawn=drawn).text
+
     def _follow_link(self, event: gr.EventData) -> str:
-        sent = event._data if isinstance(event._data, dict) else {}
-        query = {name: str(value) for name, value in sent.items()}
+        query = {name: str(value) for name, value in sent_with(event).items()}
         try:
             if "recording" not in query:
                 asked = self._form.fields(self.form_for(query))

@@ -16,7 +16,7 @@ STATIC = f"draftscope-{VERSION}"  # versioned, so that no browser keeps an older
 # The template never holds data: Gradio would evaluate it as JavaScript.
 # Gradio takes an event of ours only if this script quotes its name.
 _ON_LOAD = """
-// Events: "fill", "follow", "refresh".
+// Events: "fill", "follow", "redraw", "refresh".
 const load = (path) => import(new URL(`%s/${path}`, document.baseURI));
 Promise.all([load("web/feed.js"), load(%s)]).then(([feed, view]) => {
   const read = feed.reader(view.mount(element.querySelector(".ds"), trigger));

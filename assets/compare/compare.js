@@ -2,14 +2,21 @@
 import { count } from "../viewer/dom.js";
 import { linkTo, openTab } from "../web/address.js";
 import { comparisonViewer } from "./comparison.js";
-import { clipped } from "../web/earlier.js";
+import { clipped } from "../web/boxes.js";
+import { extend } from "../viewer/rounds.js";
 import { prepareExport, resultActions } from "../viewer/saving.js";
 import { stage } from "../web/stage.js";
 
-function draw({ id, view, origin, link, runs }) {
+/** Of a comparison that was run here, the first `ran` columns are live and the rest are from files. */
+function draw({ id, view, origin, link, runs, ran = Infinity }) {
   function open(run) {
     const place = view.columns.findIndex((column) => column.run === run);
-    openTab("explore", { id: `${id} ${place}`, view: run, origin, ...runs[place] });
+    openTab("explore", {
+      id: `${id} ${place}`,
+      view: run,
+      origin: place < ran ? origin : "file",
+      ...runs[place],
+    });
   }
   const actions = resultActions(view, link && (() => linkTo("compare", link)));
   return comparisonViewer(view, { origin, actions, open });
@@ -20,7 +27,21 @@ function describe({ view: { columns } }) {
   return [clipped(prompt, 28), count(columns.length, "column")];
 }
 
+function grow(result, message) {
+  const { columns } = result.held;
+  if (message.type === "round") {
+    extend(columns[message.place].trace, message);
+  } else if (message.type === "columns") {
+    for (const [place, column] of Object.entries(message.columns)) {
+      // A column comes without the rounds that have arrived already.
+      if (column.trace) column.trace.rounds ??= columns[place].trace.rounds;
+      columns[place] = column;
+    }
+    result.link = message.link;
+  }
+}
+
 export function mount(root, trigger) {
   prepareExport().catch(console.warn);
-  return stage(root, trigger, "compare", { verb: "Compare", draw, describe }).receive;
+  return stage(root, trigger, "compare", { verb: "Compare", draw, describe, grow }).receive;
 }

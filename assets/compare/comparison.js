@@ -1,14 +1,14 @@
 // A comparison: the verdict, the table, the texts, the race and where the time went.
 import { textColumns } from "./columns.js";
-import { card, count, h } from "../viewer/dom.js";
+import { card, h } from "../viewer/dom.js";
 import { plotCard } from "../viewer/plots.js";
 import { race } from "./race.js";
 import { legend } from "../viewer/tokens.js";
 import { headline, promptLine, provenance, warnings } from "../viewer/verdict.js";
 
-function table({ headings, columns, outcome }, running) {
+function table({ headings, columns, outcome }) {
   const row = ({ label, cells }, index) => {
-    const won = !running && outcome.winners.includes(index);
+    const won = outcome.winners.includes(index);
     const badge = won && h("span.ds-badge.is-live", outcome.winners.length > 1 ? "tie" : "winner");
     return h(
       won ? "tr.is-winner" : "tr",
@@ -25,16 +25,10 @@ function table({ headings, columns, outcome }, running) {
 }
 
 /** `open(run)` shows one column in full. */
-export function comparisonViewer(view, { origin, running = false, actions = null, open }) {
+export function comparisonViewer(view, { origin, actions = null, open }) {
   const { outcome, columns } = view;
   const traces = columns.filter(({ run }) => run).map(({ run }) => run.trace);
-  const said = running
-    ? { tone: "unknown", headline: "Running.", detail: `${count(columns.length, "pair")} done so far.` }
-    : {
-        tone: outcome.disturbed ? "disturbed" : outcome.winners.length ? "faster" : "unknown",
-        headline: outcome.headline,
-        detail: "",
-      };
+  const tone = outcome.disturbed ? "disturbed" : outcome.winners.length ? "faster" : "unknown";
   const contest = race(columns);
   const split = plotCard("Where the time went", view.plots.split);
   const key =
@@ -47,10 +41,10 @@ export function comparisonViewer(view, { origin, running = false, actions = null
     card(
       null,
       h(".ds-origin", provenance(origin, traces), view.target && h("span", `target ${view.target}`), actions),
-      headline(said),
-      !running && h("p.ds-reason", outcome.reason),
+      headline({ tone, headline: outcome.headline, detail: "" }),
+      h("p.ds-reason", outcome.reason),
       warnings(outcome.warnings),
-      table(view, running),
+      table(view),
       h("p.ds-hint", key, trees),
     ),
     card(

@@ -13,6 +13,14 @@ export function passesUpTo({ rounds }, index) {
   return sums[index];
 }
 
+/** Add a round of a running job, so that the trace can be saved at any time. */
+export function extend(trace, { round, labels }) {
+  Object.assign(trace.labels, labels);
+  trace.rounds.push(round);
+  trace.output_ids.push(...round.emitted_ids);
+  trace.text += round.pieces.join("");
+}
+
 export function roundName(trace, index) {
   const [first, last] = [passesUpTo(trace, index) + 1, passesUpTo(trace, index + 1)];
   if (last < first) return "Prefill";

@@ -80,12 +80,10 @@ export function factSheet({ trace, facts, timing, tree }) {
   );
 }
 
-/** Says where a result came from, so that a recording is never taken for a live run. */
+/** Says where a result came from, so that neither a recording nor a replay is taken for a live run. */
 export function provenance(origin, traces) {
+  if (traces[0]?.replayed) return h("span.ds-badge.is-replayed", "Replayed");
   const hardware = [...new Set(traces.map((trace) => trace.environment.hardware))].join("; ");
   const name = { live: "Live run", recording: "Recording", file: "Saved run" }[origin];
-  return [
-    h(`span.ds-badge.is-${origin}`, name),
-    hardware && !traces[0].replayed && h("span", `measured on ${hardware}`),
-  ];
+  return [h(`span.ds-badge.is-${origin}`, name), hardware && h("span", `measured on ${hardware}`)];
 }

@@ -1,10 +1,12 @@
 // The page's address and its tabs.
+import { recall, remember } from "./storage.js";
 
 const opening = new URLSearchParams(location.search);
 if (opening.has("step") && !opening.has("tab")) opening.set("tab", "learn"); // only the lesson has steps
 const queries = new Map(opening.has("tab") ? [[opening.get("tab"), Object.fromEntries(opening)]] : []);
 const visitors = new Map();
 const waiting = new Map();
+const openers = new Map(); // what had the keyboard's focus when a tab was left
 const HOME = "learn"; // the tab of an address that names none
 let opened = false;
 
@@ -45,7 +47,22 @@ const addressedTab = () => new URLSearchParams(location.search).get("tab") ?? HO
 export function enterTab(tab) {
   if (opened && tab !== addressedTab()) history.pushState(null, "", linkTo(tab, {}));
   setAddress(tab, queries.get(tab) ?? {});
+  returnToPlace(tab);
 }
+
+/** Put the visitor where they were when `tab` sent them to another. */
+async function returnToPlace(tab) {
+  const top = recall(`place in ${tab}`);
+  if (top === null) return;
+  remember(`place in ${tab}`, null);
+  const isDrawn = () => document.querySelector(`#${tab} .ds-card`)?.offsetParent;
+  await until(() => isDrawn() && document.documentElement.scrollHeight >= top + innerHeight - 1, 40);
+  if (addressedTab() !== tab) return;
+  openers.get(tab)?.focus({ preventScroll: true });
+  scrollTo(0, top);
+}
+
+export const backTo = (tab) => tabButton(tab)?.click();
 
 addEventListener("popstate", () => tabButton(addressedTab())?.click());
 
@@ -69,8 +86,13 @@ export const firstDrawn = () => until(() => opened && document.querySelector(".d
 
 /** Switch tabs, handing the other tab `message` if there is one. A tab is only mounted once opened. */
 export function openTab(tab, message) {
-  if (message && visitors.has(tab)) visitors.get(tab)(message);
-  else if (message) waiting.set(tab, message);
+  const from = addressedTab();
+  if (message && from !== tab) {
+    remember(`place in ${from}`, scrollY);
+    openers.set(from, document.activeElement);
+  }
+  if (message && visitors.has(tab)) visitors.get(tab)({ ...message, from });
+  else if (message) waiting.set(tab, { ...message, from });
   tabButton(tab)?.click();
   scrollTo(0, 0);
 }

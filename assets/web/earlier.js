@@ -1,19 +1,22 @@
 // This visit's results in one tab: the list, its copy in storage, and its buttons.
 import { button, fill, h } from "../viewer/dom.js";
-import { labelOf, textOf } from "./form.js";
 import { resultStore } from "./storage.js";
 
-const KEPT = 8;
+export { clipped } from "./boxes.js";
 
-export const clipped = (text, most) => (text.length > most ? `${text.slice(0, most).trimEnd()}…` : text);
+const LISTED = 8;
 
-/** `describe(result)` gives the words that name one, and `open(result)` shows it. */
-export function earlierResults(tab, describe, open) {
+/** A file can be opened again, and so can what another tab handed over. A run cannot. */
+const isReplaceable = ({ origin, from }) => origin === "file" || Boolean(from);
+
+/** `describe(result)` names one, `apart(result, forms)` says how it differs, and `open(result)` shows it. */
+export function earlierResults(tab, { describe, apart, open }) {
   const element = h("nav.ds-earlier", { "aria-label": "This visit" });
   const store = resultStore(tab);
   const stored = new Map();
   const waiting = new Set();
   let kept = [];
+  let listed = LISTED;
 
   /** Copying a long result into storage would hold up its first frame. A hidden page has no frames. */
   function putSoon(result) {
@@ -28,41 +31,44 @@ export function earlierResults(tab, describe, open) {
   }
   for (const leaving of ["pagehide", "visibilitychange"]) addEventListener(leaving, putWaiting);
 
-  /** The first settings in which a result differs from another. */
-  function apart({ form }) {
-    const differs = (name) =>
-      kept.some((other) => name in other.form && textOf(other.form[name]) !== textOf(form[name]));
-    return Object.keys(form)
-      .filter((name) => !name.startsWith("Prompt") && textOf(form[name]) && differs(name))
-      .slice(0, 2)
-      .map((name) => {
-        const value = { true: "on", false: "off" }[form[name]] ?? textOf(form[name]).replace(/[^ ]*\//g, "");
-        return `${labelOf(name)} ${clipped(value, 20)}`;
-      });
-  }
-
   function entry(result, shown) {
     const state = result.interrupted ? "interrupted" : result.origin === "file" && "saved";
-    const words = [...describe(result), ...apart(result), state].filter(Boolean).join(" · ");
+    const forms = kept.map(({ form }) => form);
+    const differences = apart(result, forms).slice(0, 2);
+    const words = [...(result.view ? describe(result) : []), ...differences, state]
+      .filter(Boolean)
+      .join(" · ");
     const pressed = { "aria-pressed": String(result === shown) };
     return button([h("b", String(result.number)), ` ${words}`], () => open(result), pressed);
   }
 
+  function draw(shown) {
+    const ready = kept.filter(({ view, running }) => view || !running);
+    const entries = ready.slice(0, listed).map((result) => entry(result, shown));
+    function listAll() {
+      listed = Infinity;
+      draw(shown);
+      element.querySelectorAll("button")[LISTED].focus();
+    }
+    const more = ready.length > listed && button(`${ready.length - listed} more`, listAll);
+    const offers = ready.some((result) => result !== shown);
+    fill(element, offers && [h("span.ds-hint", "This visit"), entries, more]);
+  }
+
   return {
     element,
+    draw,
+    find: (id) => kept.find((result) => result.id === id),
     ids: () => kept.map((result) => result.id),
 
     /** A result takes the place of one with its id. Recordings have buttons of their own. */
     add(result) {
-      if (!result.view || result.origin === "recording") return;
+      if (!(result.view || result.held) || result.origin === "recording") return;
       const place = kept.findIndex(({ id }) => id === result.id);
       result.number = place < 0 ? (kept[0]?.number ?? 0) + 1 : kept[place].number;
-      kept = place < 0 ? [result, ...kept].slice(0, KEPT) : kept.with(place, result);
-    },
-
-    draw(shown) {
-      const entries = kept.map((result) => entry(result, shown));
-      fill(element, kept.some((result) => result !== shown) && [h("span.ds-hint", "This visit"), entries]);
+      kept = place < 0 ? [result, ...kept] : kept.with(place, result);
+      const surplus = kept.filter(isReplaceable).slice(LISTED);
+      kept = kept.filter((one) => !surplus.includes(one));
     },
 
     /** Store the list and the result on show. `grown` is one that has changed since it was stored. */

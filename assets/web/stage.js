@@ -1,12 +1,12 @@
 // What Explore, Compare and Tune share: the job in progress, the result on show, and the form that goes with it.
-import { linkedQuery, wasReloaded } from "./address.js";
-import { afterJobs, announceJob, onLost, REFUSED } from "./connection.js";
+import { linkedQuery, onVisit, openTab, wasReloaded } from "./address.js";
+import { afterJobs, announceJob, isLost, onLost, REFUSED } from "./connection.js";
 import { fill, h } from "../viewer/dom.js";
 import { earlierResults } from "./earlier.js";
 import { statusStrip } from "./feed.js";
 import { formMirror, freeze } from "./form.js";
-import { emptyViewer, interruptionNotice, mismatchNotice } from "./notices.js";
-import { recall, remember } from "./storage.js";
+import { emptyViewer, interruptionNotice, mismatchNotice, storageNotice, wayBack } from "./notices.js";
+import { onRefused, recall, remember } from "./storage.js";
 
 const stages = new Map();
 
@@ -14,15 +14,17 @@ const stages = new Map();
 export const stageOf = (tab) => stages.get(tab);
 
 /**
- * A result is { id, view, origin, link, form, missing, running, interrupted }. `kind` is the tab's own part:
+ * A result is { id, view, origin, link, form, missing, running, interrupted }. One that is not drawn while it runs
+ * has its file so far in `held`. `from` is the tab that handed it over. `kind` is the tab's own part:
  * - `verb` is on its Run button, `draw(result)` gives a viewer, and `describe(result)` names a result;
  * - `grow(result, message, viewer)` takes a running job's other messages, with no viewer if it is off stage;
- * - `cutShort(result)` makes an interrupted result whole, and `resumes` says that the viewer offers to go on.
+ * - `held(result)` is an interrupted result's file, for the server to draw. Until then `cutShort(result)` words it;
+ * - `resumes` says that the viewer offers to go on.
  */
 export function stage(root, trigger, tab, kind) {
   const status = statusStrip();
   const form = formMirror(trigger, () => shown && refresh());
-  const earlier = earlierResults(tab, kind.describe, open);
+  const earlier = earlierResults(tab, { describe: kind.describe, apart: form.apart, open });
   const notices = h(".ds-notices", { role: "status" });
   const slot = h("div");
   const { promise: begun, resolve: ready } = Promise.withResolvers();
@@ -30,7 +32,8 @@ export function stage(root, trigger, tab, kind) {
   let shown = null;
   let viewer = null;
   let job = null;
-  let resuming = null;
+  let starting = null; // from the click until Gradio has read the form
+  let submitsLink = false;
   let said = null;
   fill(root, status.element, earlier.element, notices, slot);
 
@@ -40,8 +43,10 @@ export function stage(root, trigger, tab, kind) {
     const runAgain = !(kind.resumes && shown.view) && rerun;
     const next = h(
       "div",
+      wayBack(shown),
       !job && interruptionNotice(shown, runAgain),
       mismatchNotice(shown, form.differences(shown.form), !job && (() => form.fill(shown.form))),
+      storageNotice(shown),
     );
     // A screen reader would otherwise repeat the notice at every key.
     if (said !== (said = next.textContent)) fill(notices, [...next.children]);
@@ -64,6 +69,28 @@ export function stage(root, trigger, tab, kind) {
     fill(slot, viewer.element);
     viewer.selectFirst?.(result.round);
     refresh();
+    const held = result.undrawn && !isLost() && (result.held ?? kind.held?.(result));
+    if (held) trigger("redraw", { id: result.id, held: JSON.stringify(held) });
+  }
+
+  /** The server has drawn all that an interrupted result allows. */
+  function redrawn({ id, drawn }) {
+    const old = earlier.find(id);
+    if (!old?.undrawn || old === job?.result) return;
+    const { form: asked, link, origin, ran } = old;
+    const result = {
+      id,
+      view: drawn.view,
+      runs: drawn.runs,
+      form: asked,
+      link,
+      origin,
+      ran,
+      interrupted: true,
+    };
+    earlier.add(result);
+    if (shown === old) show(result);
+    else refresh();
   }
 
   /** Show a result that the visitor chose, with its request in the form. */
@@ -75,11 +102,23 @@ export function stage(root, trigger, tab, kind) {
     if (slot.getBoundingClientRect().top > innerHeight - 120) root.scrollIntoView();
   }
 
-  async function rerun() {
+  /** Start a job, unless there is one. A job that goes on from a result sends it along. */
+  function submit(resumed, sent) {
+    if (job || starting || !first) return;
+    starting = { resumed };
+    trigger("submit", sent);
+  }
+
+  async function submitAs({ form: asked, missing = [] }) {
+    await form.fill(asked);
+    if (!missing.length) return submit();
+    status.end(`${missing.join(" ")} Check the form, then press ${kind.verb}.`);
+  }
+
+  function rerun() {
     if (job) return;
-    await form.fill(shown.form);
-    if (!shown.missing?.length) return trigger("submit");
-    status.end(`${shown.missing.join(" ")} Check the form, then press ${kind.verb}.`);
+    if (shown.compared) openTab("compare", { query: shown.compared });
+    else submitAs(shown);
   }
 
   /** End the job with no last word from the server. Returns what stands for it. */
@@ -87,7 +126,11 @@ export function stage(root, trigger, tab, kind) {
     const { id, form: asked, result = { id, form: asked } } = job;
     job = null;
     if (result.running) kind.cutShort?.(result);
-    return Object.assign(result, { running: false, interrupted: true });
+    return Object.assign(result, {
+      undrawn: result.undrawn || result.running,
+      running: false,
+      interrupted: true,
+    });
   }
 
   function cutOff() {
@@ -127,7 +170,7 @@ export function stage(root, trigger, tab, kind) {
       if (!job.result?.running) announceJob();
       job.result = { ...message, id: job.id, form: job.form };
       earlier.add(job.result);
-      if (job.away) refresh();
+      if (job.away || !message.view) refresh();
       else show(job.result);
     } else if (message.type === "done") {
       const { result } = job;
@@ -147,25 +190,38 @@ export function stage(root, trigger, tab, kind) {
       hear(message);
     } else if (message.type === "first") {
       first = message.result;
-      form.begin(message.values);
+      form.begin(message.layout, message.values);
       begin();
     } else if (message.type === "linked") {
-      form.fill(message.result?.form ?? {}).then(() => settle(message.result ?? first));
+      if (submitsLink && message.result) submitAs(message.result);
+      else form.fill(message.result?.form ?? {}).then(() => settle(message.result ?? first));
+      submitsLink = false;
+    } else if (message.type === "redrawn") {
+      redrawn(message);
     } else if (message.type === "open") {
       visit(message);
     }
   }
 
-  const visit = (result) => begun.then(() => open(result));
+  /** Another tab sends a result to show, or a link's query to run. */
+  async function visit(message) {
+    await begun;
+    if (!message.query) return open(message);
+    if (job) return;
+    submitsLink = true;
+    trigger("follow", message.query);
+  }
 
   stages.set(tab, {
     form,
+    submit: () => submit(),
     start(values) {
       form.changed(values);
       // What follows takes a resumed run's place, but never a file's.
-      const id = resuming?.origin === "live" ? resuming.id : `run ${Date.now()}`;
-      job = { id, form: form.values(), result: resuming ?? undefined };
-      resuming = null;
+      const { resumed } = starting;
+      const id = resumed?.origin === "live" ? resumed.id : `run ${Date.now()}`;
+      job = { id, form: form.values(), result: resumed };
+      starting = null;
       if (!shown) settle(first);
       status.start();
       refresh();
@@ -188,15 +244,18 @@ export function stage(root, trigger, tab, kind) {
     else settle(first);
   });
   afterJobs(() => begun.then(() => trigger("refresh")));
+  onRefused(() => shown && refresh());
+  onVisit(tab, visit);
   root.addEventListener("ds-rerun", rerun);
   // Storing each round as it came would take time from the run.
   const keepRunning = () => job?.result && earlier.save(shown, job.result);
   for (const leaving of ["pagehide", "visibilitychange"]) addEventListener(leaving, keepRunning);
-
-  function resume(result, sent) {
-    if (job) return;
-    resuming = result;
-    trigger("submit", sent);
-  }
-  return { receive, visit, resume };
+  return { receive, resume: submit };
 }
+
+// Stop takes the place of Run, so the second half of a double click would undo the first.
+addEventListener(
+  "click",
+  (event) => event.detail > 1 && event.target.closest(".ds-action") && event.stopPropagation(),
+  { capture: true },
+);

@@ -1,6 +1,20 @@
-// Keeps a visit through reloads, in this browser only. Where storage is refused or full, nothing is kept.
+// Keeps a visit through reloads, in this browser only.
 
 const WEEK = 7 * 24 * 3600 * 1000;
+
+const news = new EventTarget();
+let refused = false;
+
+/** Whether storage has been full or turned off, so that something was not kept. */
+export const isRefused = () => refused;
+export const onRefused = (listener) => news.addEventListener("refused", listener);
+
+function refuse(error) {
+  console.warn(error);
+  if (refused) return;
+  refused = true;
+  queueMicrotask(() => news.dispatchEvent(new Event("refused")));
+}
 
 /** Small values, which end with the browser's tab. */
 export function recall(name) {
@@ -15,7 +29,7 @@ export function remember(name, value) {
   try {
     sessionStorage.setItem(`draftscope ${name}`, JSON.stringify(value));
   } catch (error) {
-    console.warn(error);
+    refuse(error);
   }
   return value;
 }
@@ -36,11 +50,11 @@ async function request(mode, ask) {
     const asked = ask(transaction.objectStore("results"));
     transaction.commit(); // now, because the page may be closing
     return await new Promise((resolve, reject) => {
-      asked.onsuccess = () => resolve(asked.result);
-      asked.onerror = () => reject(asked.error);
+      transaction.oncomplete = () => resolve(asked.result);
+      transaction.onabort = () => reject(transaction.error);
     });
   } catch (error) {
-    console.warn(error);
+    refuse(error);
   }
 }
 

@@ -3,8 +3,9 @@
 import itertools
 
 import app
+from app.compare.events import ColumnRound, ComparisonCollector
 from app.compare.job import compare_entries, compare_job
-from app.compare.records import NOT_RUN, Comparison
+from app.compare.records import NOT_RUN
 from app.engine.drafters.lookup import LookupDrafter
 from app.engine.generation import Generation
 from app.loading.jobs import running
@@ -46,10 +47,12 @@ def test_a_pair_that_fails_in_mid_run_leaves_the_other_standing(tiny, monkeypatc
     assert len(sound.trace.output_ids) == 6
 
 
-def test_a_comparison_that_is_stopped_lists_the_pair_that_never_ran(tiny):
+def test_a_comparison_that_is_stopped_has_every_round_and_lists_the_pair_that_never_ran(tiny):
     asked = compare_entries("the cat", [(tiny(), "lookup")], {"temperature": [0, 1]}, [], {})
+    so_far, rounds = ComparisonCollector(), 0
     with running(compare_job, asked) as events:
-        ran, waiting = next(
-            one for one in events if isinstance(one, Comparison) and one.columns[0].trace
-        ).columns
-    assert (ran.trace.stop_reason, waiting.error) == ("stopped", NOT_RUN)
+        while rounds < 11:
+            so_far.add(event := next(events))
+            rounds += isinstance(event, ColumnRound)
+    ran, waiting = so_far.comparison().columns
+    assert (len(ran.trace.rounds), ran.trace.stop_reason, waiting.error) == (11, "stopped", NOT_RUN)

@@ -56,12 +56,38 @@ def test_explore(page, slow, fail, tiny, tmp_path):
     expect(view.locator(".ds-notices")).to_contain_text(INTERRUPTED)
     expect(view.locator(".ds-round")).to_have_count(3)
     expect(field(page, "Prompt")).to_have_value("the cat")
+    expect(view.locator(".ds-facts")).to_contain_text(f"α{partial.summary.alpha:.2f}")
+    expect(view.get_by_role("heading", name="Acceptance by draft position")).to_be_visible()
+    cut = next(index for index, round_ in enumerate(partial.rounds) if round_.rejected)
+    view.get_by_label("Round", exact=True).fill(str(cut + 1))
+    expect(view.locator(".ds-miss")).to_contain_text("Why it missed")
     press(page, "Run again")
-    expect(view.locator(".ds-plot").first).to_be_attached(**WAIT)
+    expect(view.locator(".ds-what-if")).to_be_attached(**WAIT)
     whole = app.load(downloaded(page, "Save JSON", tmp_path / "whole.json"))
     assert len(whole.output_ids) == 40
     assert whole.output_ids[: len(partial.output_ids)] == partial.output_ids
     expect(view.locator(".ds-earlier button").last).to_have_text("1 the cat · interrupted")
+
+
+@pytest.mark.parametrize("cuts", [False, True])
+def test_a_verdict_outlives_the_timing_of_passes(page, slow, tiny, tmp_path, cuts):
+    view = open_tab(page, slow, "explore", f"&target={tiny()}&draft=lookup&max_new_tokens=8&prompt=cat")
+    slow.hold_after("Timing passes")
+    press(page, "Run")
+    held(view, "Timing passes")
+    expect(view.locator(".ds-headline")).to_contain_text("same text")
+    verdict = view.locator(".ds-headline").text_content()
+    if cuts:
+        slow.relay.cut()
+        expect(view.locator(".ds-notices")).to_contain_text("out of reach")
+        expect(view.locator(".ds-headline")).to_have_text(verdict)
+        come_back(page, slow)
+    else:
+        page.reload()
+    expect(view.get_by_role("heading", name="Both runs on one clock")).to_be_visible(**WAIT)
+    expect(view.locator(".ds-headline")).to_have_text(verdict)
+    trace = app.load(downloaded(page, "Save JSON", tmp_path / "trace.json"))
+    assert (trace.baseline.output_ids, trace.stop_reason) == (trace.output_ids, "max_new_tokens")
 
 
 def test_compare(page, slow, fail, tiny, tmp_path):
@@ -70,13 +96,16 @@ def test_compare(page, slow, fail, tiny, tmp_path):
     press(page, "Compare")
     expect(view.locator(".ds-prompt")).to_have_text("Prompt first", **WAIT)
     field(page, "Prompt").fill("second")
-    slow.hold_after(1)
+    slow.hold_after(5)  # the two traces' openings, then three rounds
     press(page, "Compare")
-    held(view, 1)
+    held(view, 5)
     expect(view.locator(".ds-prompt")).to_have_text("Prompt first")  # nothing is drawn beside a timing
     fail()
-    expect(view.locator(".ds-headline")).to_contain_text("Interrupted.")
-    view.locator(".ds-earlier button").click()
+    expect(view.locator(".ds-headline")).to_contain_text("Interrupted. What had arrived is kept")
+    partial = app.load(downloaded(page, "Save JSON", tmp_path / "partial.json"))
+    assert sum(len(column.trace.rounds) for column in partial.columns) == 3
+    view.locator(".ds-earlier button").last.click()
+    expect(view.locator(".ds-prompt")).to_have_text("Prompt first")
     saved = app.load(downloaded(page, "Save JSON", tmp_path / "first.json"))
     assert [column.trace.prompt for column in saved.columns] == ["first", "first"]
     assert "Plotly" in downloaded(page, "Export HTML", tmp_path / "first.html").read_text("utf-8")
@@ -84,9 +113,26 @@ def test_compare(page, slow, fail, tiny, tmp_path):
     come_back(page, slow)
     expect(view.locator(".ds-prompt")).to_have_text("Prompt first")
     expect(view.locator(".ds-notices")).to_contain_text("They differ in Prompt.")
+    view.locator(".ds-earlier button").first.click()
+    expect(view.locator(".ds-reason")).to_contain_text("It was stopped early")
+    assert app.load(downloaded(page, "Save JSON", tmp_path / "drawn.json")) == partial
+
+
+def test_a_reload_keeps_a_comparisons_finished_columns(page, slow, tiny, tmp_path):
+    pairs = f"&target1={tiny()}&draft1=lookup&target2={tiny()}&draft2=lookup&temperature2=1"
+    view = open_tab(page, slow, "compare", f"{pairs}&max_new_tokens1=8&prompt=cat")
+    slow.hold_after("Pair 2 of 2. Generating")
     press(page, "Compare")
-    expect(view.locator(".ds-prompt")).to_have_text("Prompt second", **WAIT)
-    expect(view.locator(".ds-column-title").last).to_contain_text("lookup")
+    held(view, "Pair 2")
+    page.reload()
+    expect(view.locator(".ds-column-title")).to_have_count(2, **WAIT)
+    first, second = app.load(downloaded(page, "Save JSON", tmp_path / "kept.json")).columns
+    assert (len(first.trace.output_ids), second.trace.stop_reason) == (8, "stopped")
+    assert first.trace.pass_seconds
+    expect(view.locator("tbody tr").first).to_contain_text(f"{first.trace.summary.speedup:.2f}×")
+    slow.release()
+    press(page, "Run again")
+    expect(view.locator(".ds-earlier button")).to_have_count(2, **WAIT)
 
 
 def test_tune(page, slow, fail, tiny, tmp_path):
@@ -125,6 +171,13 @@ def test_an_upload_that_the_server_has_lost_is_asked_for_again(page, slow, tiny,
     expect(view.get_by_role("alert")).to_have_text(
         "The server no longer has gone.txt. Choose the file again."
     )
+
+
+def test_a_result_that_cannot_be_stored_says_so(page, slow, tiny):
+    page.add_init_script("IDBTransaction.prototype.commit = IDBTransaction.prototype.abort")
+    view = open_tab(page, slow, "explore", f"&target={tiny()}&draft=lookup&max_new_tokens=2&prompt=cat")
+    press(page, "Run")
+    expect(view.locator(".ds-notice")).to_contain_text("a reload may lose this result", **WAIT)
 
 
 def lesson_form(page, slow):
@@ -199,7 +252,7 @@ def test_a_reload_keeps_the_rounds_so_far_and_another_tab_sees_nothing(page, slo
     field(page, "System message").fill("unsent")
     expect(view.locator(".ds-notices")).to_contain_text("System message")
     page.reload()
-    expect(view.locator(".ds-headline")).to_contain_text("from 3 target passes had arrived")
+    expect(view.locator(".ds-headline")).to_contain_text("took 3 target passes")
     expect(page.get_by_role("combobox", name="Draft", exact=True)).to_have_value("lookup")
     unfold(page, "Settings")
     expect(field(page, "System message")).to_have_value("unsent")
