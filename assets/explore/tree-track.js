@@ -1,5 +1,5 @@
 // A tree round: each guess in the draft's frame, with what the target predicted after it.
-import { count, h } from "../viewer/dom.js";
+import { button, count, h } from "../viewer/dom.js";
 import { chip, labelOf, visible } from "../viewer/tokens.js";
 import { treeOf } from "../viewer/tree.js";
 
@@ -11,7 +11,21 @@ const placed = ({ lane, line, depth }, more) => ({
 function branch(spot) {
   const kind = spot.own ? "own" : spot.state === "accepted" ? "kept" : "spare";
   const from = { "--from-lane": spot.parent.lane, "--from-line": spot.parent.line };
-  return h(`i.ds-branch.is-${kind}${spot.rank ? "" : ".is-first"}`, placed(spot, from));
+  return h(`i.ds-branch.is-${kind}${spot.rank ? "" : ".is-first"}${folded(spot)}`, placed(spot, from));
+}
+
+/** An outline has a line for each node, so it folds away those that were never judged. */
+const folded = (spot) => (spot.state === "discarded" ? ".is-folded" : "");
+
+function unfolder(spots) {
+  const guesses = count(spots.filter(folded).length, "discarded guess");
+  function show(open) {
+    toggle.setAttribute("aria-expanded", open);
+    toggle.textContent = `${open ? "Hide" : "Show"} ${guesses}`;
+  }
+  const toggle = button("", () => show(toggle.ariaExpanded !== "true"), { class: "ds-button ds-unfold" });
+  show(false);
+  return spots.some(folded) && toggle;
 }
 
 /** `drafting` says what the draft did. `pick(spot)` makes the nodes buttons. */
@@ -36,7 +50,7 @@ export function drawTree({ trace, wording }, round, lastId, pick, drafting) {
     };
     const used = spot.state === "accepted" || !spot.parent;
     return h(
-      `.ds-node.is-${kind}-node`,
+      `.ds-node.is-${kind}-node${folded(spot)}`,
       placed(spot),
       h(".ds-node-token", chip(label, spot.state, { "data-position": spot.number, ...(pick && options) })),
       next && h(`.ds-next${used ? ".is-used" : ""}`, h("bdi", next)),
@@ -59,6 +73,7 @@ export function drawTree({ trace, wording }, round, lastId, pick, drafting) {
         round.target_ids.length > 0 && h("span.ds-next.is-used", `what it ${verb} next`),
       ),
     ),
+    unfolder(lines),
     h(
       ".ds-tree",
       { style: { "--lanes": lanes, "--deepest": depth } },

@@ -9,7 +9,7 @@ from app.export.standalone import standalone_page
 from ..browsing import ROOT, press
 from ..samples import HOSTILE
 from .test_page import expect_only_text
-from .trees import WORDS, tree_run
+from .trees import TEXT, WORDS, tree_round, tree_run
 
 pytestmark = pytest.mark.browser
 
@@ -72,13 +72,31 @@ def test_on_a_phone_a_sampled_tree_is_an_outline_and_its_draw_is_explained(page,
     expect(words).to_contain_text(
         "owns the draws from 0.1 to 0.7. The one draw here was 0.5, which is inside"
     )
+    expect(page.locator(".ds-node:visible")).to_have_count(8)
+    press(page, "Show 1 discarded guess")
     boxes = [node.bounding_box() for node in page.locator(".ds-node:visible").all()]
     assert len({box["y"] for box in boxes}) == len(boxes) == 9
     assert max(box["x"] + box["width"] for box in boxes) <= 360
+    press(page, "Hide 1 discarded guess")
+    page.locator(".ds-rounds").focus()
+    page.keyboard.press("ArrowUp")
+    expect(page.locator(".is-discarded.is-picked")).to_be_focused()
     page.locator(".ds-node .is-rejected").first.click()
     expect(words).to_contain_text("from 0 to 0.1. The one draw here was 0.5, which is outside: rejected")
     press(page, "Next round")
     expect(words).to_contain_text("The target gives them 20%, and the draw of 0.5 is not lower")
+
+
+def test_on_a_phone_a_large_tree_leaves_room_for_its_explanation(page, opened):
+    page.set_viewport_size({"width": 390, "height": 740})
+    wide = [(parent, word, "?") for parent in (-1, 1, 17, 34) for word in WORDS]
+    trace = tree_run()
+    large = tree_round(wide, TEXT[:5], check=lambda guesses: 1, sampled=False)
+    opened(trace.model_copy(update={"rounds": [large, *trace.rounds[1:]]}))
+    assert page.locator(".ds-node:visible").count() > 40
+    assert page.locator(".ds-round.is-selected .ds-track-box").bounding_box()["height"] <= 0.7 * 740
+    page.locator(".ds-round.is-selected").scroll_into_view_if_needed()
+    expect(page.locator(".ds-node .is-picked")).to_be_in_viewport(ratio=0.9)
 
 
 def test_compare_lists_the_siblings_and_a_hostile_label_stays_text(page, opened):
