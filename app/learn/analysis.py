@@ -122,6 +122,13 @@ def point_of(trace: Trace) -> Point:
     return Point(alpha, gamma, c, checks[gamma], summary.tokens_per_pass, sum(cost), checks)
 
 
+def check_costs(point: Point) -> list[float]:
+    """v for each length from 0 to LONGEST. Past those that were timed, arithmetic sets it, as in `knee`."""
+    timed = point.checks
+    beyond = range(len(timed) + 1, LONGEST + 2)
+    return timed + [round(timed[-1] * positions / len(timed), 2) for positions in beyond]
+
+
 def telling_position(trace: Trace) -> Distributions:
     """A judged position of a sampled run that a few bars show, and where a naive rule errs plainly."""
     found, written = [], ""

@@ -3,6 +3,7 @@
 from ..explore.analysis import costs_of, what_if
 from ..trace.costs import expected_speedup, expected_tokens
 from ..trace.records import Trace
+from ..trace.words import short_name
 from .analysis import (
     LONGEST,
     Sources,
@@ -30,10 +31,10 @@ def facts(sources: Sources) -> dict[str, str]:
         "loss": _run(loss),
         "model": _run(model),
         "head": _run(head) | {"training": f"{head.head.training_tokens:,}"},
+        "head_on_code": _run(sources.runs["head"]),
         "tree": _run(sources.tree),
         "near": _near_miss(sky, sources.tree),
         "round": _rounds(sky),
-        "table": _table(lesson),
         "feed": _feeds(lesson),
         "cost": _costs(sources),
         "odds": _odds(sources.runs["sampled"]),
@@ -50,6 +51,7 @@ def _run(trace: Trace) -> Facts:
     point, tokens = point_of(trace), len(trace.output_ids)
     positions = sum(len(round_.target_ids) for round_ in trace.rounds)
     return {
+        "target": short_name(trace.target.name),
         "smaller": f"{trace.target.parameters / trace.draft.parameters:.2g}",
         "length": trace.settings.longest_draft,
         "rows": trace.settings.longest_draft + 1,
@@ -72,7 +74,7 @@ def _formula(trace: Trace) -> Facts:
     alpha, gamma, c, v, *_ = point_of(trace)
     return {
         "expected": f"{expected_tokens(alpha, gamma):.2f}",
-        "predicted": f"{expected_speedup(alpha, gamma, c, v):.2f}",
+        "formula": f"{expected_speedup(alpha, gamma, c, v):.2f}",
         "best": max(what_if(trace), key=lambda option: option.speedup).length,
         "longest": LONGEST,
         "longest_chance": f"{alpha**LONGEST:.1%}",
@@ -103,19 +105,6 @@ def _near_miss(chain: Trace, tree: Trace) -> Facts:
         "first_q": f"{first.q:.0%}",
         "second": chain.labels[second.id],
         "second_q": f"{second.q:.0%}",
-    }
-
-
-def _table(lesson: Lesson) -> Facts:
-    table = lesson.tables[0]
-    rows = table.target.rows
-    middle = len(rows) // 2
-    return {
-        "rows": len(rows),
-        "last": rows[-1].predicted,
-        "seen": "".join(row.token for row in rows[: middle + 1]),
-        "said": rows[middle].predicted,
-        "came": rows[middle + 1].token,
     }
 
 

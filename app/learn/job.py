@@ -1,6 +1,7 @@
 """Single passes, row by row: what a model predicts at every position of a text."""
 
 import math
+import re
 from collections.abc import Generator, Sequence
 from statistics import median
 from typing import TYPE_CHECKING, Any
@@ -62,7 +63,7 @@ def edit_job(asked: InspectRequest, pool: "ModelPool") -> Generator[Status | Edi
 
 def guess_job(asked: InspectRequest, pool: "ModelPool") -> Generator[Status | GuessCheck, None, None]:
     """Checks `other` as a draft of `prompt`'s continuation. `most_tokens` bounds that draft."""
-    checkpoint, context = _checkpoint(asked, pool), asked.prompt.rstrip(" ")
+    checkpoint, context = _checkpoint(asked, pool), _single_spaced(asked.prompt).rstrip(" ")
     context_ids = _encode(context, checkpoint, None)
     spellings = [checkpoint.tokenizer.encode_after(context, guess) for guess in _joins(asked)]
     shortest = min(map(len, spellings))
@@ -84,12 +85,17 @@ def _joins(asked: InspectRequest) -> list[str]:
     People leave out the space between two boxes, and no rule tells `well-|known` from `said,|"Yes`. So
     unless a space was typed, both are tried, and the one that the model finds likelier is taken as meant.
     """
-    guess = asked.other.rstrip(" ")
+    guess = _single_spaced(asked.other).rstrip(" ")
     if not guess:
         raise DraftscopeError("There is no guess to check. Type a few words.")
     if guess[0].isspace():
         return [guess]
-    return [f" {guess}"] if asked.prompt.endswith(" ") else [f" {guess}", guess]
+    return [f" {guess}"] if _single_spaced(asked.prompt).endswith(" ") else [f" {guess}", guess]
+
+
+def _single_spaced(typed: str) -> str:
+    """A second space, or a no-break one, is a token that the reader cannot see and the model rejects."""
+    return re.sub("[ \xa0]+", " ", typed)
 
 
 def check_guesses(

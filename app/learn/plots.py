@@ -50,7 +50,7 @@ def cost_curves(costs: PassCosts, knee: int | None = None) -> Figure:
 def length_axes() -> Figure:
     even = go.Scatter(x=[0, _FAR], y=[1, 1], hoverinfo="skip", **_EVEN)
     x = {"title": "draft length γ", "range": [0.5, LONGEST + 0.5], "dtick": 2, "showgrid": False}
-    return figure([even], x=x, y={"title": "predicted speed-up", "ticksuffix": "×"}, height=300)
+    return figure([even], x=x, y={"title": "speed-up", "ticksuffix": "×"}, height=300)
 
 
 def run_map(points: Mapping[str, Point]) -> Figure:

@@ -62,9 +62,9 @@ class LearnTab:
             yield
 
 
-def exercise_request(sent: object, policy: Policy) -> tuple[Job[InspectRequest, Any], InspectRequest]:
+def exercise_request(sent: dict[str, Any], policy: Policy) -> tuple[Job[InspectRequest, Any], InspectRequest]:
     """The browser names a job and gives its texts. The models and the limits are the server's."""
-    if not isinstance(sent, dict) or str(sent.get("job")) not in _JOBS:
+    if str(sent.get("job")) not in _JOBS:
         raise DraftscopeError("The lesson has no such exercise. Reload the page.")
     pair, job = live_pair(policy), sent["job"]
     asked = checked(

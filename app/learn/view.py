@@ -10,6 +10,7 @@ from .analysis import (
     LONGEST,
     Sources,
     bonus_round,
+    check_costs,
     cut_round,
     knee,
     near_miss,
@@ -43,9 +44,9 @@ def lesson_data(sources: Sources) -> dict[str, Any]:
             | {
                 "number": numbers[name],
                 "title": sources.titles[name],
-                "speedup": runs[name].summary.speedup,
-                "disturbed": runs[name].summary.timing == "disturbed",
-                "replayed": [option.speedup for option in what_if(runs[name])],
+                "checks": check_costs(point),
+                "timed": len(point.checks) - 1,
+                **_measured(runs[name]),
             }
             for name, point in points.items()
         },
@@ -55,6 +56,17 @@ def lesson_data(sources: Sources) -> dict[str, Any]:
             "lengths": length_axes(),
             "map": run_map({numbers[name]: point for name, point in points.items()}),
         },
+    }
+
+
+def _measured(trace: Trace) -> dict[str, Any]:
+    disturbed = trace.summary.timing == "disturbed"
+    return {
+        "prompt": trace.prompt,
+        "fixed": isinstance(trace.settings.draft_length, int),
+        "speedup": trace.summary.speedup,
+        "disturbed": disturbed,
+        "replayed": [] if disturbed else [option.speedup for option in what_if(trace)],
     }
 
 

@@ -2,7 +2,7 @@
 import { fill, fixed, h } from "../viewer/dom.js";
 import { plot } from "../viewer/plots.js";
 import { breakEven, expectedSpeedup, expectedTokens } from "./formulas.js";
-import { picker, slider } from "./parts.js";
+import { picker, slider, times } from "./parts.js";
 
 const [BLUE, GREEN] = ["#3472d8", "#2f9e63"];
 
@@ -12,12 +12,12 @@ function extended(figure, lines, tops) {
   return { data: [...figure.data, ...lines], layout: { ...figure.layout, ...Object.fromEntries(axes) } };
 }
 
-const marker = (name, [x, y], symbol, size, color = BLUE) => ({
+const marker = (name, [x, y], symbol, size) => ({
   name,
   x: [x],
   y: [y],
   mode: "markers",
-  marker: { symbol, size, color, line: { width: 2, color } },
+  marker: { symbol, size, color: BLUE, line: { width: 2, color: BLUE } },
   hovertemplate: "%{y:.2f}<extra></extra>",
 });
 
@@ -30,50 +30,66 @@ const curve = (name, y, line) => ({
   hoverinfo: "skip",
 });
 
+const NEAR_PEAK = 0.98;
+
+/** A peak is often flat, and then noise in v would pick its highest point. So it is a range of lengths. */
+function peakOf(speedups) {
+  const top = Math.max(...speedups);
+  const near = (speedup) => speedup >= NEAR_PEAK * top;
+  return { top, first: speedups.findIndex(near) + 1, last: speedups.findLastIndex(near) + 1 };
+}
+
+/** What the run itself showed. No slider changes it. */
+function measured(run) {
+  const length = run.fixed ? `at γ = ${run.gamma}` : `with drafts of varying length, about ${run.gamma}`;
+  const speedup = Math.max(...run.replayed);
+  const best = run.replayed.indexOf(speedup) + 1;
+  return [
+    h("span.ds-hint.ln-prompt", `Run ${run.number}: “${run.prompt}”`),
+    [`This run, ${length}, measured `, times(run.speedup), ". "],
+    run.disturbed && "Its timings were disturbed, so no best length is named.",
+    best > 0 && [
+      `By a replay of its text, the best fixed length is ${best}, at a predicted `,
+      times(speedup),
+      ".",
+    ],
+  ];
+}
+
+/** No control moves another, except that picking a run sets them all. So the same settings give the same figure. */
 export function arithmetic({ data: { points, plots, longest } }) {
   const runs = Object.values(points);
-  let run = null; // the measured run whose terms the sliders hold
-  const moved = () => ((run = null), recorded.select(null), show());
-  // A longer draft is a dearer check, so v follows γ as far as the run measured it.
-  function lengthened() {
-    const v = run?.checks[sliders[1].value()];
-    if (v === undefined) return moved();
-    sliders[3].set(v);
-    show();
-  }
+  let run;
   const sliders = [
-    slider([h("b", "α"), " chance that a guess is accepted"], { min: 0, max: 1, step: 0.01 }, moved),
-    slider([h("b", "γ"), " guesses a round"], { min: 1, max: longest }, lengthened),
-    slider([h("b", "c"), " cost of one guess"], { min: 0, max: 1, step: 0.01 }, moved),
-    slider([h("b", "v"), " cost of the check"], { min: 0.5, max: 6, step: 0.01 }, moved),
+    slider([h("b", "α"), " chance that a guess is accepted"], { min: 0, max: 1, step: 0.01 }, show),
+    slider([h("b", "γ"), " guesses a round"], { min: 1, max: longest }, show),
+    slider([h("b", "c"), " cost of one guess"], { min: 0, max: 1, step: 0.01 }, show),
+    slider(["rise of ", h("b", "v"), " with γ (100% is as measured)"], { min: 0, max: 400 }, show, "%"),
   ];
   const recorded = picker(
-    "Load a run",
+    "Start from a run",
     runs.map(({ number, title }) => [h("span.ln-number", number), title]),
     (n) => {
       run = runs[n];
-      [run.alpha, run.gamma, run.c, run.v].forEach((value, i) => sliders[i].set(value));
+      [run.alpha, run.gamma, run.c, 100].forEach((value, i) => sliders[i].set(value));
+      fill(itself, measured(run));
       show();
     },
   );
   const result = h(".ln-stack", { role: "status" });
+  const itself = h("p.ln-measured");
   const assumption = h("p.ds-hint");
-  const byLength = plot(plots.lengths, { label: "Predicted speed-up against draft length" });
+  const byLength = plot(plots.lengths, { label: "Speed-up against draft length" });
   const map = plot(plots.map, { label: "Tokens a round against a round's cost, with the measured runs" });
 
   function show() {
-    const [alpha, gamma, c, v] = sliders.map((one) => one.value());
-    const speedup = expectedSpeedup(alpha, gamma, c, v);
-    const checks = run ? run.checks.slice(1) : Array(longest).fill(v);
-    const formula = checks.map((check, i) => expectedSpeedup(alpha, i + 1, c, check));
-    const replayed = run?.replayed.length && !run.disturbed ? run.replayed : null;
-    const peak = Math.max(...(replayed ?? formula));
-    const best = (replayed ?? formula).indexOf(peak) + 1;
-    const basis = replayed
-      ? "Replaying this run's text"
-      : run
-        ? "By the formula"
-        : `With v held at ${fixed(v, 2)}`;
+    const [alpha, gamma, c, rise] = sliders.map((one) => one.value());
+    // Rounded as it is printed, so that a reader's own sum comes out the same.
+    const checks = run.checks.slice(1).map((v) => Math.round(100 + rise * (v - 1)) / 100);
+    const formula = checks.map((v, i) => expectedSpeedup(alpha, i + 1, c, v));
+    const [v, speedup] = [checks[gamma - 1], formula[gamma - 1]];
+    const { top: peak, first, last } = peakOf(formula);
+    const lengths = `${first}${last === longest ? " and beyond" : last > first ? ` to ${last}` : ""}`;
     const [tokens, cost] = [expectedTokens(alpha, gamma), gamma * c + v];
     const even = breakEven(gamma, c, v);
     fill(
@@ -85,38 +101,32 @@ export function arithmetic({ data: { points, plots, longest } }) {
         " + ",
         h("span.ln-role.is-target", `${fixed(v, 2)} checking`),
         ") = ",
-        h(`b${speedup < 1 ? ".ln-slower" : ""}`, `${fixed(speedup, 2)}× predicted`),
-        speedup < 1 && ", a slowdown",
-        run?.gamma === gamma && `; ${fixed(run.speedup, 2)}× measured`,
+        times(speedup, " by the formula"),
       ),
       h(
         "p",
-        run?.disturbed
-          ? "This run's timings were disturbed, so no best γ is named. "
-          : `${basis}, the best γ is ${best}${best === checks.length ? " or more" : ""}, at a predicted ${fixed(peak, 2)}×. `,
+        [`The formula peaks around γ = ${lengths}, at `, times(peak), ". "],
         even === null
-          ? `At γ = ${gamma} even a perfect draft loses. `
-          : `At γ = ${gamma} it breaks even at α = ${fixed(even, 2)}. `,
+          ? `At γ = ${gamma} even a perfect draft loses.`
+          : `At γ = ${gamma} it breaks even at α = ${fixed(even, 2)}.`,
       ),
     );
-
     fill(
       assumption,
-      run
-        ? "Here v grows with γ, as this run measured it."
-        : "With v held fixed. In practice v grows with γ, so the best length is shorter.",
+      `Run ${run.number} timed v up to γ = ${run.timed}. Past that, v is taken to grow with the positions, as in step 7.`,
     );
+    const atPeak = formula.slice(first - 1, last);
+    const plateau = { x: atPeak.map((_, i) => first + i), y: atPeak };
     const lines = [
       curve("formula", formula, { color: BLUE }),
-      ...(replayed ? [curve("replay", replayed, { color: GREEN, dash: "dot" })] : []),
+      ...(run.replayed.length
+        ? [curve(`run ${run.number}, replayed`, run.replayed, { color: GREEN, dash: "dot" })]
+        : []),
       { ...marker("your γ", [gamma, speedup], "circle", 9), showlegend: false },
-      ...(run?.disturbed
-        ? []
-        : [marker("best γ", [best, peak], "diamond-open", 13, replayed ? GREEN : BLUE)]),
+      { ...marker("peak", [first, peak], "diamond-open", 11), ...plateau },
     ];
-    const yaxis = Math.max(2, Math.ceil(1.1 * Math.max(peak, ...formula)));
-    const xaxis = checks.length + 0.5;
-    byLength.update(extended(plots.lengths, lines, { xaxis, yaxis }));
+    const yaxis = Math.max(2, Math.ceil(1.1 * Math.max(peak, ...run.replayed)));
+    byLength.update(extended(plots.lengths, lines, { yaxis }));
     const top = (own, name) => Math.ceil(1.08 * Math.max(own, ...runs.map((one) => one[name])));
     const yours = { ...marker("your sliders", [cost, tokens], "circle-open", 24), hoverinfo: "skip" };
     map.update(extended(plots.map, [yours], { xaxis: top(cost, "cost"), yaxis: top(tokens, "tokens") }));
@@ -124,11 +134,13 @@ export function arithmetic({ data: { points, plots, longest } }) {
 
   recorded.select(Object.keys(points).indexOf("sky"));
   const element = [
+    recorded.element,
     h(
       ".ln-pair.is-sliders",
       sliders.map((one) => one.element),
     ),
     result,
+    itself,
     h(
       ".ln-pair",
       h("div", h("h3.ds-title", "Every draft length"), byLength.element, assumption),
@@ -139,7 +151,6 @@ export function arithmetic({ data: { points, plots, longest } }) {
         h("p.ds-hint", "Above the break-even line, speculation wins. The numbered dots are measured runs."),
       ),
     ),
-    recorded.element,
   ];
   return { element };
 }

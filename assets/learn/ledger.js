@@ -1,7 +1,7 @@
 // What an average round yields against what it costs, for several runs on one scale.
 import { fixed, h } from "../viewer/dom.js";
 import { sum } from "./formulas.js";
-import { bar } from "./parts.js";
+import { bar, times } from "./parts.js";
 
 const total = (cost) => sum(Object.values(cost));
 const key = (kind, words) => h(`span.ln-key.is-${kind}`, words);
@@ -19,7 +19,7 @@ export function ledgers(runs) {
       [cost.rest, "waste"],
     ];
     return [
-      h("h3.ln-verdict", `${title}: `, h(`b${speedup < 0.995 ? ".ln-slower" : ""}`, `${fixed(speedup, 2)}×`)),
+      h("h3.ln-verdict", `${title}: `, times(speedup)),
       h(
         ".ln-bars.ln-ledger",
         bar("a round yields", [[tokens, "good"]], full, `${fixed(tokens, 2)} tokens`),

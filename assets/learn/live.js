@@ -12,6 +12,10 @@ let end = () => {};
 /** For the listener that Python wires to a request that failed. */
 export const fail = () => end(REFUSED);
 
+const keptFor = (job) => recall(`learn ${job}`) ?? {};
+
+export const keptResult = (job) => keptFor(job).result;
+
 export function liveRuns(trigger, { target, download }) {
   const forms = [];
   let running = null;
@@ -40,7 +44,7 @@ export function liveRuns(trigger, { target, download }) {
   function form(job, action, fields, show) {
     const status = statusStrip();
     const inputs = {};
-    const kept = recall(`learn ${job}`) ?? {};
+    const kept = keptFor(job);
     const keep = (changes) => remember(`learn ${job}`, Object.assign(kept, changes));
     const labelled = Object.entries(fields).map(([name, [label, value]]) => {
       inputs[name] = h("input", {

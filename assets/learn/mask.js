@@ -48,6 +48,28 @@ function maskTable(edit) {
   );
 }
 
+function outcome(edit) {
+  const [changed, { rows }] = [changedAt(edit), edit.after.target];
+  const dropped = edit.before.target.rows.length - rows.length;
+  // Passes of different lengths round differently.
+  const stayed = edit.moved.slice(0, changed < 0 ? rows.length : changed).some(Boolean)
+    ? "stayed put, but for rounding."
+    : "stayed put.";
+  if (changed < 0 && !dropped) return [h("b", "No input changed"), `, so every row ${stayed}`];
+  if (changed < 0)
+    return [
+      h("b", `The last ${dropped > 1 ? `${dropped} tokens were` : "token was"} taken out`),
+      `, and every other row ${stayed} None of them could see that far.`,
+    ];
+  if (!changed) return [h("b", "The first token changed"), ", and every row can see it. Try a later word."];
+  return [
+    h("b", `The ${changed > 1 ? `${changed} rows` : "row"} above the change ${stayed}`),
+    rows.some((_, n) => isNew(edit, n))
+      ? " The rest can see what is new (◆)."
+      : " The rest no longer see what was taken out.",
+  ];
+}
+
 export function mask({ data, live }) {
   const box = h(".ln-stack");
   const swap = (edit) =>
@@ -56,22 +78,11 @@ export function mask({ data, live }) {
 
   function show(edit, isLive) {
     const { target, environment } = edit.after;
-    const [changed, rows] = [changedAt(edit), target.rows.length];
-    const verdict =
-      changed < 0
-        ? [h("b", "No input changed"), ", so every row stayed put."]
-        : changed === 0
-          ? [h("b", "The first token changed"), ", and every row can see it. Try a later word."]
-          : [
-              h("b", `The ${changed > 1 ? `${changed} rows` : "row"} above the change stayed put.`),
-              target.rows.some((_, n) => isNew(edit, n))
-                ? " The rest can see the new word (◆)."
-                : " The rest no longer see what was taken out.",
-            ];
+    const rows = target.rows.length;
     fill(
       box,
       maskTable(edit),
-      h("p.ln-verdict", verdict),
+      h("p.ln-verdict", outcome(edit)),
       h("h3.ds-title", `The same ${count(rows, "row")}, fed one by one and all at once`),
       timeBars(rows, target.seconds, target.stepwise_seconds),
       h(

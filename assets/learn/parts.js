@@ -28,10 +28,18 @@ export function picker(name, labels, pick) {
   };
 }
 
-export function slider(label, range, oninput) {
+/** A speed-up. One below 1 is marked, and called a slowdown after `words`. */
+export function times(speedup, words = "") {
+  const shown = fixed(speedup, 2);
+  return Number(shown) < 1
+    ? [h("b.ln-slower", `${shown}×${words}`), ", a slowdown"]
+    : h("b", `${shown}×${words}`);
+}
+
+export function slider(label, range, oninput, unit = "") {
   const input = h("input", { type: "range", ...range, oninput: () => (show(), oninput()) });
   const output = h("b");
-  const show = () => (output.textContent = fixed(Number(input.value), range.step ? 2 : 0));
+  const show = () => (output.textContent = fixed(Number(input.value), range.step ? 2 : 0) + unit);
   show();
   return {
     element: h("label.ln-slider", h("span", label), input, output),

@@ -1,6 +1,7 @@
 // One pass as a table of input against output: on its own, and as training would use it.
 import { count, duration, fill, fixed, h, percent } from "../viewer/dom.js";
 import { chip, wholeCharacters } from "../viewer/tokens.js";
+import { keptResult } from "./live.js";
 import { cells, grid, inContext, origin, picker, shortName } from "./parts.js";
 
 const prediction = (row) =>
@@ -16,6 +17,21 @@ const heading = (role, { model }) => [
   h(`span.ln-role.is-${role.toLowerCase()}`, `${role} predicts`),
   h("small", shortName(model.name)),
 ];
+
+/** The last row, and the miss nearest to the middle, in the words of the sentence on show. */
+function reading(rows) {
+  const fromMiddle = (n) => Math.abs(n - Math.floor(rows.length / 2));
+  const misses = [...rows.keys()].filter((n) => rows[n].agrees === false);
+  const [n] = misses.sort((a, b) => fromMiddle(a) - fromMiddle(b));
+  return h(
+    "p.ln-reading",
+    ["The target's last row says that it would write ", chip(rows.at(-1).predicted), " next."],
+    n !== undefined && [
+      [" After only “", h("bdi", textOf(rows.slice(0, n + 1))), "” it would have written "],
+      [chip(rows[n].predicted), ", though ", chip(rows[n + 1].token), " came next."],
+    ],
+  );
+}
 
 export function table({ data, live, shared }) {
   const box = h(".ln-stack");
@@ -52,6 +68,7 @@ export function table({ data, live, shared }) {
         ` of the target, in ${duration(target.seconds)}.`,
         draft && ` The draft read the same text in ${duration(draft.seconds)}.`,
       ),
+      reading(target.rows),
       h(
         "p.ds-hint",
         "Each prediction is a first choice, with its probability.",
@@ -75,6 +92,7 @@ const STAGES = ["One pass, with the causal mask", "A loss for each row", "A back
 export function training({ data, shared }) {
   const box = h(".ln-stack");
   const worked = h("p.ln-worked");
+  const typed = keptResult("table"); // from before a reload
   let learns = false;
   const mode = picker("Use the table for", ["Inference", "Training"], (n) => {
     learns = n === 1;
@@ -82,7 +100,7 @@ export function training({ data, shared }) {
   });
 
   function show() {
-    const [{ text, target }, isLive] = shared.table ?? [data.tables[0], false];
+    const [{ text, target }, isLive] = shared.table ?? (typed ? [typed, true] : [data.tables[0], false]);
     const losses = target.rows.slice(0, -1).map((row) => row.loss);
     const scored = (row, n) =>
       learns && row.loss !== null

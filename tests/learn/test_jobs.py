@@ -96,6 +96,12 @@ def test_rows_after_a_longer_word_move_against_their_counterparts(tiny):
     assert edit.moved[-2:] == pytest.approx((old[-2:] - new[-2:]).abs().amax(-1).tolist(), abs=1e-3)
 
 
+@pytest.mark.parametrize(("text", "guess"), [("1 2", "  3 4"), ("1  2 ", " 3  4 "), ("1 2\xa0", "3\xa04")])
+def test_a_guess_is_joined_with_single_spaces(tiny, text, guess):
+    check = result(guess_job, tiny(), text, guess)
+    assert (check.context, check.guess) == ("1 2", " 3 4")
+
+
 @pytest.mark.real
 def test_a_guess_is_joined_as_the_reader_meant():
     for text, typed, joined, least in [
@@ -179,7 +185,7 @@ def test_a_hosts_limits_hold(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "sent", [None, [], {"job": ["table"]}, {"job": "table", "text": 7}, {"job": "table", "text": "a" * 501}]
+    "sent", [{}, {"job": ["table"]}, {"job": "table", "text": 7}, {"job": "table", "text": "a" * 501}]
 )
 def test_a_malformed_exercise_is_refused(sent):
     with pytest.raises(DraftscopeError):

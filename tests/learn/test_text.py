@@ -7,6 +7,7 @@ import pytest
 from app.explore.analysis import what_if
 from app.learn.analysis import (
     bonus_round,
+    check_costs,
     cut_round,
     distance,
     knee,
@@ -88,14 +89,21 @@ def test_the_opening_run_is_faster_with_the_same_text():
     assert SKY.labels[SKY.start_ids[-1]] == "\n"
     rounds = SKY.rounds[: opening_rounds(SKY)]
     tokens = sum(len(round_.emitted_ids) for round_ in rounds)
-    assert sum(round_.seconds for round_ in rounds) < sum(SKY.baseline.step_seconds[:tokens])
+    start = sum(SKY.baseline.step_seconds[:tokens]) / sum(round_.seconds for round_ in rounds)
+    assert start > SKY.summary.speedup  # "the easy start"
+
+
+def test_the_opening_accounts_for_the_gap_between_tokens_a_pass_and_the_speedup():
+    names = ("sky.yield", "sky.cost", "sky.speedup")
+    assert BLANK.findall(FILES["00-race.md"])[-3:] == list(names)
+    tokens, cost, speedup = (float(FACTS[name]) for name in names)
+    assert tokens / cost == pytest.approx(speedup, abs=0.015)
 
 
 def test_gpt2_finishes_the_sentence_and_gets_most_other_rows_wrong():
     table = LESSON.tables[0]
     assert (table.text, table.target.model.name) == ("predict the next word in this", "openai-community/gpt2")
-    assert FACTS["table.last"] == " sentence"
-    assert FACTS["table.said"] != FACTS["table.came"]
+    assert table.target.rows[-1].predicted == " sentence"
     assert sum(bool(row.agrees) for row in table.target.rows) < len(table.target.rows) / 2
 
 
@@ -155,7 +163,7 @@ def test_stock_pytorch_is_steeper():
 
 
 def test_the_formula_is_near_the_measured_run():
-    assert float(FACTS["sky.predicted"]) == pytest.approx(SKY.summary.speedup, rel=0.15)
+    assert float(FACTS["sky.formula"]) == pytest.approx(SKY.summary.speedup, rel=0.15)
 
 
 def test_a_check_has_one_price_in_every_step():
@@ -165,6 +173,11 @@ def test_a_check_has_one_price_in_every_step():
     assert f"{check * 1000:.0f}" == FACTS["round.check_ms"]
     assert f"{costs.a_pass_each[0] * 1000:.0f}" == FACTS["sky.step_ms"]
     assert all("[[sky.v]]" in FILES[name] for name in ("05-round.md", "07-cost.md", "09-arithmetic.md"))
+
+
+def test_a_check_longer_than_any_timed_costs_its_positions():
+    point = point_of(SKY)._replace(checks=[1, 1, 1.2, 2])
+    assert check_costs(point) == [1, 1, 1.2, *(positions / 2 for positions in range(4, 18))]
 
 
 def test_a_runs_slope_on_the_map_is_its_speedup():
@@ -202,6 +215,8 @@ def test_the_tree_keeps_the_second_guess_that_the_chain_missed_and_yields_more_f
     assert saved.draft_ids[node] == near.second.id
     assert cut.accepted < cut.drafted - 1
     assert tree.summary.tokens_per_pass > SKY.summary.tokens_per_pass
+    assert tree.summary.speedup_interval[1] < SKY.summary.speedup_interval[0]
+    assert "the tree is slower than the chain" in FILES["13-tree.md"]
 
 
 def test_the_head_guesses_more_cheaply_than_the_draft_model_and_the_text_is_the_same():
@@ -210,3 +225,15 @@ def test_the_head_guesses_more_cheaply_than_the_draft_model_and_the_text_is_the_
     assert model.output_ids == head.output_ids == head.baseline.output_ids
     assert model.summary.timing == head.summary.timing == "steady"
     assert point_of(head).c < point_of(model).c / 2
+
+
+def test_one_head_loses_on_prose_and_wins_on_code_and_the_text_says_why():
+    (model, prose), code = SOURCES.deployed, SOURCES.runs["head"]
+    assert (prose.draft, prose.head, prose.target.name) == (code.draft, code.head, code.target.name)
+    assert (prose.prompt, "Python" in code.prompt) == (SKY.prompt, True)
+    assert prose.summary.speedup < 1 < code.summary.speedup
+    assert prose.summary.alpha < code.summary.alpha
+    assert "this head is slower here than the target alone" in FILES["12-deployed.md"]
+    assert "[[head_on_code.speedup]]" in FILES["12-deployed.md"]
+    assert model.target.parameters < SKY.target.parameters
+    assert model.summary.speedup < SKY.summary.speedup
