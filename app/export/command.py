@@ -12,7 +12,8 @@ from ..trace.outputs import check_output
 from ..trace.reading import read_document
 from ..trace.records import Trace
 from ..trace.writing import is_stream, write_text
-from ..tune.records import Report, without_text
+from ..tune.privacy import without_text
+from ..tune.records import Report
 
 
 def export(

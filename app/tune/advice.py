@@ -14,6 +14,7 @@ from .concurrency import by_batch, concurrency_line
 from .diagnosis import diagnoses
 from .engines import engine_settings
 from .prices import Prices
+from .privacy import with_conclusions
 from .records import FIXED_LENGTHS, TREES, Advice, Report, Result, Skipped
 from .trust import DOUBTFUL, miss, miss_clause, sweep_problem
 
@@ -42,6 +43,9 @@ def concluded(report: Report, pricer: Pricer | None = None) -> Report:
     return report.model_copy(
         update={"engines": engine_settings(report), "diagnoses": diagnoses(report, pricer)}
     )
+
+
+with_conclusions.register(Report, concluded)
 
 
 def heads_hint(report: Report) -> str:
@@ -148,16 +152,19 @@ def _advice(report: Report) -> Advice:
         notes.insert(
             0, "These prompts are too few or too unlike to show a gain on others. Sweep more of them."
         )
+    proviso = f", but only if {other} is this target" if (other := _other_target(report)) else ""
     if _trusted(best) < EVEN_UP_TO:
         detail = f"The best choice, {choice}, is predicted at {evidence}. {_tree_line(report)}".strip()
-        return Advice(draft=None, draft_length=None, headline="Don't speculate.", detail=detail, notes=notes)
+        return Advice(
+            draft=None, draft_length=None, headline=f"Don't speculate{proviso}.", detail=detail, notes=notes
+        )
     draft, settings = report.run_of(best)
     lines = [_tree_line(report), concurrency_line(report.batches, best.draft), _flags_line(report, settings)]
     return Advice(
         draft=draft,
         draft_length=settings.pop("draft_length"),
         settings=settings,
-        headline=f"Use {choice} for about {_trusted(best):.2f}×.",
+        headline=f"Use {choice} for about {_trusted(best):.2f}×{proviso}.",
         detail=" ".join(filter(None, [f"Predicted: {evidence}.", *lines])),
         notes=notes,
     )
@@ -206,9 +213,15 @@ def _price_notes(report: Report, best: Result) -> Iterator[str]:
             f"The server's rounds were timed at length {', '.join(map(str, sorted(timed)))}. Length "
             f"{best.draft_length} is priced on a straight line from there: start it so, and measure again."
         )
-    if prices.target and not named_alike(report.target.name, prices.target):
+    if _other_target(report):
         own = short_name(report.target.name)
         yield f"These prices were measured with {prices.target}, and the rounds are those of {own}."
+
+
+def _other_target(report: Report) -> str | None:
+    """The name of the prices' model, if that is not like the target's. It may still be an alias."""
+    name = report.prices.target if report.prices else None
+    return name if name and not named_alike(report.target.name, name) else None
 
 
 def _notes(report: Report) -> Iterator[str]:

@@ -20,7 +20,7 @@ from .saving import ReportFile
 from .server_advice import concluded_servers
 from .server_job import ServerSweep, refuse_beside_servers, server_job
 from .server_records import ServerReport
-from .sweep import PromptSource, prompts_of, sweep_of, swept_models
+from .sweep import PromptSource, prompts_of, sample_of, sweep_of, swept_models
 
 
 def tune(
@@ -55,7 +55,7 @@ def tune(
         models = ("", [*map(str, named)]) if server else swept_models(name(target), named, listed(pairs))
         sweep = sweep_of(
             *models,
-            prompts_of(prompts),
+            prompts_of(prompts, sample_of(sample, settings)),
             settings,
             sample=sample,
             logged=logged,

@@ -29,7 +29,7 @@ from .saving import ReportFile
 from .server_advice import concluded_servers
 from .server_job import ServerSweep, refuse_beside_servers, server_job
 from .server_records import ServerReport
-from .sweep import SWEEP_SETTINGS, Swept, prompts_of, sweep_of, swept_models
+from .sweep import SWEEP_SETTINGS, Swept, prompts_of, sample_of, sweep_of, swept_models
 from .terminal import print_report, print_server_report, print_what_if
 
 
@@ -108,12 +108,17 @@ def tune(
             report.save(out, prompt_text=prompt_text)
     elif server:
         check_output(out, ".json", others=[prompts])
-        sweep = sweep_of("", draft or [], prompts_of(prompts), settings, **options)
+        sweep = sweep_of(
+            "", draft or [], prompts_of(prompts, sample_of(sample, settings)), settings, **options
+        )
         _sweep_servers(ServerSweep([*map(Address.with_own_key, server)], sweep), console, out, prompt_text)
         return
     else:
         sweep = sweep_of(
-            *swept_models(target, draft or [], pair or []), prompts_of(prompts), settings, **options
+            *swept_models(target, draft or [], pair or []),
+            prompts_of(prompts, sample_of(sample, settings)),
+            settings,
+            **options,
         )
         report_file = ReportFile(
             sweep.priced(priced), out, prompt_text=prompt_text, others=[prompts, csv, prices]

@@ -1,6 +1,7 @@
 """The Tune tab's inputs: what they ask for, checked against the host's policy, and their form as a link."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 import gradio as gr
@@ -14,12 +15,13 @@ from ..loading.hub import is_on_disk
 from ..prompts.files import prompts_in
 from ..prompts.options import option_lines, template_options_in
 from ..prompts.rows import Prompt, Prompts
+from ..prompts.sampling import Sample
 from ..servers.address import Address
-from ..trace.records import NO_DRAFT
+from ..trace.records import NO_DRAFT, SavedChat
 from ..trace.settings import checked, varied_in
 from ..trace.words import count, short_name
 from ..web.controls import NOT_OFFERED, SettingsControls, template_options_box, uploaded
-from ..web.form import Missing, Shown
+from ..web.form import Missing, Shown, When
 from ..web.keys import KeyBox
 from ..web.links import settings_in, settings_query
 from ..web.policy import Policy
@@ -27,7 +29,7 @@ from ..web.site import Values
 from .records import MOST_DRAFTS, Report, SweepOptions
 from .server_job import ServerSweep
 from .server_records import ServerReport
-from .sweep import SWEEP_SETTINGS, Sweep, prompts_of, sweep_of, swept_models
+from .sweep import SWEEP_SETTINGS, Sweep, prompts_of, sample_of, sweep_of, swept_models
 
 _MY_SERVERS = "My servers…"
 _WEIGHTS = [("where they pay", ""), ("always", "int8"), ("never", "stored")]
@@ -122,6 +124,13 @@ class TuneForm:
         settings = [*self._boxes.values(), self._logged, *self._settings.inputs.values()]
         return [*self.models, *self._urls, self._its_draft, self._lines, self._file, *settings]
 
+    @property
+    def used(self) -> dict[Component, When]:
+        local = [self._drafts, self._boxes["checks"], self._boxes["draft_weights"]]
+        return {box: When(self._target, _MY_SERVERS) for box in (*self._urls, self._its_draft)} | {
+            box: When(self._target, _MY_SERVERS, holds=False) for box in local
+        }
+
     def read(self, values: Values) -> Sweep | ServerSweep:
         policy = self._policy
         if not policy.live_tune:
@@ -151,7 +160,7 @@ class TuneForm:
         settings = self._settings.read(values)
         around = typed["template_options"] + str(settings["system"] or "")
         policy.check_prompt(around)
-        prompts = self._prompts(values)
+        prompts = self._prompts(values, sample_of(typed["sample"] or None, settings))
         sweep = sweep_of(
             target,
             drafts,
@@ -188,26 +197,39 @@ class TuneForm:
             return shown | {self._target: NOT_OFFERED}
         return shown | {self._target: query["target"], self._drafts: drafts}
 
+    def showing_recording(self, report: Report) -> Shown:
+        """Its models and prompts. Its settings would lie folded away, so they are only named."""
+        shown, defaults = self.showing(query_of(report)), self.showing({"target": report.target.name})
+        own = [box for box in defaults if box not in self.models and shown.get(box) != defaults[box]]
+        names = ", ".join(str(box.label).lower() for box in own)  # type: ignore[attr-defined]
+        reason = f"The recording has settings of its own: {names}."
+        return shown | {box: Missing(reason, defaults[box]) for box in own} | self.showing_prompts(report)
+
     def showing_prompts(self, report: Report | ServerReport) -> Shown:
-        """A report holds the text of the prompts that ran, which is not always all that was given."""
+        """Only what asks for the very same requests. A report holds less than a file can."""
         if isinstance(report, ServerReport):
             return {self._lines: Missing("A sweep over servers does not hold its prompts.")}
-        texts = [prompt.text or "" for prompt in report.prompts]
-        if texts and {*texts} <= {prompt.text for prompt in prompts_of(None).items}:
-            return {self._lines: "", self._file: None}
-        typed = all(
-            one.text and "\n" not in one.text and not (one.category or one.logged or one.settings)
-            for one in report.prompts
-        )
-        if typed and len(texts) == report.planned and not report.options.sample:
-            return {self._lines: "\n".join(texts), self._file: None}
+        if held := _plain_prompts(report):
+            built_in = self._built_in(sample_of(report.options.sample, {"seed": report.settings.seed})).items
+            if len(built_in) == report.planned and held.items() <= dict(enumerate(built_in)).items():
+                return {self._lines: "", self._file: None}
+            lines = "\n".join(prompt.text for prompt in held.values())
+            with suppress(DraftscopeError):  # the lines may read as JSON, or as a table
+                if len(held) == report.planned and prompts_in(lines, "").items == [*held.values()]:
+                    return {self._lines: lines, self._file: None}
         return {self._lines: Missing("The report does not hold its prompts as they were given.")}
 
-    def _prompts(self, values: Values) -> Prompts:
+    def _built_in(self, sample: Sample | None) -> Prompts:
+        prompts = prompts_of(None, sample)
+        return prompts._replace(items=prompts.items[: self._policy.prompts])
+
+    def _prompts(self, values: Values, sample: Sample | None) -> Prompts:
         lines, file = values[self._lines] or "", values[self._file]
         if lines.strip() and file:
             raise DraftscopeError("There are both typed prompts and a file. Clear one of them.")
-        return prompts_in(lines, "The prompts box") if lines.strip() else prompts_of(file and uploaded(file))
+        if lines.strip():
+            return prompts_in(lines, "The prompts box", sample)
+        return prompts_of(uploaded(file), sample) if file else self._built_in(sample)
 
     def _all_limited(self, prompts: Prompts, around: str) -> Prompts:
         """Logs often carry a generous limit, so one over the host's is lowered, and the prompt still runs."""
@@ -239,6 +261,23 @@ class TuneForm:
         chosen = model_names(name for name in [target, *(drafts or [])] if name and name in known)
         missing = [] if catalogue.on_zero_gpu() else [name for name in chosen if not is_on_disk(name)]
         return f"The first sweep downloads {', '.join(map(short_name, missing))}." if missing else ""
+
+
+def _plain_prompts(report: Report) -> dict[int, Prompt]:
+    """By place, if each was one message with at most a category. Only its sample shows that."""
+    system = [{"role": "system", "content": report.settings.system}] * bool(report.settings.system)
+    found = {}
+    for one in report.prompts:
+        messages = [{"role": "user", "content": one.text}]
+        plain = SavedChat.model_construct(
+            messages=[*system, *messages], template_options=report.template_options
+        )
+        if one.id or one.logged or one.log_refused or one.settings or not one.sample:
+            return {}
+        if one.sample.chat not in (None, plain):
+            return {}
+        found[one.index] = Prompt(messages, one.category)
+    return found
 
 
 def query_of(report: Report | ServerReport) -> dict[str, str]:

@@ -1,7 +1,7 @@
 """A sweep: one target run a prompt, replayed for every draft and length, then checked with real runs."""
 
 import random
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from statistics import fmean
@@ -9,7 +9,7 @@ from time import monotonic
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from ..errors import DraftscopeError
-from ..prompts.chat import Chat
+from ..prompts.chat import Chat, user_says
 from ..prompts.rows import Prompt
 from ..trace.events import Status, reporting
 from ..trace.settings import DRAFT_SETTINGS, Settings
@@ -17,7 +17,7 @@ from ..trace.words import count
 from .advice import to_check
 from .analysis import band, best_fixed, pooled, results
 from .candidates import swept_drafts, with_copies
-from .plan import check_count, resumed, spread, time_left, with_few_samples
+from .plan import KERNEL_CHANGED, check_count, from_file, resumed, spread, time_left, with_few_samples
 from .processes import Processes
 from .records import BatchCosts, Check, PromptResult, Report, Result, Skipped, Timing, Varied
 from .replay import AUTO, LONGEST_PASS, PromptReplay
@@ -97,7 +97,6 @@ class _Sweeper:
         """What to put right in the report, if a kernel has fallen back since the sweep began."""
         report = self._report
         pairings = self._pairings(report.prompts[0].index)
-        notes = [note for pairing in pairings.values() for note in pairing.warnings()]
         drafts = [
             one.model_copy(update={"model": model.details()}) if (model := pairings[one.name].draft) else one
             for one in report.drafts
@@ -106,8 +105,16 @@ class _Sweeper:
         after = [self._target.details(), *(one.model for one in drafts)]
         if all(old.kernel == new.kernel for old, new in zip(before, after, strict=True) if old and new):
             return {}
-        notes.append("A kernel changed during the sweep, so its timings mix the two. Run it again.")
-        return {"target": after[0], "drafts": drafts, "warnings": [*dict.fromkeys(report.warnings + notes)]}
+        warnings = {
+            name: [*getattr(report, name), *new] for name, new in self._new_warnings(pairings).items()
+        }
+        return {"target": after[0], "drafts": drafts, "mixed_timings": KERNEL_CHANGED, **warnings}
+
+    def _new_warnings(self, pairings: Mapping[str, "Pairing"], *more: str) -> dict[str, list[str]]:
+        return {
+            name: [note for note in notes if note not in getattr(self._report, name)]
+            for name, notes in _warnings(pairings, more).items()
+        }
 
     def _share(
         self,
@@ -170,11 +177,7 @@ class _Sweeper:
         else:
             raise DraftscopeError(f"No prompt could run. {problems[0]}")
         drafts, untried = swept_drafts(sweep, pairings)
-        warnings = [
-            *sweep.notes,
-            *untried,
-            *(note for pairing in pairings.values() for note in pairing.warnings()),
-        ]
+        notes = _warnings(pairings, untried)
         return Report(
             target=self._target.details(),
             drafts=drafts,
@@ -184,7 +187,8 @@ class _Sweeper:
             auto_length=AUTO.longest_draft,
             auto_confidence=AUTO.joint_confidence_floor,
             environment=self._target.environment(),
-            warnings=list(dict.fromkeys(warnings)),
+            warnings=[*sweep.notes, *notes["warnings"]],
+            general_warnings=notes["general_warnings"],
             planned=len(sweep.prompts),
             options=sweep.options,
             prices=sweep.prices,
@@ -201,13 +205,10 @@ class _Sweeper:
         findings = yield from replayed.findings()
         result = PromptResult(
             index=index,
-            text=prompt.text,
-            category=prompt.category,
             logged=logged,
-            settings=dict(prompt.settings),
             prompt_tokens=len(replayed.alone.prompt_ids),
             output_tokens=len(replayed.output),
-            id=prompt.id,
+            **from_file(prompt),
             **findings,
         )
         timings: list[Timing] = []
@@ -223,10 +224,8 @@ class _Sweeper:
             self._timing_seconds += monotonic() - began
         for variant in self._sweep.options.variants:  # last, as each takes over the target's cache
             result.varied.append((yield from self._varied(index, variant, replayed)))
-        notes = dict.fromkeys(note for pairing in replayed.pairings.values() for note in pairing.warnings())
-        notes |= {_UNWRITTEN: None} if unwritten else {}
-        warnings = [note for note in notes if note not in self._report.warnings]
-        return {"prompts": [result], "timings": timings, "warnings": warnings}
+        warnings = self._new_warnings(replayed.pairings, *[_UNWRITTEN] * unwritten)
+        return {"prompts": [result], "timings": timings, **warnings}
 
     def _varied(
         self, index: int, variant: dict[str, Any], first: PromptReplay
@@ -265,6 +264,15 @@ class _Sweeper:
             elif isinstance(model, Model):
                 drafts[name] = yield from time_wide_passes(model, largest)
         return BatchCosts(max_batch=largest, target=target, drafts=drafts, contention=meter.share())
+
+
+def _warnings(pairings: Mapping[str, "Pairing"], general: Sequence[str]) -> dict[str, list[str]]:
+    """A report's two lists. What a pairing says when it has no prompt cannot quote one."""
+    blank = [replace(own, chat=user_says(""), notes=()) for own in pairings.values()]
+    return {
+        name: [*dict.fromkeys([*general, *(note for one in own for note in one.warnings())])]
+        for name, own in (("warnings", [*pairings.values()]), ("general_warnings", blank))
+    }
 
 
 def _fill(replayed: PromptReplay, prompt: Prompt) -> Generator[object, None, tuple[bool, bool]]:

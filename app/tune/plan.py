@@ -3,12 +3,20 @@
 import random
 from collections import Counter
 from collections.abc import Sequence
+from typing import Any
 
 from ..errors import DraftscopeError
+from ..prompts.rows import Prompt
+from ..trace.records import ModelDetails
 from ..trace.settings import PRICE_SETTINGS
+from .privacy import NO_NOTES, NO_REASON
 from .records import PromptResult, Report
 from .samples import worth_keeping
 from .sweep import Sweep
+
+KERNEL_CHANGED = "a kernel changed during the sweep, so its timings mix the two"
+_NO_SAMPLES = "The sweep was saved without text, so the prompts before its resumption have no samples."
+_WEIGHTS = {"revision", "parameters", "precision"}
 
 
 def resumed(earlier: Report | None, fresh: Report, sweep: Sweep) -> Report:
@@ -16,25 +24,51 @@ def resumed(earlier: Report | None, fresh: Report, sweep: Sweep) -> Report:
         return fresh
     if (earlier.planned, [*earlier.draft_labels()]) != (fresh.planned, [*fresh.draft_labels()]):
         raise DraftscopeError("The unfinished report is of another sweep. Start a new one.")
-    # The text comes from the prompts again, as the report may have been saved without it.
-    asked = ((one, sweep.prompts[one.index]) for one in earlier.prompts)
-    prompts = [
-        one.model_copy(update={"text": own.text, "settings": dict(own.settings)}) for one, own in asked
-    ]
-    kept = {name: getattr(earlier, name) for name in ("skipped", "timings", "checks")}
-    # The finished prompts were replayed at those prices, or by a release that had none.
-    kept["drafts"] = [
+    models = [*zip(_models(earlier), _models(fresh), strict=True)]
+    for old, new in models:
+        if old.model_dump(include=_WEIGHTS) != new.model_dump(include=_WEIGHTS):
+            raise DraftscopeError(
+                f"The weights of {new.name} are not those that the unfinished sweep began with. "
+                "Start a new one, and save it to another file."
+            )
+    mixed = earlier.mixed_timings
+    if earlier.environment.hardware != fresh.environment.hardware:
+        mixed = f"the sweep began on {earlier.environment.hardware}, so its timings mix machines"
+    elif any((old.device, old.kernel) != (new.device, new.kernel) for old, new in models):
+        mixed = KERNEL_CHANGED
+    # The report may have been saved without text, so that comes from the prompts again.
+    prompts = [one.model_copy(update=from_file(sweep.prompts[one.index])) for one in earlier.prompts]
+    # The finished prompts were replayed at those prices.
+    drafts = [
         new.model_copy(update=old.model_dump(include={*PRICE_SETTINGS, "tree"}))
         for old, new in zip(earlier.drafts, fresh.drafts, strict=True)
     ]
-    warnings = [*earlier.warnings, *fresh.warnings]
-    if any(one.groups and one.text is None for one in earlier.prompts):
-        warnings.append(
-            "The sweep was saved without text, so the prompts before its resumption have no samples."
-        )
-    if earlier.environment.hardware != fresh.environment.hardware:
-        warnings.append(f"The sweep began on {earlier.environment.hardware}, so its timings mix machines.")
-    return fresh.model_copy(update={"prompts": prompts, "warnings": list(dict.fromkeys(warnings)), **kept})
+    bare = [_NO_SAMPLES] * any(one.text is None for one in earlier.prompts)
+    warnings = {
+        name: [
+            note
+            for note in dict.fromkeys([*getattr(earlier, name), *getattr(fresh, name), *bare])
+            if not note.startswith(NO_NOTES)
+        ]
+        for name in ("warnings", "general_warnings")
+    }
+    skipped = [one for one in earlier.skipped if one.reason != NO_REASON]  # the others are tried again
+    kept = {"skipped": skipped, "timings": earlier.timings, "checks": earlier.checks, "mixed_timings": mixed}
+    return fresh.model_copy(update={"prompts": prompts, "drafts": drafts, **warnings, **kept})
+
+
+def from_file(prompt: Prompt) -> dict[str, Any]:
+    """The fields of a `PromptResult` that repeat its row."""
+    return {
+        "id": prompt.id,
+        "text": prompt.text,
+        "category": prompt.category,
+        "settings": dict(prompt.settings),
+    }
+
+
+def _models(report: Report) -> list[ModelDetails]:
+    return [report.target, *(draft.model for draft in report.drafts if draft.model)]
 
 
 def with_few_samples(report: Report) -> Report:

@@ -1,5 +1,6 @@
 """What rounds cost on another machine, as a small file. A report that holds one follows it throughout."""
 
+import math
 from collections.abc import Mapping
 from typing import Annotated, Literal, Self
 
@@ -14,6 +15,7 @@ from ..trace.words import short_name
 
 TYPED = "typed step times"
 CHEAPEST_ROUND = 0.85  # in steps of the target alone
+STEP_LIMITS = (0.001, 3_600_000)  # ms, for a typed time. All but the target's step may also be less
 
 _Size = Annotated[int, Field(ge=1, le=MOST_SERVER_GUESSES)]
 
@@ -81,9 +83,18 @@ def typed_prices(target_ms: float, draft_ms: float, position_ms: float = 0.0) ->
     return Prices(source=TYPED, measured=False, step=target_ms / 1000, drafts=[entry])
 
 
-def check_step_times(target_ms: float, *others: float) -> None:
-    if not (1e-6 <= target_ms < 1e9 and all(0 <= ms < 1e9 for ms in others)):
-        raise DraftscopeError("The target's step must take more than 0 ms, and the others 0 or more.")
+def check_step_times(*times: float) -> None:
+    """In ms: the target's step, the draft's, and a further position."""
+    least, most = STEP_LIMITS
+    for name, ms in zip(("The target's step", "The draft's step", "A further position"), times, strict=False):
+        if math.isnan(ms):
+            raise DraftscopeError(f"{name} needs a number of ms.")
+        if ms > most:
+            raise DraftscopeError(f"{name} is over an hour. The most that it can take is {most:,} ms.")
+        if ms < least:
+            rule = "must take more than 0 ms" if least else "cannot be negative"
+            raise DraftscopeError(f"{name} {rule}. The least that it can take is {least:g} ms.")
+        least = 0
 
 
 def _key(draft: str) -> str:

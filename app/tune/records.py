@@ -31,6 +31,7 @@ from ..trace.steadiness import Interval, TimingState
 from ..trace.writing import write_text
 from .drill import sample_trace
 from .prices import DraftPrices, Prices, check_step_times
+from .privacy import without_text
 from .samples import GroupTally, Sample
 
 if TYPE_CHECKING:
@@ -90,6 +91,7 @@ class PromptResult(Record):
     text: str | None
     category: str | None
     logged: bool
+    log_refused: bool = False  # the target would not have written its logged response, and generated
     settings: dict[str, JsonValue] = Field(default_factory=dict)  # the row's own, which won over the sweep's
     prompt_tokens: Positive
     output_tokens: Positive
@@ -309,12 +311,14 @@ class Report(Document):
     auto_confidence: Probability
     environment: Environment
     warnings: list[str] = Field(default_factory=list)
+    general_warnings: list[str] = Field(default_factory=list)  # those of them made without the prompts
     planned: Positive
     options: SweepOptions = SweepOptions()
-    resume_key: str | None = None  # a digest of what was asked, until the sweep has finished
+    resume_key: str | None = None  # the release and a digest of what was asked, until it has finished
     prompts: list[PromptResult] = Field(default_factory=list)
     skipped: list[Skipped] = Field(default_factory=list)
     timings: list[Timing] = Field(default_factory=list)
+    mixed_timings: str | None = None  # why they are not all of one machine and kernel, as a clause
     checks: list[Check] = Field(default_factory=list)
     batch_costs: BatchCosts | None = None
     prices: Prices | None = None  # another machine's, which then stand in for all that was timed here
@@ -463,39 +467,6 @@ class Report(Document):
 
     def __repr__(self) -> str:
         return f"<Report on {self.target.name}: {self.advice.headline if self.advice else 'no result yet'}>"
-
-
-def without_text(report: Report) -> Report:
-    """With nothing of a prompt or an output: no text, no token and no id of one."""
-    stripped: dict[str, object] = {"text": None, "sample": None, "missed": {}}
-    prompts = [
-        one.model_copy(
-            update=stripped | {"settings": one.settings | dict.fromkeys(one.settings.keys() & {"stop"})}
-        )
-        for one in report.prompts
-    ]
-    diagnoses = [one.model_copy(update={"most_missed": []}) for one in report.diagnoses]
-    rest = textless_fields(report.settings, report.template_options, report.skipped)
-    advice = report.advice and report.advice.model_copy(update={"notes": []} if report.skipped else {})
-    engines = report.engines if rest["template_options"] == report.template_options else []
-    return report.model_copy(
-        update={"prompts": prompts, "diagnoses": diagnoses, "engines": engines, "advice": advice, **rest}
-    )
-
-
-def textless_fields(
-    settings: Settings, options: dict[str, JsonValue], skipped: list[Skipped]
-) -> dict[str, Any]:
-    """Template options can hold documents and tools, and a template or a server may quote what it refuses."""
-    return {
-        "settings": settings.but(system=None, stop=()),
-        "template_options": {
-            name: value for name, value in options.items() if isinstance(value, int | float)
-        },
-        "skipped": [
-            Skipped(index=one.index, reason="The reason was left out with the text.") for one in skipped
-        ],
-    }
 
 
 def result_rows(report: Report) -> Iterator[dict[str, Any]]:

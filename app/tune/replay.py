@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any, cast
 
 from ..engine.replay import DrawnScore, Replayed, Score, TeacherForced, replay, replayed_rounds
+from ..prompts.chat import user_says
 from ..trace.records import SavedChat, StopReason
 from ..trace.settings import PRICED_LENGTH, Settings
 from .grading import Text, grade, missed_tokens
@@ -128,13 +129,9 @@ class PromptReplay:
             for token, name, piece in zip(self.output, labels, pieces, strict=True)
             if name != piece
         }
-        plain = [one["role"] for one in alone.chat.messages] == ["system"] * bool(alone.settings.system) + [
-            "user"
-        ]
+        plain = user_says(alone.chat.messages[-1]["content"]).with_system(alone.settings.system)
         sample = Sample(
-            chat=None
-            if plain and not alone.chat.template_options
-            else SavedChat.model_validate(alone.chat._asdict()),
+            chat=None if alone.chat == plain else SavedChat.model_validate(alone.chat._asdict()),
             seed=None if alone.settings.greedy else alone.settings.seed,
             prompt_ids=alone.prompt_ids,
             start_id=text.start_id,

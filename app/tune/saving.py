@@ -13,7 +13,7 @@ from ..trace.writing import create_like, is_stream
 from .advice import concluded
 from .processes import Processes
 from .records import Report
-from .sweep import Sweep, Swept
+from .sweep import Sweep, Swept, check_release
 
 _SAVING_SHARE = 0.05  # of a sweep's time: a huge report is not rewritten after every prompt
 _LONGEST_PAUSE = 30  # seconds between saves, however slow the last one was
@@ -86,6 +86,7 @@ def _unfinished(file: Path, sweep: Sweep) -> Report | None:
             f"{file} holds an unfinished sweep that cannot be resumed. Delete it, or save to another file.\n"
             f"{error}"
         ) from None
+    check_release(report, str(file))
     if difference := sweep.difference(report):
         raise DraftscopeError(
             f"{file} holds an unfinished sweep with other inputs: {difference}. "

@@ -4,14 +4,17 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from ..engine.drafters import draft_label
+from ..loading.hub import named_alike
 from ..trace.costs import EVEN_UP_TO
 from ..trace.words import count, gain, short_name
 from .advice import skip_notes
 from .analysis import Times, interval, speedup
+from .privacy import with_conclusions
 from .records import Advice
 from .server_records import Burst, ServedPrompt, ServedRun, ServerReport, ServerResult
 
 _OVERLAP = 1.1  # requests whose decoding adds up to more than this many times a wave's length overlapped
+_SAME_SIZE = 0.25  # one copy of a model may also count a trained head, or its tied output layer
 
 
 def concluded_servers(report: ServerReport) -> ServerReport:
@@ -27,6 +30,9 @@ def concluded_servers(report: ServerReport) -> ServerReport:
     ]
     report = report.model_copy(update={"results": results, "batches": batches})
     return report.model_copy(update={"advice": _advice(report)})
+
+
+with_conclusions.register(ServerReport, concluded_servers)
 
 
 def result_over(report: ServerReport, prompts: Sequence[ServedPrompt], server: int) -> ServerResult:
@@ -90,6 +96,8 @@ def _answer(report: ServerReport) -> tuple[str, str, int | None]:
     best = max(others, key=lambda row: row.speedup or 0)
     label, ratio, (low, high) = server_label(report, best.server), best.speedup or 0, best.interval or (0, 0)
     detail = f"Measured on {label}: {gain(ratio, best.interval)} over {prompts}, one request at a time."
+    if _another_model(report, best.server, report.baseline):
+        return "The servers run different models, so the speed-up is not speculation's.", detail, None
     if not any(run.drafted or run.drafted is None for run in report.runs(best.server)):
         return "Nothing was drafted, so speculation gains nothing.", detail, None
     if best.interval is None:
@@ -102,6 +110,16 @@ def _answer(report: ServerReport) -> tuple[str, str, int | None]:
         f"Keep speculation on: {ratio:.2f}× faster.",
         f"{detail} {_gain_ends(report, best.server)}".strip(),
         best.server,
+    )
+
+
+def _another_model(report: ServerReport, server: int, baseline: int) -> bool:
+    """Another name alone may be an alias."""
+    own, other = report.servers[server].model, report.servers[baseline].model
+    if own.parameters and other.parameters:
+        return abs(own.parameters / other.parameters - 1) > _SAME_SIZE
+    return not named_alike(own.name, other.name) and all(
+        run.same_text is False for run in report.runs(server)
     )
 
 

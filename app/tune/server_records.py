@@ -19,7 +19,8 @@ from ..trace.records import (
     passes_in,
 )
 from ..trace.settings import Settings
-from .records import LARGEST_BATCH, Advice, Positive, Skipped, SweepOptions, textless_fields
+from .privacy import without_text
+from .records import LARGEST_BATCH, Advice, Positive, Skipped, SweepOptions
 
 MOST_SERVERS = 4
 
@@ -100,6 +101,7 @@ class ServerReport(Document):
     planned: Positive
     finished: bool = False
     warnings: list[str] = Field(default_factory=list)
+    general_warnings: list[str] = Field(default_factory=list)  # those of them made without the prompts
     prompts: list[ServedPrompt] = Field(default_factory=list)
     skipped: list[Skipped] = Field(default_factory=list)
     waves: list[Wave] = Field(default_factory=list)
@@ -124,13 +126,7 @@ class ServerReport(Document):
         return [prompt.runs[server] for prompt in self.prompts]
 
     def save(self, path: str | PathLike[str], *, prompt_text: bool = True) -> None:
-        """Without `prompt_text`, all that could quote a prompt is left out: a server's errors too."""
-        bare = textless_fields(self.settings, self.template_options, self.skipped)
-        bare |= {
-            "warnings": [note for note in self.warnings if not note.startswith("The server at")],
-            "advice": None,
-        }
-        Document.save(self if prompt_text else self.model_copy(update=bare), path)
+        Document.save(self if prompt_text else without_text(self), path)
 
     def __repr__(self) -> str:
         return f"<ServerReport: {self.advice.headline if self.advice else 'no result yet'}>"

@@ -3,8 +3,8 @@
 import hashlib
 import json
 import math
-import random
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from os import PathLike
 from typing import Any
@@ -16,26 +16,23 @@ from ..engine.drafters.lookup import LOOKUP
 from ..errors import DraftscopeError
 from ..loading import catalogue
 from ..loading.given import given_drafter, given_model
-from ..loading.hub import clean_name
+from ..loading.hub import clean_name, is_gguf, weight_files
 from ..loading.requests import ModelName, Request, named_pairs
-from ..paths import ASSETS
+from ..paths import ASSETS, user_path
 from ..prompts.files import read_prompts
 from ..prompts.options import check_template_options
 from ..prompts.rows import Prompt, Prompts, prompts_from
+from ..prompts.sampling import Sample
 from ..trace.records import NO_DRAFT
 from ..trace.settings import Settings, checked
+from ..version import VERSION
 from .prices import Prices
+from .privacy import textless_options, textless_settings
 from .records import MOST_DRAFTS, Report, SweepOptions
 
 BUILT_IN = ASSETS / "tune" / "prompts.jsonl"
 SWEPT_SETTINGS = ("draft_length", "min_confidence", "draft_weights")  # the last is among a sweep's options
 SWEEP_SETTINGS = [name for name in Settings.model_fields if name not in SWEPT_SETTINGS]
-# A key holds any other setting only where it was changed, so that adding one leaves old sweeps resumable.
-_ALWAYS_IN_KEY = {
-    *("max_new_tokens", "raw", "system", "temperature", "top_k", "top_p", "repetition_penalty", "seed"),
-    *("draft_length", "min_confidence", "draft_argmax", "device", "dtype", "kernel"),
-}
-_ALWAYS_OF_A_PROMPT = Prompt._fields.index("settings")
 
 _VARIABLE = (
     "temperature",
@@ -77,15 +74,10 @@ class Sweep:
     @property
     def key(self) -> str:
         """Equal for two sweeps only if one's finished prompts hold for the other."""
-        settings = self.settings.model_dump(include=_ALWAYS_IN_KEY)
-        settings |= self.settings.model_dump(exclude_defaults=True)
-        prompts = [
-            one[: Prompt._fields.index("id") if one.settings or one.tool_calls else _ALWAYS_OF_A_PROMPT]
-            for one in self.prompts
-        ]
-        asked = [self.target, self.drafts, prompts, settings, self.template_options]
-        asked += [[*self.options.vary.items()]] if self.options.vary else []
-        return hashlib.sha256(json.dumps(asked, sort_keys=True).encode()).hexdigest()
+        models = [[name, *_weight_files(name)] for name in (self.target, *self.drafts)]
+        asked = [models, self.prompts, self.settings.model_dump(), self.template_options]
+        text = json.dumps([*asked, [*self.options.vary.items()]], sort_keys=True)
+        return f"{VERSION} {hashlib.sha256(text.encode()).hexdigest()}"
 
     def difference(self, earlier: Report) -> str | None:
         """What keeps this sweep from resuming an unfinished report, in words. None if nothing does."""
@@ -93,21 +85,41 @@ class Sweep:
             return "a model or drafter that is passed as an object may have changed since"
         if earlier.resume_key == self.key:
             return None
+        # The report may have been saved without text, so only what that keeps is compared.
+        options = earlier.template_options, self.template_options
+        settings = [*map(textless_settings, (earlier.settings, self.settings))]
         compared: list[tuple[str, object, object]] = [
             ("target", earlier.target.name, clean_name(self.target)),
             ("list of drafts", [*earlier.has_weights], self.drafts),
-            ("set of template options", earlier.template_options, self.template_options),
+            ("set of template options", *map(textless_options, options)),
             ("sample", earlier.options.sample, self.options.sample),
             ("set of varied settings", [*earlier.options.vary.items()], [*self.options.vary.items()]),
             ("number of prompts", earlier.planned, len(self.prompts)),
             ("replay of logged responses", earlier.options.logged, self.options.logged),
         ]
         for name, described in Settings.model_fields.items():
-            if name not in ("system", "stop"):  # a report may have been saved without their text
-                values = getattr(earlier.settings, name), getattr(self.settings, name)
-                compared.append((str(described.title).lower(), *values))
+            compared.append((str(described.title).lower(), *(getattr(one, name) for one in settings)))
         found = (f"its {name} was {was}, and is now {now}" for name, was, now in compared if was != now)
-        return next(found, "its stop strings, its prompts or its system message were different")
+        rest = "its prompts, system message, stop strings, template options or weights were different"
+        return next(found, rest)
+
+
+def check_release(earlier: Report, name: str) -> None:
+    """Another release may count rounds in another way, so the two cannot be summed."""
+    if not (earlier.resume_key or "").startswith(f"{VERSION} "):
+        raise DraftscopeError(
+            f"{name} holds an unfinished sweep that another release of Draftscope began, so it cannot be "
+            "resumed. It still opens. Start a new sweep, and save that to another file."
+        )
+
+
+def _weight_files(name: str) -> list[tuple[str, int, int]]:
+    """Weights on disk have no revision, so their sizes and dates show that they were trained further."""
+    place = catalogue.local_checkpoints().get(name := clean_name(name)) or user_path(name)
+    with suppress(OSError, ValueError):
+        files = [place] if is_gguf(name) else weight_files(place)
+        return [(file.name, file.stat().st_size, int(file.stat().st_mtime)) for file in files]
+    return []
 
 
 @dataclass(frozen=True)
@@ -122,11 +134,17 @@ class _Options(SweepOptions):
     template_options: dict[str, JsonValue] = Field(default_factory=dict)
 
 
-def prompts_of(source: PromptSource) -> Prompts:
+def sample_of(size: object, settings: Mapping[str, Any]) -> Sample | None:
+    chosen = checked(SweepOptions, sample=size).sample
+    return Sample(chosen, checked(Settings, seed=settings.get("seed")).seed or 0) if chosen else None
+
+
+def prompts_of(source: PromptSource, sample: Sample | None = None) -> Prompts:
     """From a file's path, a list of rows, or the built-in set."""
     if source is None or isinstance(source, str | PathLike):
-        return read_prompts(BUILT_IN if source is None else source)
-    return prompts_from(((f"item {n}", row) for n, row in enumerate(source, start=1)), "The list of prompts")
+        return read_prompts(BUILT_IN if source is None else source, sample)
+    rows = ((f"item {n}", row) for n, row in enumerate(source, start=1))
+    return prompts_from(rows, "The list of prompts", sample)
 
 
 def swept_models(
@@ -154,15 +172,11 @@ def swept_models(
 def sweep_of(
     target: str, drafts: list[str], prompts: Prompts, settings: Mapping[str, Any], **options: Any
 ) -> Sweep:
-    """`options` are sample, checks, max_batch, logged, draft_weights, vary and template_options."""
+    """`options` are those of `SweepOptions`, and template_options. `prompts` are already sampled."""
     if swept := next((name for name in SWEPT_SETTINGS if settings.get(name) is not None), None):
         raise DraftscopeError(f"A sweep tries every draft length, auto and priced, so leave {swept} out.")
     chosen, asked = checked(Settings, **settings), checked(_Options, **options)
     items, notes = prompts.items, list(prompts.notes)
-    if asked.sample and asked.sample < len(items):
-        notes.append(f"These prompts are a random sample of {asked.sample:,} from {len(items):,}.")
-        places = random.Random(chosen.seed or 0).sample(range(len(items)), asked.sample)
-        items = [items[place] for place in sorted(places)]
     if not asked.logged:
         items = [prompt._replace(response=None, tool_calls=()) for prompt in items]
     vary = _checked_vary(asked.vary, chosen)

@@ -9,32 +9,32 @@ from typing import Any
 import gradio as gr
 from pydantic import ValidationError
 
-from ..errors import DraftscopeError
+from ..errors import DraftscopeError, first_problem
 from ..explore.view import run_view
 from ..trace.reading import read_document
-from ..trace.settings import checked
 from ..viewer.facts import View
 from ..web.controls import follow_downloads, plain_text
 from ..web.form import Shown
 from ..web.results import ResultTab
 from ..web.site import OPENING, Site, Values, run_buttons
-from ..web.viewer import Feed
+from ..web.viewer import Feed, sent_with
 from .advice import with_prices
 from .form import TuneForm, query_of
 from .job import tune_job
 from .prices import Prices
+from .privacy import textless_changes
 from .records import Report
 from .server_job import ServerSweep, server_job
 from .server_records import ServerReport
 from .server_view import server_report_view
-from .sweep import Sweep, Swept
+from .sweep import Sweep, Swept, check_release
 from .view import exported_view, report_view
 
 _OFF = (
     "Live sweeps are off on this server: they hold the models for minutes, and the answer would be for its "
     "hardware. Run draftscope tune on your own machine, then open the report here."
 )
-_GROWING = ("prompts", "skipped", "timings", "checks", "warnings")
+_GROWING = ("prompts", "skipped", "timings", "checks", "warnings", "general_warnings")
 _GROWTH = 1.3  # a partial report is drawn whole, and so ever more rarely. In between, only its additions go
 
 
@@ -54,7 +54,7 @@ class TuneTab(ResultTab[Any]):
             self.add_examples("Open a saved report or prices…")
             with gr.Accordion("Settings", open=False, visible=site.policy.live_tune):
                 inputs.add_settings()
-        self.add_viewer(inputs.boxes, [start.click], stop, inputs.models, inputs.key.sent)
+        self.add_viewer(inputs.boxes, [start.click], stop, keys=inputs.key.sent, used=inputs.used)
         self.view.apply(self._answer, None, self.view, **OPENING)
         follow_downloads(inputs.download_note, inputs.models, note, self.view)
 
@@ -78,7 +78,7 @@ class TuneTab(ResultTab[Any]):
                     feed.add("open", view=report_view(latest, plots=False), running=True, **_live(latest))
                 elif before and drawn:
                     added = {name: getattr(latest, name)[len(getattr(before, name)) :] for name in _GROWING}
-                    feed.add("grown", added=added)
+                    feed.add("grown", added=added, textless=textless_changes(latest, before))
             yield
         if latest:
             feed.add("open", view=report_view(latest), **_live(latest))
@@ -105,7 +105,7 @@ class TuneTab(ResultTab[Any]):
 
     def _answer(self, event: gr.EventData) -> str:
         """The browser hands back its report, to open one sample, to export it, or to have it priced anew."""
-        sent = event._data if isinstance(event._data, dict) else {}
+        sent = sent_with(event)
         origin = sent.get("origin") if sent.get("origin") in ("live", "recording") else "file"
         try:
             report = self._held(str(sent.get("report")))
@@ -117,8 +117,8 @@ class TuneTab(ResultTab[Any]):
                 )
             if sent.get("export"):
                 return Feed().add("exported", view=exported_view(report)).text
-            prices = checked(Prices, **sent["prices"]) if isinstance(sent.get("prices"), dict) else None
-            return Feed().add("open", **self._saved(with_prices(report, prices)) | {"origin": origin}).text
+            priced = with_prices(report, _prices(sent["prices"]) if sent.get("prices") else None)
+            return Feed().add("repriced", **self._saved(priced) | {"origin": origin}).text
         except DraftscopeError as error:
             return Feed().add("error", text=str(error)).text
 
@@ -143,6 +143,7 @@ class TuneTab(ResultTab[Any]):
 
     def _earlier(self, sweep: Sweep, held: str) -> Report:
         earlier = self._held(held)
+        check_release(earlier, "This report")
         if difference := sweep.difference(earlier):
             raise DraftscopeError(
                 f"The inputs above are not this sweep's: {difference}. "
@@ -150,16 +151,40 @@ class TuneTab(ResultTab[Any]):
             )
         return earlier
 
+    def about(self, document: Report | ServerReport) -> dict[str, Any]:
+        return super().about(document) | _textless(document)
+
     def form_for(self, query: Mapping[str, str]) -> Shown:
         return self._inputs.showing(query) if query.keys() & {"target", "server1"} else {}
 
     def form_of(self, document: Report | ServerReport) -> Shown:
+        """The tab opens on its own defaults, whichever recording it shows."""
+        if any(document is one.document for one in self._recordings.values()):
+            return {}
         return super().form_of(document) | self._inputs.showing_prompts(document)
+
+    def _recorded(self, name: str) -> dict[str, Any]:
+        return super()._recorded(name) | self._form.fields(
+            self._inputs.showing_recording(self._recordings[name].document)
+        )
 
 
 def _view(report: Report | ServerReport) -> View:
     return report_view(report) if isinstance(report, Report) else server_report_view(report)
 
 
+def _prices(sent: object) -> Prices:
+    try:
+        return Prices.model_validate(sent)
+    except ValidationError as error:
+        raise DraftscopeError(f"These prices cannot be used. {first_problem(error)}.") from None
+
+
 def _live(report: Report | ServerReport) -> dict[str, Any]:
-    return {"origin": "live", "link": query_of(report)}
+    return {"origin": "live", "link": query_of(report), **_textless(report)}
+
+
+def _textless(report: Report | ServerReport) -> dict[str, Any]:
+    """What the browser needs to save and link without the prompts' text, even once the server is gone."""
+    changes = textless_changes(report)
+    return {"textless": changes, "textlessLink": query_of(report.model_copy(update=changes))}

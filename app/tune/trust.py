@@ -40,7 +40,7 @@ def miss(row: Result) -> float:
 
 def sweep_problem(report: Report) -> str | None:
     """Why no advice on speed can be given, as a clause. The report must have its results."""
-    if flaw := timing_flaw(usable(report.timings)[0]):
+    if flaw := report.mixed_timings or timing_flaw(usable(report.timings)[0]):
         return flaw
     crowded = [crowding(run.contention) for check in report.checks for run in check.runs]
     if crowded and all(crowded):

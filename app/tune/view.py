@@ -16,6 +16,7 @@ from .advice import concluded, finalists, heads_hint, leader
 from .analysis import Pricer, best_fixed, pooled
 from .diagnosis import FAMILIES, diagnosis_notes
 from .plots import report_plots
+from .prices import STEP_LIMITS
 from .records import Diagnosis, Report, Result, results_csv
 from .tables import (
     batch_table,
@@ -58,6 +59,7 @@ def report_view(report: Report, *, plots: bool = True) -> View:
         "widenings": [report.widening(row.draft, row.draft_length) for row in report.results],
         "lengths": [report.phrase(row.draft_length).partition(" ")[2] for row in report.results],
         "checks": [seconds / own.step for seconds in own.checks],
+        "stepLimits": STEP_LIMITS,
         "priceRows": _price_rows(report),
         "misses": [_miss_view(report, one) for one in _leader_first(report)],
         "missNotes": [*diagnosis_notes(report)],

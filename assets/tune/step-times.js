@@ -25,19 +25,37 @@ export function pricesCard({ report: { prices }, priceRows }, reprice) {
   );
 }
 
+/** Why a typed time cannot be used, in the words of `check_step_times`. */
+function refusal(name, ms, least, most) {
+  if (Number.isNaN(ms)) return `${name} needs a number of ms.`;
+  if (ms > most)
+    return `${name} is over an hour. The most that it can take is ${most.toLocaleString("en")} ms.`;
+  const rule = least ? "must take more than 0 ms" : "cannot be negative";
+  return ms < least && `${name} ${rule}. The least that it can take is ${least} ms.`;
+}
+
 /** `work`, the measured `costs` in seconds, and the `widenings` of a tree's draft passes are by row of the results. */
-export function stepTimesCard({ report, labels, work, costs, widenings, checks }, reprice) {
+export function stepTimesCard({ report, labels, work, costs, widenings, checks, stepLimits }, reprice) {
   // An int8 copy belongs to the machine that was measured.
   const stored = report.drafts.map((one, i) => ({ ...one, label: labels[i] })).filter((one) => !one.copy_of);
-  const field = (label, seconds) => {
+  const [shortest, longest] = stepLimits;
+  const field = (label, seconds, least = 0) => {
     const start = seconds === null ? { placeholder: "as measured" } : { value: rounded(seconds) };
-    const input = h("input", { type: "number", min: 0, step: "any", ...start, oninput: draw });
+    const input = h("input", {
+      type: "number",
+      min: least,
+      max: longest,
+      step: "any",
+      ...start,
+      oninput: draw,
+    });
     // Until it is changed, a box stands for each row's own measured time, of which it shows a rounding.
     const typed = () => (input.value === input.defaultValue ? null : input.valueAsNumber / 1000);
-    return { typed, element: h("label", h("span", `${label}, ms`), input) };
+    const refused = () => typed() !== null && refusal(label, input.valueAsNumber, least, longest);
+    return { typed, refused, element: h("label", h("span", `${label}, ms`), input) };
   };
   const firstRow = (name) => report.results.findIndex((row) => row.draft === name);
-  const target = field("Target step", costs[0].step);
+  const target = field("Target step", costs[0].step, shortest);
   const position = field("Each further position", null);
   const drafts = stored.map(
     ({ name, model, label }) => model && field(`${label} step`, costs[firstRow(name)].draft_step),
@@ -49,7 +67,7 @@ export function stepTimesCard({ report, labels, work, costs, widenings, checks }
     const step = target.typed() ?? costs[0].step;
     const round = (share, size) => [
       size,
-      position.typed() === null ? step * share : step + size * position.typed(),
+      position.typed() === null ? step * Math.max(1, share) : step + size * position.typed(),
     ];
     const rounds = Object.fromEntries(checks.map(round).slice(1));
     const priced = ({ name }, i) => ({
@@ -68,10 +86,8 @@ export function stepTimesCard({ report, labels, work, costs, widenings, checks }
   }
 
   function draw() {
-    if (target.typed() === 0 || !fields.every((box) => box.typed() >= 0 && box.typed() < 1e6)) {
-      fill(answer, h("p.ds-error", "The target's step must take more than 0 ms, and the others 0 or more."));
-      return;
-    }
+    const problem = fields.map((box) => box.refused()).find(Boolean);
+    if (problem) return fill(answer, h("p.ds-error", problem));
     const trees = stored.some(({ tree }) => tree);
     const rows = stored.map(({ name, label }, i) => {
       const gain = (row) => {

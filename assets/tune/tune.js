@@ -3,14 +3,14 @@ import { dropFromAddress, linkTo, openTab } from "../web/address.js";
 import { isLost } from "../web/connection.js";
 import { button, count, h } from "../viewer/dom.js";
 import { clipped } from "../web/earlier.js";
+import { textOf } from "../web/form.js";
 import { download, exportView, linkButton } from "../viewer/saving.js";
 import { reportViewer } from "./report.js";
 import { serverReportViewer } from "./servers.js";
 import { savePrices } from "./step-times.js";
-import { stage } from "../web/stage.js";
+import { stage, stageOf } from "../web/stage.js";
 import { recall, remember } from "../web/storage.js";
 
-const TEXT_SETTINGS = ["system", "stop"];
 let withText = recall("prompt text") ?? true;
 
 /** A running sweep is redrawn only now and then. What it has found since is in `later`. */
@@ -19,10 +19,12 @@ function reportOf({ view: { report }, later = {} }) {
   return { ...report, ...Object.fromEntries(grown) };
 }
 
-function grow(result, { type, added }) {
+function grow(result, { type, added, textless }) {
   if (type !== "grown") return;
   result.later ??= {};
   for (const [name, items] of Object.entries(added)) (result.later[name] ??= []).push(...items);
+  const joined = (name) => [...result.textless[name], ...textless[name]];
+  result.textless = { ...textless, prompts: joined("prompts"), skipped: joined("skipped") };
 }
 
 function sampled(result) {
@@ -30,43 +32,26 @@ function sampled(result) {
   return new Map(kept.map((prompt) => [prompt.index, prompt]));
 }
 
-function withoutText(report) {
-  const stripped = (prompt) => ({
-    ...prompt,
-    text: null,
-    sample: null,
-    missed: {},
-    settings: { ...prompt.settings, ...(prompt.settings?.stop && { stop: null }) },
-  });
-  const prompts = report.servers ? report.prompts : report.prompts.map(stripped);
-  const options = Object.entries(report.template_options).filter(([, value]) =>
-    ["boolean", "number"].includes(typeof value),
-  );
-  // The conclusions quote the rest, and are worked out again wherever a report is opened.
-  return {
-    ...report,
-    prompts,
-    diagnoses: undefined,
-    engines: undefined,
-    advice: undefined,
-    template_options: Object.fromEntries(options),
-    skipped: report.skipped.map(({ index }) => ({ index, reason: "The reason was left out with the text." })),
-    warnings: report.warnings.filter((note) => !note.startsWith("The server at")),
-    settings: { ...report.settings, system: null, stop: [] },
-  };
+/** app/tune/privacy.py decides what is left out, and sends the fields to replace. */
+function withoutText(result) {
+  const { textless } = result;
+  const report = reportOf(result);
+  const prompts = textless.prompts.map((changes, n) => ({ ...report.prompts[n], ...changes }));
+  return { ...report, ...textless, prompts };
 }
 
 function actions(result, exportPage) {
   const { view, link } = result;
+  const textlessLink = link.recording ? link : result.textlessLink;
   function onchange({ target }) {
     withText = remember("prompt text", target.checked);
-    if (!withText) TEXT_SETTINGS.forEach((name) => dropFromAddress("tune", name));
+    for (const [name, value] of withText ? [] : new URLSearchParams(location.search))
+      if (!["tab", "__theme"].includes(name) && value !== textlessLink[name]) dropFromAddress("tune", name);
   }
   function save() {
-    const report = reportOf(result);
-    download("report.json", JSON.stringify(withText ? report : withoutText(report)), "application/json");
+    const report = withText ? reportOf(result) : withoutText(result);
+    download("report.json", JSON.stringify(report), "application/json");
   }
-  const shared = () => Object.entries(link).filter(([name]) => withText || !TEXT_SETTINGS.includes(name));
   const text = h("input", { type: "checkbox", checked: withText, onchange });
   return h(
     ".ds-actions",
@@ -75,7 +60,7 @@ function actions(result, exportPage) {
     exportPage && view.csv && button("Export HTML", exportPage),
     view.csv && button("Save CSV", () => download("results.csv", view.csv, "text/csv")),
     view.prices && savePrices(() => view.prices),
-    linkButton(() => linkTo("tune", Object.fromEntries(shared()))),
+    linkButton(() => linkTo("tune", withText ? link : textlessLink)),
   );
 }
 
@@ -85,18 +70,40 @@ function describe({ view: { target, report }, interrupted }) {
   return [clipped(target, 28), count(report.prompts.length, "prompt"), how, state];
 }
 
+/** A file cannot be typed again, so it stays in the form whatever prompts a result has. */
+function keepingFile(result) {
+  const values = stageOf("tune").form.values();
+  const [lines, file] = ["Prompts#", "Or a file"].map((label) =>
+    Object.keys(values).find((name) => name.startsWith(label)),
+  );
+  if (!(file in result.form) || !values[file] || textOf(values[file]) === textOf(result.form[file]))
+    return result;
+  const form = Object.entries(result.form).filter(([name]) => name !== lines && name !== file);
+  const missing = [
+    ...(result.missing ?? []),
+    "Your file was left in the form, in place of this result's prompts.",
+  ];
+  return { ...result, form: Object.fromEntries(form), missing };
+}
+
 export function mount(root, trigger) {
   let reprice = null; // of the report on show
+  let repriced = null; // the result that was last sent for other prices
 
   function draw(result) {
     const settled = !result.running && !result.view.report.servers;
     const held = () => ({ report: JSON.stringify(reportOf(result)), origin: result.origin });
-    reprice = settled && ((prices) => trigger("apply", { ...held(), prices }));
+    function send(prices) {
+      repriced = result;
+      trigger("apply", { ...held(), prices });
+    }
+    reprice = settled && send;
     if (result.view.report.servers) return serverReportViewer(result, { actions: actions(result) });
-    const exportPage = () => {
-      const report = withText ? reportOf(result) : withoutText(reportOf(result));
-      trigger("apply", { report: JSON.stringify(report), export: true });
-    };
+    const exportPage = () =>
+      trigger("apply", {
+        report: JSON.stringify(withText ? reportOf(result) : withoutText(result)),
+        export: true,
+      });
     // The server keeps no report, so it is handed the part that holds this prompt.
     function open(index, row, position) {
       const { report } = result.view;
@@ -118,11 +125,17 @@ export function mount(root, trigger) {
       resume: resumable && button("Resume", goOn, { disabled: isLost() }),
     });
   }
-  const kind = { verb: "Tune", draw, describe, grow, resumes: true };
+  const kind = { verb: "Tune", draw, describe, grow, held: reportOf, resumes: true };
   const { receive, resume } = stage(root, trigger, "tune", kind);
   return (message) => {
     if (message.type === "drilled") return openTab("explore", message.result);
     if (message.type === "exported") return exportView(message.view, "report.html");
+    // Other prices leave the requests as they were, and only the first result's form has those whole.
+    if (message.type === "repriced")
+      return receive(
+        keepingFile({ ...message, type: "open", form: repriced.form, missing: repriced.missing }),
+      );
+    if (message.type === "open" && !message.job) return receive(keepingFile(message));
     if (message.type !== "prices") return receive(message);
     if (reprice) return reprice(message.prices);
     receive({

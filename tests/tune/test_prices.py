@@ -4,7 +4,7 @@ import pytest
 
 import app
 from app.tune.advice import with_prices
-from app.tune.prices import DraftPrices, Prices
+from app.tune.prices import STEP_LIMITS, DraftPrices, Prices
 from app.tune.view import report_view
 
 from ..samples import FIXTURES, HOSTILE, TRACE
@@ -51,9 +51,9 @@ def test_the_headline_tables_categories_and_command_agree():
 
 
 def test_a_length_that_was_not_timed_and_another_target_are_said_to_be_so():
-    notes = " ".join(
-        with_prices(app.load(FIXTURE), measured({1: 0.0201}, target="Other-8B.gguf")).advice.notes
-    )
+    advice = with_prices(app.load(FIXTURE), measured({1: 0.0201}, target="Other-8B.gguf")).advice
+    notes = " ".join(advice.notes)
+    assert advice.headline.endswith(", but only if Other-8B.gguf is this target.")
     assert "timed at length 1" in notes and "measured with Other-8B.gguf" in notes
 
 
@@ -128,3 +128,29 @@ def test_a_slip_in_an_edited_file_is_refused(tmp_path, old, new, cause):
     )
     with pytest.raises(app.DraftscopeError, match=cause):
         app.load(FIXTURE, prices=file)
+
+
+@pytest.mark.parametrize(
+    ("times", "said"),
+    [
+        ("1e9,3", "The target's step is over an hour. The most that it can take is 3,600,000 ms."),
+        ("25,inf", "The draft's step is over an hour. The most that it can take is 3,600,000 ms."),
+        ("0,3", "The target's step must take more than 0 ms. The least that it can take is 0.001 ms."),
+        ("25,3,-1", "A further position cannot be negative. The least that it can take is 0 ms."),
+        ("25,nan", "The draft's step needs a number of ms."),
+    ],
+)
+def test_a_step_time_out_of_range_gets_the_nearest_valid_one(cli, tmp_path, times, said):
+    for command in (
+        ["prices", "--out", tmp_path / "a.json", "--step-times"],
+        ["tune", "--open", FIXTURE, "--what-if"],
+    ):
+        status, _, error = cli(*command, times)
+        assert (status, said in " ".join(error.split())) == (2, True)
+
+
+@pytest.mark.parametrize("ms", STEP_LIMITS)
+def test_the_nearest_valid_step_times_are_taken(ms):
+    assert (
+        with_prices(app.load(FIXTURE), app.prices(step_times=[ms, ms, ms])).results[0].predicted_speedup < 1
+    )

@@ -180,3 +180,11 @@ def test_without_text_nothing_that_a_server_quoted_is_saved(servers, tmp_path):
         sweep(servers, out=tmp_path / "out.json", prompt_text=False, template_options=options)
     assert "private" not in (tmp_path / "out.json").read_text()
     assert app.load(tmp_path / "out.json").template_options == {"enable_thinking": False}
+
+
+def test_a_faster_server_of_a_smaller_model_is_not_advised(servers):
+    report = sweep(servers)
+    for server, parameters in zip(report.servers, (135_000_000, 1_700_000_000), strict=True):
+        server.model.parameters = parameters
+    advice = concluded_servers(report).advice
+    assert (advice.draft, "different models" in advice.headline) == (None, True)

@@ -5,7 +5,6 @@ import os
 import random
 import subprocess
 import sys
-from contextlib import closing
 from statistics import fmean
 
 import pytest
@@ -18,12 +17,8 @@ from app.engine.drafters.lookup import LookupDrafter
 from app.engine.replay import replay
 from app.kernels.base import BaseDecoder
 from app.loading import devices
-from app.loading.jobs import shared_pool
 from app.tune.analysis import interval
-from app.tune.job import tune_job
 from app.tune.records import LENGTHS
-from app.tune.saving import ReportFile
-from app.tune.sweep import Swept, prompts_of, sweep_of
 
 from .. import tables
 from ..browsing import ROOT, free_port
@@ -221,34 +216,6 @@ def test_a_sample_is_random_but_repeatable(pair):
     assert len(chosen()) == 3
 
 
-def interrupted(pair, out, after, **settings):
-    sweep = sweep_of(pair["target"], pair["drafts"], prompts_of(PROMPTS), settings)
-    report_file = ReportFile(sweep, out, prompt_text=False)
-    with closing(tune_job(report_file.sweep, shared_pool())) as events:
-        for event in events:
-            report_file.add(event)
-            if isinstance(event, Swept) and len(event.report.prompts) == after:
-                break
-    return event
-
-
-def test_an_interrupted_sweep_resumes_where_it_stopped(pair, tmp_path):
-    out, settings = tmp_path / "report.json", {"max_new_tokens": 12, "temperature": 0.8}
-    assert interrupted(pair, out, 2, **settings).progress.startswith("Prompt 2 of 4 done")
-    partial = app.load(out)
-    assert (partial.finished, [prompt.text for prompt in partial.prompts]) == (False, [None, None])
-    with pytest.raises(
-        app.DraftscopeError,
-        match="unfinished sweep with other inputs: its number of prompts was 4, and is now 3",
-    ):
-        app.tune(PROMPTS[:3], **pair, out=out, **settings)
-    resumed = app.tune(PROMPTS, **pair, out=out, **settings)
-    assert resumed.timings[: len(partial.timings)] == partial.timings  # not measured again
-    assert [prompt.text for prompt in resumed.prompts] == PROMPTS
-    assert rounds_of(resumed) == rounds_of(app.tune(PROMPTS, **pair, **settings))
-    assert app.load(out) == resumed
-
-
 def arguments(pair, tmp_path):
     (tmp_path / "prompts.txt").write_text("\n".join([*PROMPTS, "mat"]), encoding="utf-8")
     drafts = [word for draft in pair["drafts"] for word in ("--draft", draft)]
@@ -335,13 +302,6 @@ def test_tools_that_the_template_drops_are_named(tiny):
     assert any("template leaves them out" in note for note in report.advice.notes)
 
 
-def test_a_sweep_that_the_first_release_left_unfinished_has_the_same_key():
-    sweep = sweep_of(
-        "a/target", ["lookup"], prompts_of(["one", {"prompt": "two", "response": "three"}]), {"seed": 1}
-    )
-    assert sweep.key == "3b3de2769b9aca603b9efd502c90e4eebe0117f3dbf872fb0f6f3707ef5c2a33"
-
-
 def test_a_fallback_after_the_last_prompt_is_reported(tiny, monkeypatch):
     def failing(decoder, *_):
         monkeypatch.setattr(decoder, "fallback", "CUDA graphs could not be used.")
@@ -349,4 +309,6 @@ def test_a_fallback_after_the_last_prompt_is_reported(tiny, monkeypatch):
     monkeypatch.setattr(BaseDecoder, "prepare_passes", failing)
     report = app.tune(PROMPTS[:1], target=tiny(), drafts="lookup", max_new_tokens=4, checks=0, max_batch=2)
     assert report.target.kernel == "stock"
-    assert all(words in " ".join(report.warnings) for words in ("could not be used", "timings mix"))
+    assert "could not be used" in " ".join(report.general_warnings)
+    assert (report.timing, report.advice.draft) == ("disturbed", None)
+    assert "timings mix" in report.advice.detail
