@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
+from pydantic import BaseModel, Field
 
 from .compare.command import compare
 from .errors import DraftscopeError
@@ -15,6 +16,7 @@ from .learn.command import inspect
 from .terminal.signals import interruptible
 from .terminal.streams import OutputLost, guarded_streams
 from .terminal.text import plain
+from .trace.settings import checked
 from .tune.command import tune
 from .tune.price_command import prices_command
 from .version import VERSION
@@ -22,18 +24,23 @@ from .version import VERSION
 _cli = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 
 
+class _Listening(BaseModel):
+    port: int | None = Field(default=None, ge=1, le=65535)
+
+
 @_cli.command()
 def serve(
     host: Annotated[str | None, typer.Option(help="The address to listen on (127.0.0.1).")] = None,
     port: Annotated[
-        int | None, typer.Option(min=1, max=65535, help="The port (the first free from 7860).")
+        str | None, typer.Option(metavar="INTEGER", help="The port (the first free from 7860).")
     ] = None,
     open_file: Annotated[Path | None, typer.Option("--open", help="A saved result to show first.")] = None,
 ) -> None:
     """Serve the page."""
+    number = checked(_Listening, port=port).port
     from .page import build, launch
 
-    launch(build(host=host, opened=open_file), port=port)
+    launch(build(host=host, opened=open_file), port=number)
 
 
 for _command in (run, compare, tune, inspect, export):

@@ -118,6 +118,9 @@ def test_ctrl_c_keeps_the_rounds_so_far(cli, pair, tmp_path, monkeypatch):
         ("compare --target /absent --draft lookup --draft none --prompt a", "no folder"),
         ("export /absent.json", "Cannot read"),
         ("serve --open /absent.json", "Cannot read"),
+        ("serve --port 0", "Port should be at least 1."),
+        ("run --pair smolm2 --prompt a", "Did you mean smollm2?"),
+        ("run --prompt caf\udce9", "The prompt holds a broken character"),
         ("frobnicate", "frobnicate"),
     ],
 )

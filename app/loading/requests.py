@@ -1,5 +1,6 @@
 """Turns what was typed on the command line or passed in Python into requests."""
 
+import re
 from collections.abc import Mapping, Sequence
 from os import PathLike
 from typing import Annotated, Any, Self
@@ -64,6 +65,11 @@ def request_for(prompt: PromptInput, settings: Mapping[str, Any], **fields: Any)
     options = given.pop("template_options", None)
     options = check_template_options({} if options is None else options)
     chosen, plain = checked(Settings, **given), None
+    for name, text in (("prompt", prompt), ("system message", chosen.system)):
+        if isinstance(text, str) and re.search(
+            "[\ud800-\udfff]", text
+        ):  # as a shell passes bytes that are not text
+            raise DraftscopeError(f"The {name} holds a broken character. Type it again.")
     if isinstance(prompt, str):
         prompt = plain = ReadChat(Prompt([*map(dict, user_says(prompt).messages)]), [])
     own, notes = prompt if isinstance(prompt, ReadChat) else chat_from(prompt)

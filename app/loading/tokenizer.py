@@ -57,6 +57,10 @@ class Tokenizer:
                 raise DraftscopeError(
                     f"The chat template refused the prompt: {first_line(error)}. Try it as raw text."
                 ) from None
+            if not text:
+                raise DraftscopeError(
+                    "The prompt is empty, and the chat template adds nothing. Type a prompt."
+                )
             return self._encode(text)  # the template has written any BOS already
         text = "\n\n".join(message["content"] for message in chat.messages)
         ids = self._inner.encode(text, verbose=False)

@@ -19,6 +19,8 @@ _DEEPEST = 100  # levels of lists and objects. A trace that held many more could
 def nests_too_deeply(value: object) -> bool:
     level = [value]
     for _ in range(_DEEPEST):
+        # By identity, or a Python caller's value that holds itself twice would double at each level.
+        level = list({id(one): one for one in level}.values())
         nested = (
             one.values() if isinstance(one, Mapping) else one
             for one in level
@@ -39,14 +41,14 @@ def check_template_options(options: object) -> dict[str, Any]:
                 f"{str(name)[:40]!r} cannot be a template option. Use one that the model's template reads, "
                 "such as enable_thinking."
             )
+    if nests_too_deeply(options):
+        raise DraftscopeError("A template option's value is nested too deeply. Flatten it.")
     try:
         json.dumps(dict(options), ensure_ascii=False, allow_nan=False).encode()
-    except (TypeError, ValueError, RecursionError):
+    except (TypeError, ValueError):
         raise DraftscopeError(
             "A template option's value must be text, a finite number or other JSON."
         ) from None
-    if nests_too_deeply(options):
-        raise DraftscopeError("A template option's value is nested too deeply. Flatten it.")
     return dict(options)
 
 

@@ -223,14 +223,14 @@ class _RowReader:
             self._tool_calls,
             self._id(),
         )
+        calls = [message.get(name) for message in messages for name in TOOL_FIELDS]
+        if nests_too_deeply([prompt.template_options, prompt.tool_calls, *calls]):
+            raise DraftscopeError("its tools or tool calls are nested too deeply. Flatten or remove them.")
         try:
             # JSON can spell half a character; text cannot.
             json.dumps(prompt, ensure_ascii=False, allow_nan=False).encode()
         except (TypeError, ValueError, RecursionError):
             raise DraftscopeError("it holds something that is not text. Mend or remove it.") from None
-        calls = [message.get(name) for message in messages for name in TOOL_FIELDS]
-        if nests_too_deeply([prompt.template_options, prompt.tool_calls, *calls]):
-            raise DraftscopeError("its tools or tool calls are nested too deeply. Flatten or remove them.")
         return prompt
 
     def _id(self) -> str | None:

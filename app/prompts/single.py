@@ -78,6 +78,10 @@ def _stays_text(text: str) -> bool:
 def _only(rows: list[Row], name: str) -> ReadChat:
     if len(rows) > 1:
         raise DraftscopeError(f"{name} holds {len(rows):,} prompts, and a run takes one. Tune takes many.")
+    if not any(any(as_fields(row).values()) for _, row in rows):
+        raise DraftscopeError(
+            f"{name} is empty. Write some text, or a chat that ends with the user's message."
+        )
     [prompt], notes = prompts_from([("", row) for _, row in rows], name)
     if prompt.response or prompt.tool_calls:
         notes.append("The chat's logged response was left out, and the target answered in its place.")

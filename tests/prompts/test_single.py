@@ -95,6 +95,13 @@ def test_a_rows_own_settings_are_read_or_named(fields, settings, note):
         (["a", "b"], {}, "role and a content"),
         ("a", {"stop": [""]}, "Stop strings should each be"),
         ("a", {"stop": 3}, "Stop strings should be a text"),
+        ({"prompt": ""}, {}, "The prompt is empty. Write"),
+        ([], {}, "The prompt is empty. Write"),
+        (
+            [{"role": "robot", "content": "a"}],
+            {},
+            "the role 'robot', which is not system, user, assistant or tool",
+        ),
         ("a", {"min_p": 2}, "Min-p should be"),
         ("a", {"template_options": {"chat_template": "x"}}, "cannot be a template option"),
         ("a", {"template_options": {"mood": object()}}, "JSON"),

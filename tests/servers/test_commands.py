@@ -68,6 +68,19 @@ def test_acceptance_by_position_is_from_rounds_or_from_the_histogram():
     assert [list(plot["data"][0]["text"]) for plot in plots] == [["4/6", "3/4", "2/3"], ["4/6", "3/6", "2/6"]]
 
 
+@pytest.mark.parametrize("depth", [300, 900])
+def test_a_row_whose_tools_nest_too_deeply_is_skipped(cli, tmp_path, depth):
+    deep = '{"a":' * depth + "1" + "}" * depth
+    calls = f'{{"role": "assistant", "tool_calls": [{deep}]}}, {{"role": "tool", "content": "b"}}'
+    rows = ['{"prompt": "Hi"}', f'{{"prompt": "a", "tools": [{deep}]}}', f'{{"messages": [{calls}]}}']
+    (tmp_path / "a.jsonl").write_text("\n".join(rows))
+    with fast() as stand_in:
+        status, out, _ = cli("tune", "--server", stand_in.url, "--prompts", tmp_path / "a.jsonl")
+        refused = cli("run", "--server", stand_in.url, "--prompt", "a", "--template-option", f"a={deep}")
+    assert status == 0 and "line 2: " in (said := " ".join(out.split())) and "nested too deeply" in said
+    assert refused[0] == 2 and "nested too deeply" in refused[2]
+
+
 def test_a_broken_stream_is_an_error_and_its_rounds_are_saved(cli, tmp_path):
     with fast() as stand_in:
         stand_in.routes["/completion"] = lambda _: islice(stand_in.events(), 7)
