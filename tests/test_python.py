@@ -1,5 +1,6 @@
 """The library as a notebook user meets it."""
 
+import itertools
 import sys
 
 import pytest
@@ -7,7 +8,6 @@ import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import app
-from app.loading import jobs
 from app.loading.jobs import shared_pool
 
 from .browsing import ROOT
@@ -97,14 +97,14 @@ def test_frames_add_up_and_print_is_short():
 
 
 def test_a_long_call_shows_its_progress_in_a_notebook_only(tiny, monkeypatch, capsys):
-    monkeypatch.setattr(jobs, "_PATIENCE", 0)
+    monkeypatch.setattr("tqdm.std.time", itertools.count(step=3).__next__)  # every step takes seconds
     for in_notebook in (False, True):
         monkeypatch.delitem(sys.modules, "ipykernel", raising=False)
         if in_notebook:
             monkeypatch.setitem(sys.modules, "ipykernel", sys)
         capsys.readouterr()
         app.run(PROMPT, target=tiny(), draft="lookup", max_new_tokens=4)
-        assert ("00:00" in capsys.readouterr().err) == in_notebook
+        assert ("Generating" in capsys.readouterr().err) == in_notebook
 
 
 @pytest.mark.real

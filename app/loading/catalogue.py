@@ -65,7 +65,7 @@ def on_zero_gpu() -> bool:
 
 def default_pair() -> Pair:
     """The largest ungated pair that suits this machine."""
-    if on_zero_gpu() or (gpu_gigabytes() >= 22 and _torch_can_use_gpu()):
+    if on_zero_gpu() or (gpu_gigabytes() >= 22 and torch_can_use_gpu()):
         return pair(_LARGE)
     return pair(_DEFAULT if usable_memory() > 7e9 else _LIGHT)
 
@@ -94,7 +94,7 @@ def gpu_gigabytes() -> float:
 
 
 @cache
-def _torch_can_use_gpu() -> bool:
+def torch_can_use_gpu() -> bool:
     """Its build may lack CUDA, or not suit the driver or the card. Only trying tells, in another process."""
     trial = [sys.executable, "-c", "import torch; torch.ones(1, device='cuda').sum().item()"]
     try:

@@ -25,7 +25,8 @@ def _tell(news: object) -> None:
 def _fetch(file: str, before: int, options: dict[str, Any]) -> None:
     class Meter(tqdm):
         def __init__(self, *arguments: Any, **settings: Any) -> None:
-            super().__init__(*arguments, **settings | {"file": io.StringIO(), "disable": False})
+            settings.update(file=io.StringIO(), disable=False)
+            super().__init__(*arguments, **settings)
 
         def update(self, n: float = 1) -> None:
             super().update(n)

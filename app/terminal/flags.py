@@ -62,15 +62,14 @@ def _flag(name: str) -> inspect.Parameter:
         return _parameter(name, Annotated[list[str] | None, repeated])
     kinds = get_args(field.annotation) or [field.annotation]
     # Settings does the checking, so all but a switch is passed on as text.
-    kind = bool if kinds[0] is bool else str
-    metavar = {int: "INTEGER", float: "NUMBER"}.get(kinds[0]) if not isinstance(field.default, str) else None
+    switch = kinds[0] is bool
+    numbers: dict[object, str] = {int: "INTEGER", float: "NUMBER"}
+    metavar = None if isinstance(field.default, str) else numbers.get(kinds[0])
     choices = f" One of {', '.join(kinds)}." if isinstance(kinds[0], str) else ""
-    default = "" if field.default is None or kind is bool else f" Default: {field.default}."
+    default = "" if field.default is None or switch else f" Default: {field.default}."
     help_text = f"{field.title}. {field.description}.{choices}{default}"
-    annotation = Annotated[
-        kind | None, Option(f"--{name.replace('_', '-')}", metavar=metavar, help=help_text)
-    ]  # type: ignore[valid-type]
-    return _parameter(name, annotation)
+    flag = Option(f"--{name.replace('_', '-')}", metavar=metavar, help=help_text)
+    return _parameter(name, Annotated[bool | None, flag] if switch else Annotated[str | None, flag])
 
 
 def _parameter(name: str, annotation: object) -> inspect.Parameter:

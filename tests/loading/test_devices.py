@@ -23,7 +23,7 @@ CPU = torch.device("cpu")
 def test_the_large_pair_is_the_default_only_if_torch_can_use_the_gpu(monkeypatch, status, name):
     monkeypatch.setattr(catalogue, "gpu_gigabytes", lambda: 80)
     monkeypatch.setattr(catalogue, "usable_memory", lambda: 16e9)
-    monkeypatch.setattr(catalogue, "_torch_can_use_gpu", catalogue._torch_can_use_gpu.__wrapped__)
+    monkeypatch.setattr(catalogue, "torch_can_use_gpu", catalogue.torch_can_use_gpu.__wrapped__)
     monkeypatch.setattr(subprocess, "run", lambda command, **_: subprocess.CompletedProcess(command, status))
     assert catalogue.default_pair().name == name
 

@@ -228,7 +228,7 @@ def test_adding_a_pair_is_adding_a_file_and_a_dropped_checkpoint_is_found(tiny, 
 @pytest.mark.parametrize(("gigabytes", "name"), [(0, "smollm2"), (16, "smollm2"), (24, "qwen2.5-7b")])
 def test_the_default_pair_suits_the_gpu(monkeypatch, gigabytes, name):
     monkeypatch.setattr(catalogue, "gpu_gigabytes", lambda: gigabytes)
-    monkeypatch.setattr(catalogue, "_torch_can_use_gpu", lambda: True)
+    monkeypatch.setattr(catalogue, "torch_can_use_gpu", lambda: True)
     monkeypatch.setattr(catalogue, "usable_memory", lambda: 16e9)
     assert (catalogue.default_pair().name, catalogue.default_pair().gated) == (name, False)
 
