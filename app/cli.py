@@ -32,7 +32,7 @@ class _Listening(BaseModel):
 def serve(
     host: Annotated[str | None, typer.Option(help="The address to listen on (127.0.0.1).")] = None,
     port: Annotated[
-        str | None, typer.Option(metavar="INTEGER", help="The port (the first free from 7860).")
+        str | None, typer.Option(metavar="<int>", help="The port (the first free from 7860).")
     ] = None,
     open_file: Annotated[Path | None, typer.Option("--open", help="A saved result to show first.")] = None,
 ) -> None:

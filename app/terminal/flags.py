@@ -63,7 +63,7 @@ def _flag(name: str) -> inspect.Parameter:
     kinds = get_args(field.annotation) or [field.annotation]
     # Settings does the checking, so all but a switch is passed on as text.
     switch = kinds[0] is bool
-    numbers: dict[object, str] = {int: "INTEGER", float: "NUMBER"}
+    numbers: dict[object, str] = {int: "<int>", float: "<float>"}
     metavar = None if isinstance(field.default, str) else numbers.get(kinds[0])
     choices = f" One of {', '.join(kinds)}." if isinstance(kinds[0], str) else ""
     default = "" if field.default is None or switch else f" Default: {field.default}."

@@ -48,13 +48,13 @@ def tune(
         Path | None, Option(help="Text, CSV, TSV, JSON, JSONL or Parquet; else a built-in set.")
     ] = None,
     sample: Annotated[
-        str | None, Option(metavar="INTEGER", help="Take this many of the prompts, at random.")
+        str | None, Option(metavar="<int>", help="Take this many of the prompts, at random.")
     ] = None,
     logged: Annotated[bool, Option(help="Replay the file's responses, where it has them.")] = True,
     template_option: TemplateOptions = None,
-    checks: Annotated[str | None, Option(metavar="INTEGER", help="Prompts to run for real (3 to 8).")] = None,
+    checks: Annotated[str | None, Option(metavar="<int>", help="Prompts to run for real (3 to 8).")] = None,
     max_batch: Annotated[
-        str | None, Option(metavar="INTEGER", help="Also price up to this many concurrent requests.")
+        str | None, Option(metavar="<int>", help="Also price up to this many concurrent requests.")
     ] = None,
     draft_weights: Annotated[
         str | None,
