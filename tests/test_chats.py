@@ -112,7 +112,12 @@ def test_a_rows_own_settings_give_the_rounds_of_its_real_run(tiny, tmp_path):
 
 
 @pytest.mark.parametrize("options", [{}, {"enable_thinking": False}])
-def test_a_logged_tool_call_is_replayed_as_the_template_writes_it(target, options):
+def test_a_logged_tool_call_is_replayed_as_the_template_writes_it(tmp_path, options):
+    words = made.tokenizer()
+    words.chat_template = TEMPLATE
+    target = made.save(
+        tmp_path, words=words, eos_token_id=1, initializer_range=0.001
+    )  # it could write anything
     rows = [CHAT | {"messages": CHAT["messages"][:2]}, {"prompt": "a", "response": "one. two", "stop": "."}]
     report = app.tune(rows, target=target, drafts="lookup", template_options=options, checks=0)
     traces = [report.trace(index) for index in (0, 1)]

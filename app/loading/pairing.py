@@ -129,10 +129,6 @@ class Pairing:
         """The baseline: the same in all but its drafter."""
         return replace(self, draft=None, head=None, kind=KINDS[NO_DRAFT])
 
-    def drafting_for_itself(self) -> "Pairing":
-        kind = kind_for_model(self.settings, same_tokenizer=True)
-        return replace(self, draft=self.target, head=None, kind=kind)
-
     def warnings(self) -> list[str]:
         notes = [*self.notes, *self.target.warnings(), *(self.head.warnings() if self.head else [])]
         if self.draft:

@@ -237,8 +237,12 @@ def _notes(report: Report) -> Iterator[str]:
     if logged := sum(prompt.logged for prompt in report.prompts):
         yield (
             f"For {count(logged, 'prompt')} a logged response was replayed, up to "
-            f"{count(report.settings.max_new_tokens, 'token')}{or_own}. The rounds are estimates, "
-            "as good as the logs are like this target's own text."
+            f"{count(report.settings.max_new_tokens, 'token')}{or_own}, so the rounds are estimates."
+        )
+    if refused := sum(prompt.log_refused for prompt in report.prompts):
+        yield (
+            f"For {count(refused, 'prompt')} the logged response was not used, because this target is "
+            "unlikely to have written it. The target generated its own."
         )
     if not report.greedy:
         yield "Under sampling the rounds are estimates: right in distribution, from one sample a prompt."

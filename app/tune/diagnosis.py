@@ -50,7 +50,7 @@ def diagnosis_notes(report: Report) -> Iterator[str]:
     elif kept < graded:
         prompts = count(kept, "prompt")
         yield f"Samples are kept for {prompts}. A large report keeps the worst and a random few."
-    if logged := sum(prompt.logged for prompt in report.prompts if prompt.groups):
+    if logged := sum(not prompt.sample.target_top for prompt in report.prompts if prompt.sample):
         responses = count(logged, "logged response")
         yield f"The target did not read {responses}, so no miss there is put down to its doubt."
 

@@ -53,7 +53,7 @@ def sample_trace(report: "Report", index: int, draft: str | None, length: "Lengt
             target=ModelInfo(**report.target.model_dump()),
             draft=swept.model and ModelInfo(**swept.model.model_dump()),
             environment=report.environment,
-            warnings=["This text is a logged response, and not the target's own."] * prompt.logged,
+            warnings=["This text is a logged response. The target did not write it here."] * prompt.logged,
             start_ids=[sample.start_id] if report.target.encoder_decoder else sample.prompt_ids,
             end_ids=sample.end_ids,
             labels=sample.all_labels(),

@@ -111,7 +111,7 @@ class TuneForm:
                 _WEIGHTS, value="", label="Int8 drafts", info="Tried beside the stored ones", min_width=150
             )
             self._logged = gr.Checkbox(
-                True, label="Replay logged responses", info="Where the file has them", min_width=150
+                True, label="Replay logged responses", info="Those like the target's own", min_width=150
             )
             self._settings.add(SWEEP_SETTINGS)
 
@@ -201,7 +201,7 @@ class TuneForm:
         """Its models and prompts. Its settings would lie folded away, so they are only named."""
         shown, defaults = self.showing(query_of(report)), self.showing({"target": report.target.name})
         own = [box for box in defaults if box not in self.models and shown.get(box) != defaults[box]]
-        names = ", ".join(str(box.label).lower() for box in own)  # type: ignore[attr-defined]
+        names = ", ".join(str(box.label).lower() for box in own)
         reason = f"The recording has settings of its own: {names}."
         return shown | {box: Missing(reason, defaults[box]) for box in own} | self.showing_prompts(report)
 

@@ -10,17 +10,17 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from ..errors import DraftscopeError
 from ..prompts.chat import Chat, user_says
-from ..prompts.rows import Prompt
 from ..trace.events import Status, reporting
 from ..trace.settings import DRAFT_SETTINGS, Settings
 from ..trace.words import count
 from .advice import to_check
 from .analysis import band, best_fixed, pooled, results
 from .candidates import swept_drafts, with_copies
+from .logs import SURVEYED, foreign_share, is_foreign
 from .plan import KERNEL_CHANGED, check_count, from_file, resumed, spread, time_left, with_few_samples
 from .processes import Processes
 from .records import BatchCosts, Check, PromptResult, Report, Result, Skipped, Timing, Varied
-from .replay import AUTO, LONGEST_PASS, PromptReplay
+from .replay import AUTO, LONGEST_PASS, PromptReplay, Reading
 from .sweep import Sweep, Swept
 from .timing import head_costs, time_real_run, time_rounds, time_wide_passes
 from .trust import timing_flaw
@@ -69,6 +69,8 @@ class _Sweeper:
         self._target, self._drafts = target, drafts
         self._report = resumed(sweep.earlier, self._first_report(), sweep)
         self._timing_seconds = 0.0  # most prompts are not timed, so this is no part of their pace
+        self._readings: dict[int, Reading] = {}  # of the survey, by prompt
+        self._foreign_share = foreign_share([])
 
     def run(self) -> _Steps[None]:
         sweep = self._sweep
@@ -76,6 +78,9 @@ class _Sweeper:
             entry.index for entry in self._report.skipped
         }
         checks = check_count(sweep)
+        logs = [index for index, one in enumerate(sweep.prompts) if one.response or one.tool_calls]
+        if {*logs} - done:
+            yield from reporting(self._survey(logs), Status("Reading the logged responses"))
         yield from self._share("Prompt", range(len(sweep.prompts)), done, self._replay, checks)
         if not self._report.prompts:
             raise DraftscopeError(f"No prompt could run. {self._report.skipped[0].reason}")
@@ -92,6 +97,18 @@ class _Sweeper:
             costs = yield from reporting(self._time_batches(sweep.options.max_batch, bests), status)
         update = {"batch_costs": self._processes.gather(costs)[0], "resume_key": None}
         yield Swept(self._report.model_copy(update=update | self._fallbacks()), "Finished")
+
+    def _survey(self, logs: list[int]) -> Generator[object, None, None]:
+        """Every process, and a resumed sweep, reads the same responses, so that all judge alike."""
+        for index in random.Random(0).sample(logs, min(SURVEYED, len(logs))):
+            try:
+                replayed = PromptReplay(self._pairings(index), self._report.drafts)
+            except DraftscopeError:
+                continue  # it is skipped, with this reason, when its turn comes
+            replayed.take_logged(self._sweep.prompts[index])
+            if replayed.output:
+                self._readings[index] = yield from replayed.read_logged()
+        self._foreign_share = foreign_share([one.evidence for one in self._readings.values()])
 
     def _fallbacks(self) -> dict[str, Any]:
         """What to put right in the report, if a kernel has fallen back since the sweep began."""
@@ -201,11 +218,20 @@ class _Sweeper:
             replayed = PromptReplay(self._pairings(index), self._report.drafts)
         except DraftscopeError as error:
             return {"skipped": [Skipped(index=index, reason=str(error))]}
-        logged, unwritten = yield from _fill(replayed, prompt)
+        unwritten = not replayed.take_logged(prompt)
+        logged = refused = False
+        if replayed.output:
+            reading = self._readings.pop(index, None) or (yield from replayed.read_logged())
+            refused = is_foreign(reading.evidence, self._foreign_share)
+            if logged := not refused:
+                replayed.keep_logged(reading)
+        if not logged:
+            yield from replayed.generate()
         findings = yield from replayed.findings()
         result = PromptResult(
             index=index,
             logged=logged,
+            log_refused=refused,
             prompt_tokens=len(replayed.alone.prompt_ids),
             output_tokens=len(replayed.output),
             **from_file(prompt),
@@ -223,12 +249,12 @@ class _Sweeper:
             timings = yield from time_rounds(replayed, max(1, repeats))
             self._timing_seconds += monotonic() - began
         for variant in self._sweep.options.variants:  # last, as each takes over the target's cache
-            result.varied.append((yield from self._varied(index, variant, replayed)))
+            result.varied.append((yield from self._varied(index, variant, replayed, logged)))
         warnings = self._new_warnings(replayed.pairings, *[_UNWRITTEN] * unwritten)
         return {"prompts": [result], "timings": timings, **warnings}
 
     def _varied(
-        self, index: int, variant: dict[str, Any], first: PromptReplay
+        self, index: int, variant: dict[str, Any], first: PromptReplay, logged: bool
     ) -> Generator[object, None, Varied]:
         replayed, tallies = PromptReplay(self._pairings(index, variant), self._report.drafts), {}
         if all(
@@ -236,8 +262,11 @@ class _Sweeper:
             for name in variant.keys() - DRAFT_SETTINGS
         ):
             replayed.take_from(first)
+        elif logged:
+            replayed.take_logged(self._sweep.prompts[index])
+            replayed.keep_logged((yield from replayed.read_logged()))
         else:
-            yield from _fill(replayed, self._sweep.prompts[index])
+            yield from replayed.generate()
         for draft in self._drafts:
             tallies[draft] = yield from replayed.tallies(draft)
         return Varied(output_tokens=len(replayed.output), tallies=tallies)
@@ -273,14 +302,3 @@ def _warnings(pairings: Mapping[str, "Pairing"], general: Sequence[str]) -> dict
         name: [*dict.fromkeys([*general, *(note for one in own for note in one.warnings())])]
         for name, own in (("warnings", [*pairings.values()]), ("general_warnings", blank))
     }
-
-
-def _fill(replayed: PromptReplay, prompt: Prompt) -> Generator[object, None, tuple[bool, bool]]:
-    """Give a replay its output. Returns whether that was logged, and whether a tool call was left out."""
-    calls = prompt.tool_calls
-    unwritten = bool(calls) and not replayed.take_tool_calls(prompt.response or "", calls)
-    if prompt.response and not replayed.output:
-        replayed.take_logged(prompt.response)
-    if not (logged := bool(replayed.output)):
-        yield from replayed.generate()
-    return logged, unwritten

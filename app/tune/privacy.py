@@ -51,7 +51,7 @@ def with_conclusions(report: Any) -> Any:
     return report
 
 
-def textless_changes(report: _Either, since: _Either | None = None) -> dict[str, Any]:
+def textless_changes(report: "Report | ServerReport", since: "Report | None" = None) -> dict[str, Any]:
     """The fields to replace, with those of each prompt under "prompts". The page applies them too.
 
     With `since`, an earlier state of the same sweep, "prompts" and "skipped" hold only what was added.
@@ -59,7 +59,7 @@ def textless_changes(report: _Either, since: _Either | None = None) -> dict[str,
     done, skipped = (len(since.prompts), len(since.skipped)) if since else (0, 0)
     categories = dict.fromkeys(one.category for one in report.prompts if one.category)
     numbered = {name: f"category {number}" for number, name in enumerate(categories, start=1)}
-    notes = list(report.general_warnings)
+    notes: list[str] = list(report.general_warnings)
     if others := len({*report.warnings} - {*notes}):
         notes.append(f"{NO_NOTES}: {count(others, 'note')}.")
     return _changes(

@@ -4,18 +4,21 @@ import random
 from collections import Counter, defaultdict
 from collections.abc import Generator, Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from ..engine.replay import DrawnScore, Replayed, Score, TeacherForced, replay, replayed_rounds
+from ..engine.replay import DrawnScore, Replayed, Score, replay, replayed_rounds
 from ..prompts.chat import user_says
+from ..prompts.rows import Prompt
 from ..trace.records import SavedChat, StopReason
 from ..trace.settings import PRICED_LENGTH, Settings
 from .grading import Text, grade, missed_tokens
+from .logs import SHORT, evidence
 from .records import FIXED_LENGTHS, LONGEST_SWEPT, Length, SweptDraft, Tally
 from .samples import Sample
 
 if TYPE_CHECKING:
     from ..engine.generation import Generation
+    from ..engine.reading import Position
     from ..loading.pairing import Pairing
 
 AUTO = Settings(draft_length="auto")
@@ -28,6 +31,14 @@ _LEAD_IN = 16  # tokens of the prompt that decide how a logged response's first 
 
 def at_length(pairing: "Pairing", draft: SweptDraft, length: Length) -> "Pairing":
     return replace(pairing, settings=pairing.settings.but(**draft.settings_for(length)))
+
+
+class Reading(NamedTuple):
+    """What the target makes of a logged response."""
+
+    p: list[float]  # of each token, under the prompt's own settings
+    top: list[float]  # and of its first choice there
+    evidence: float  # that another writer wrote it
 
 
 class PromptReplay:
@@ -45,7 +56,7 @@ class PromptReplay:
             self.alone.target.decoder.prepare_trees(self._cache, range(3, nodes + 2))
             self.alone.target.decoder.prepare_passes(self._cache, self.wider_passes)
         # The most tokens that the output was allowed.
-        self._budget = min(
+        self._budget = self._room = min(
             self.alone.settings.max_new_tokens, self._cache.max_length - len(self.alone.start_ids)
         )
         self._p: Sequence[float] = ()  # the target's, for each token of a sampled output
@@ -63,6 +74,7 @@ class PromptReplay:
     def generate(self) -> Generator[object, None, None]:
         """The target's own text. Greedy text is the same with any draft, so a small one may hurry it."""
         greedy = self.alone.settings.greedy
+        self.output, self._budget = [], self._room  # in place of any logged response
         generation, p = self.generation(self._small_draft() if greedy else None), []
         yield from generation.prefill()
         generation.cache.mark()
@@ -78,24 +90,53 @@ class PromptReplay:
         """Use the output of a replay whose settings differ in their drafting only."""
         self.output, self._budget, self._p = other.output, other._budget, other._p
 
-    def take_logged(self, response: str) -> None:
-        """Use a logged response as the output. The target does not have to read it, or the prompt."""
-        target = self.alone.target
-        before = target.tokenizer.to_bytes(self.alone.start_ids[-_LEAD_IN:]).decode(errors="ignore")
-        ids = target.tokenizer.encode_after(before, f" {response}" if target.encoder_decoder else response)
-        self._take(ids)
+    def take_logged(self, prompt: Prompt) -> bool:
+        """Use its logged answer as the output, if it has one. False if its tool calls cannot be written."""
+        alone, tokenizer, ids = self.alone, self.alone.target.tokenizer, list[int]()
+        if prompt.tool_calls and not alone.settings.raw:
+            ids = tokenizer.encode_tool_calls(alone.chat, prompt.response or "", prompt.tool_calls)
+            ids = ids[: next((n for n, token in enumerate(ids, start=1) if token in alone.end_ids), None)]
+        written = bool(ids) or not prompt.tool_calls
+        if prompt.response and not ids:
+            before = tokenizer.to_bytes(alone.start_ids[-_LEAD_IN:]).decode(errors="ignore")
+            ids = tokenizer.encode_after(before, " " * alone.target.encoder_decoder + prompt.response)
+        ids = [token for token in ids if token < alone.target.vocabulary_size][: self._room]
+        self.output = alone.stop_strings.cut(ids)
+        self._budget = len(self.output) or self._room
+        return written
 
-    def take_tool_calls(self, text: str, calls: Sequence[Any]) -> bool:
-        """Use a logged answer that calls tools, as the target's template writes it. False if it cannot."""
-        alone = self.alone
-        ids = [] if alone.settings.raw else alone.target.tokenizer.encode_tool_calls(alone.chat, text, calls)
-        self._take(ids[: next((n for n, token in enumerate(ids, start=1) if token in alone.end_ids), None)])
-        return bool(self.output)
+    def read_logged(self) -> Generator[object, None, Reading]:
+        """One pass of the target over a logged output. The cache keeps the prompt, in case it generates."""
+        from ..engine.reading import read_text
 
-    def _take(self, ids: list[int]) -> None:
-        ids = [token for token in ids if token < self.alone.target.vocabulary_size][: self._budget]
-        self.output = self.alone.stop_strings.cut(ids)
-        self._budget = len(self.output) or self._budget
+        alone, run, size = self.alone, self.generation(), len(self.output)
+        yield from run.prefill()
+        run.cache.mark()
+        # A log seldom says how it was sampled, or with which penalties, so the widest of the rules stands in.
+        widest = Settings(temperature=max(1, alone.settings.temperature))
+        penalised = widest.but(
+            **alone.settings.model_dump(include={"repetition_penalty", "presence_penalty"})
+        )
+        rules = [alone.settings, *dict.fromkeys([widest, penalised])]
+        samplers = [replace(alone, settings=rule).drafter(1).setup.sampler for rule in rules]
+        ended = size < min(SHORT, self._room) and not alone.settings.stop
+        end = self._end_of_turn() if ended and self.output[-1] not in alone.end_ids else []
+        found: list[list[Position]] = [[] for _ in rules]
+        for block in read_text(run.target, run.cache, alone.start_ids, self.output + end, samplers):
+            found = [before + more for before, more in zip(found, block, strict=True)]
+            yield None
+        own, *wider = found
+        return Reading(
+            [one.p for one in own[:size]], [one.top for one in own[:size]], min(map(evidence, wider))
+        )
+
+    def keep_logged(self, reading: Reading) -> None:
+        self._p, self._top = reading.p, reading.top
+
+    def _end_of_turn(self) -> list[int]:
+        """Of the target's end tokens, if it has any, the one that its template writes."""
+        ends, own = self.alone.end_ids, self.alone.target.tokenizer.end_id
+        return [own] if own in ends else ends[-1:]
 
     def tallies(self, draft: str) -> Generator[object, None, dict[str, Tally]]:
         """By length, for chains."""
@@ -151,7 +192,7 @@ class PromptReplay:
         score = yield from pairing.score(self.output, self._budget)
         if isinstance(score, DrawnScore) and score.sampled:
             draws = random.Random(f"accepted {pairing.settings.seed}")
-            score = score.under_sampling((yield from self._target_probabilities()), draws)
+            score = score.under_sampling(self._p, draws)
         for length in reversed(FIXED_LENGTHS):  # a drafter may reuse a long guess for a shorter one
             found[str(length)] = replay(self.output, score, length, budget=self._budget)
             yield length
@@ -179,13 +220,6 @@ class PromptReplay:
         }
         smallest = min(sizes, key=sizes.__getitem__, default=None)
         return smallest if smallest and sizes[smallest] <= _SMALL * self.alone.target.weight_bytes else None
-
-    def _target_probabilities(self) -> Generator[object, None, Sequence[float]]:
-        """The target did not write a logged response, so it scores it as a draft would."""
-        if not self._p:
-            score = yield from self.alone.drafting_for_itself().score(self.output, self._budget)
-            self._p = cast(TeacherForced, score).probabilities
-        return self._p
 
 
 def _tally(rounds: Sequence[Replayed]) -> Tally:

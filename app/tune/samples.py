@@ -57,7 +57,9 @@ class Sample(Record):
     pieces: list[str]
     stop_reason: StopReason
     labels: dict[int, str]  # where they differ from the pieces
-    target_top: list[Probability]  # its probability of its own first choice; empty for a logged response
+    target_top: list[
+        Probability
+    ]  # its probability of its own first choice; empty if it did not read the text
     drafts: dict[str, DraftSample]
 
     @model_validator(mode="after")

@@ -86,19 +86,19 @@ class Sweep:
         if earlier.resume_key == self.key:
             return None
         # The report may have been saved without text, so only what that keeps is compared.
-        options = earlier.template_options, self.template_options
-        settings = [*map(textless_settings, (earlier.settings, self.settings))]
+        options = [textless_options(one.template_options) for one in (earlier, self)]
+        before, after = textless_settings(earlier.settings), textless_settings(self.settings)
         compared: list[tuple[str, object, object]] = [
             ("target", earlier.target.name, clean_name(self.target)),
             ("list of drafts", [*earlier.has_weights], self.drafts),
-            ("set of template options", *map(textless_options, options)),
+            ("set of template options", options[0], options[1]),
             ("sample", earlier.options.sample, self.options.sample),
             ("set of varied settings", [*earlier.options.vary.items()], [*self.options.vary.items()]),
             ("number of prompts", earlier.planned, len(self.prompts)),
             ("replay of logged responses", earlier.options.logged, self.options.logged),
         ]
         for name, described in Settings.model_fields.items():
-            compared.append((str(described.title).lower(), *(getattr(one, name) for one in settings)))
+            compared.append((str(described.title).lower(), getattr(before, name), getattr(after, name)))
         found = (f"its {name} was {was}, and is now {now}" for name, was, now in compared if was != now)
         rest = "its prompts, system message, stop strings, template options or weights were different"
         return next(found, rest)

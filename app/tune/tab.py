@@ -75,13 +75,13 @@ class TuneTab(ResultTab[Any]):
                 if len(latest.prompts) > _GROWTH * drawn:
                     drawn = len(latest.prompts)
                     # No plots yet: drawing them would take time from the passes being measured.
-                    feed.add("open", view=report_view(latest, plots=False), running=True, **_live(latest))
+                    feed.add("open", view=_view(latest, plots=False), running=True, **_live(latest))
                 elif before and drawn:
                     added = {name: getattr(latest, name)[len(getattr(before, name)) :] for name in _GROWING}
                     feed.add("grown", added=added, textless=textless_changes(latest, before))
             yield
         if latest:
-            feed.add("open", view=report_view(latest), **_live(latest))
+            feed.add("open", view=_view(latest), **_live(latest))
 
     def _run_on_servers(self, sweep: ServerSweep, request: gr.Request, feed: Feed) -> Iterator[None]:
         latest, drawn = None, 0
@@ -89,10 +89,10 @@ class TuneTab(ResultTab[Any]):
             latest = next((event for event in reversed(batch) if isinstance(event, ServerReport)), latest)
             if latest and not latest.finished and len(latest.prompts) > _GROWTH * drawn:
                 drawn = len(latest.prompts)
-                feed.add("open", view=server_report_view(latest), running=True, **_live(latest))
+                feed.add("open", view=_view(latest), running=True, **_live(latest))
             yield
         if latest:
-            feed.add("open", view=server_report_view(latest), **_live(latest))
+            feed.add("open", view=_view(latest), **_live(latest))
 
     def read(self, upload: Any) -> Any:
         return read_document(upload, *self._kinds, Prices)
@@ -151,26 +151,24 @@ class TuneTab(ResultTab[Any]):
             )
         return earlier
 
-    def about(self, document: Report | ServerReport) -> dict[str, Any]:
-        return super().about(document) | _textless(document)
-
     def form_for(self, query: Mapping[str, str]) -> Shown:
         return self._inputs.showing(query) if query.keys() & {"target", "server1"} else {}
 
     def form_of(self, document: Report | ServerReport) -> Shown:
-        """The tab opens on its own defaults, whichever recording it shows."""
-        if any(document is one.document for one in self._recordings.values()):
-            return {}
         return super().form_of(document) | self._inputs.showing_prompts(document)
 
-    def _recorded(self, name: str) -> dict[str, Any]:
-        return super()._recorded(name) | self._form.fields(
-            self._inputs.showing_recording(self._recordings[name].document)
-        )
+    def form_of_recording(self, document: Report) -> Shown:
+        return self._inputs.showing_recording(document)
+
+    def first_form(self, document: Report) -> Shown:
+        return {}
 
 
-def _view(report: Report | ServerReport) -> View:
-    return report_view(report) if isinstance(report, Report) else server_report_view(report)
+def _view(report: Report | ServerReport, *, plots: bool = True) -> View:
+    """With what the browser needs to save and link without text, even once the server is gone."""
+    view = report_view(report, plots=plots) if isinstance(report, Report) else server_report_view(report)
+    changes = textless_changes(report)
+    return view | {"textless": changes, "textlessLink": query_of(report.model_copy(update=changes))}
 
 
 def _prices(sent: object) -> Prices:
@@ -181,10 +179,4 @@ def _prices(sent: object) -> Prices:
 
 
 def _live(report: Report | ServerReport) -> dict[str, Any]:
-    return {"origin": "live", "link": query_of(report), **_textless(report)}
-
-
-def _textless(report: Report | ServerReport) -> dict[str, Any]:
-    """What the browser needs to save and link without the prompts' text, even once the server is gone."""
-    changes = textless_changes(report)
-    return {"textless": changes, "textlessLink": query_of(report.model_copy(update=changes))}
+    return {"origin": "live", "link": query_of(report)}

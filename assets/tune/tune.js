@@ -2,7 +2,7 @@
 import { dropFromAddress, linkTo, openTab } from "../web/address.js";
 import { isLost } from "../web/connection.js";
 import { button, count, h } from "../viewer/dom.js";
-import { clipped } from "../web/earlier.js";
+import { clipped } from "../web/boxes.js";
 import { textOf } from "../web/form.js";
 import { download, exportView, linkButton } from "../viewer/saving.js";
 import { reportViewer } from "./report.js";
@@ -23,8 +23,8 @@ function grow(result, { type, added, textless }) {
   if (type !== "grown") return;
   result.later ??= {};
   for (const [name, items] of Object.entries(added)) (result.later[name] ??= []).push(...items);
-  const joined = (name) => [...result.textless[name], ...textless[name]];
-  result.textless = { ...textless, prompts: joined("prompts"), skipped: joined("skipped") };
+  const joined = (name) => [...result.view.textless[name], ...textless[name]];
+  result.view.textless = { ...textless, prompts: joined("prompts"), skipped: joined("skipped") };
 }
 
 function sampled(result) {
@@ -34,7 +34,7 @@ function sampled(result) {
 
 /** app/tune/privacy.py decides what is left out, and sends the fields to replace. */
 function withoutText(result) {
-  const { textless } = result;
+  const { textless } = result.view;
   const report = reportOf(result);
   const prompts = textless.prompts.map((changes, n) => ({ ...report.prompts[n], ...changes }));
   return { ...report, ...textless, prompts };
@@ -42,7 +42,7 @@ function withoutText(result) {
 
 function actions(result, exportPage) {
   const { view, link } = result;
-  const textlessLink = link.recording ? link : result.textlessLink;
+  const textlessLink = link.recording ? link : view.textlessLink;
   function onchange({ target }) {
     withText = remember("prompt text", target.checked);
     for (const [name, value] of withText ? [] : new URLSearchParams(location.search))

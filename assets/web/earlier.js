@@ -2,8 +2,6 @@
 import { button, fill, h } from "../viewer/dom.js";
 import { resultStore } from "./storage.js";
 
-export { clipped } from "./boxes.js";
-
 const LISTED = 8;
 
 /** A file can be opened again, and so can what another tab handed over. A run cannot. */
