@@ -2,8 +2,7 @@
 import { dropFromAddress, linkTo, openTab } from "../web/address.js";
 import { isLost } from "../web/connection.js";
 import { button, count, h } from "../viewer/dom.js";
-import { clipped } from "../web/boxes.js";
-import { textOf } from "../web/form.js";
+import { clipped, textOf } from "../web/boxes.js";
 import { download, exportView, linkButton } from "../viewer/saving.js";
 import { reportViewer } from "./report.js";
 import { serverReportViewer } from "./servers.js";
