@@ -3,12 +3,15 @@
 import itertools
 
 import app
+from app.compare.analysis import outcome
 from app.compare.events import ColumnRound, ComparisonCollector
 from app.compare.job import compare_entries, compare_job
 from app.compare.records import NOT_RUN
 from app.engine.drafters.lookup import LookupDrafter
 from app.engine.generation import Generation
 from app.loading.jobs import running
+
+from ..servers.stand_ins import Llama
 
 
 def entries(tiny, *drafts):
@@ -56,3 +59,16 @@ def test_a_comparison_that_is_stopped_has_every_round_and_lists_the_pair_that_ne
             rounds += isinstance(event, ColumnRound)
     ran, waiting = so_far.comparison().columns
     assert (len(ran.trace.rounds), ran.trace.stop_reason, waiting.error) == (11, "stopped", NOT_RUN)
+
+
+def test_a_server_with_another_model_is_no_baseline():
+    text = list(b"abcdefghi")
+    with Llama([(3, 3)] * 2, text) as large, Llama([], text) as small, Llama([], text) as alike:
+        for server, size in ((large, 1700), (small, 135), (alike, 1700)):
+            model = {"id": "m.gguf", "owned_by": "llamacpp", "meta": {"n_params": size}}
+            server.routes["/v1/models"] = lambda _, model=model: {"data": [model]}
+        unmatched = app.compare("Hi", servers=[large.url, small.url])
+        matched = app.compare("Hi", servers=[large.url, small.url, alike.url])
+    assert unmatched.columns[0].trace.baseline is None
+    assert "add the same model on a server" in " ".join(outcome(unmatched).warnings)
+    assert matched.columns[0].trace.baseline.server == alike.url

@@ -188,6 +188,16 @@ def test_a_gain_within_its_interval_is_called_even():
     assert (trace.summary.timing, verdict(trace).tone) == ("steady", "even")
 
 
+def test_columns_that_cannot_be_ranked_have_no_winner():
+    fast, slow = run([3] * 4), run([1] * 4)
+    elsewhere = {"environment": slow.environment.model_copy(update={"hardware": "another machine"})}
+    assert compared(a=fast, b=slow.model_copy(update=elsewhere)).winners == [0]  # by their speed-ups
+    for changes, cause in (({"prompt": "other"}, "prompts"), (elsewhere | {"baseline": None}, "machines")):
+        result = compared(a=fast, b=slow.model_copy(update=changes))
+        assert result.winners == []
+        assert f"different {cause}" in result.headline
+
+
 def test_a_stopped_comparison_names_no_winner():
     columns = [Column(label="a", trace=run([3] * 4)), Column(label="b", trace=run([1] * 4))]
     result = outcome(Comparison(columns=[*columns, Column(label="c", error=NOT_RUN)]))

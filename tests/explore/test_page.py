@@ -51,52 +51,33 @@ def test_a_typed_prompt_runs_a_real_pair_and_a_rejected_token_is_explained(page,
     expect_only_text(view)
 
 
-def start_a_long_run(page, server):
-    view = open_tab(
-        page,
-        server,
-        "explore",
-        "&target=openai-community/gpt2&draft=distilbert/distilgpt2&prompt=One&max_new_tokens=1000",
-    )
-    expect(field(page, "Prompt")).to_have_value("One")
+def start_a_held_run(page, slow, tiny):
+    view = open_tab(page, slow, "explore", f"&target={tiny()}&draft={tiny(noise=0.1)}&prompt=One")
+    slow.hold_after(4)  # the trace's opening, then three rounds
     press(page, "Run")
-    expect(view.locator(".ds-headline")).to_contain_text(re.compile(r"Running\. \d\d"), timeout=RUN)
+    expect(view.locator(".ds-headline")).to_contain_text(re.compile(r"Running\..* 3 target"), timeout=RUN)
     return view
 
 
-@pytest.mark.real
-def test_stop_keeps_the_rounds_and_the_run_stays_a_click_away(page, server):
-    view = start_a_long_run(page, server)
-    expect(view.locator(".ds-working")).to_contain_text("Generating")
-    press(page, "Stop")
-    expect(view.locator(".ds-headline")).to_contain_text("Stopped.")
-    rounds = view.locator(".ds-round").count()
-    assert rounds > 2
+@pytest.mark.parametrize("stops", [True, False])
+def test_stop_or_an_example_keeps_the_rounds_a_click_away(page, slow, tiny, stops):
+    view = start_a_held_run(page, slow, tiny)
+    if stops:
+        press(page, "Stop")
+        expect(view.locator(".ds-headline")).to_contain_text("Stopped.")
+    press(page, "A poem: a loss")
+    expect(view.locator(".ds-headline")).to_contain_text("Slower")
     expect(page.get_by_role("button", name="Run", exact=True)).to_be_visible()
-    press(page, "A poem: a loss")
-    expect(view.locator(".ds-headline")).to_contain_text("Slower")
-    view.locator(".ds-earlier button").click()
-    expect(view.locator(".ds-round")).to_have_count(rounds)
-
-
-@pytest.mark.real
-def test_an_example_interrupts_a_run_without_losing_it(page, server):
-    view = start_a_long_run(page, server)
-    press(page, "A poem: a loss")
-    expect(view.locator(".ds-earlier button")).to_have_text("1 One")
-    expect(view.locator(".ds-headline")).to_contain_text("Slower")
-    view.locator(".ds-earlier button").click()
+    view.get_by_role("button", name="1 One", exact=True).click()
     expect(view.locator(".ds-headline")).to_contain_text("Stopped.")
+    expect(view.locator(".ds-round")).to_have_count(3)
 
 
-@pytest.mark.real
-def test_a_closed_tab_frees_the_models_for_the_next_visitor(browser, page, server):
+def test_a_closed_tab_frees_the_models_for_the_next_visitor(browser, page, slow, tiny):
     first = watched_page(browser)
-    start_a_long_run(first, server)
-    view = open_tab(
-        page, server, "explore", "&target=openai-community/gpt2&draft=none&prompt=Two&max_new_tokens=2"
-    )
-    expect(field(page, "Prompt")).to_have_value("Two")
+    start_a_held_run(first, slow, tiny)
+    query = f"&target={tiny()}&draft=none&prompt=Two&max_new_tokens=1&baseline=False"
+    view = open_tab(page, slow, "explore", query)
     press(page, "Run")
     expect(view.locator(".ds-working")).to_contain_text("number 1 in the queue")
     expect(view.locator(".ds-headline")).to_contain_text("Not run yet")

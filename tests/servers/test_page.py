@@ -1,5 +1,7 @@
 """My server, in a real browser."""
 
+from itertools import islice
+
 import pytest
 from gradio_client import Client
 from gradio_client.exceptions import AppError
@@ -8,7 +10,7 @@ from playwright.sync_api import expect
 import app
 
 from ..browsing import choose, downloaded, field, open_tab, press, serving
-from .stand_ins import END, Llama, Sglang
+from .stand_ins import END, Llama, Sglang, Vllm
 
 pytestmark = pytest.mark.browser
 
@@ -80,6 +82,27 @@ def test_compare_takes_servers_and_totals_open_with_no_tracks(page, offline_serv
     expect(explore.locator(".ds-text")).to_have_text("ab 你好 cde")
     expect(explore.locator(".ds-tracks")).to_be_hidden()
     expect(field(page, "Server URL")).to_have_value(totals.url)
+
+
+@pytest.mark.parametrize("tab", ["explore", "compare"])
+def test_stop_keeps_the_text_of_a_server_that_tells_of_no_rounds(page, slow, tmp_path, tab):
+    def stalled(_):
+        yield from islice(stand_in.events(), 3)
+        stand_in.ended.wait()
+
+    with Vllm() as stand_in:
+        stand_in.routes["/v1/completions"] = stalled
+        view = open_tab(
+            page, slow, tab, "".join(f"&server{n}={stand_in.url}" for n in ("", 1, 2)) + "&prompt=Hi"
+        )
+        press(page, "Run" if tab == "explore" else "Compare")
+        expect(view.locator(".ds-working")).to_contain_text("Generating")
+        press(page, "Stop")
+        expect(page.locator(".ds-start:visible")).to_be_visible()
+        expect(view.locator(".ds-text").first).to_contain_text("ab")
+    saved = app.load(downloaded(page, "Save JSON", tmp_path / "stopped.json"))
+    trace = saved if tab == "explore" else saved.columns[0].trace
+    assert (trace.text[:2], trace.stop_reason) == ("ab", "stopped")
 
 
 def test_a_hosted_page_sends_its_key_to_a_listed_server_alone(tiny_pair):
