@@ -159,7 +159,7 @@ class ResultTab(ABC, Generic[_Kind]):
         if len(held := str(sent.get("held"))) > self.site.policy.upload_megabytes * 2**20:
             return Feed().add("error", text=f"What had arrived is too large to draw here. {_SAVE_IT}").text
         try:
-            document = TypeAdapter(reduce(or_, self._kinds)).validate_json(held)
+            document = cast(_Kind, TypeAdapter(reduce(or_, self._kinds)).validate_json(held))
         except ValidationError:
             return Feed().add("error", text=f"What had arrived cannot be drawn. {_SAVE_IT}").text
         drawn = self.about(document) | {"view": self.view_of(document)}

@@ -19,7 +19,8 @@ _ON_LOAD = """
 // Events: "fill", "follow", "redraw", "refresh".
 const load = (path) => import(new URL(`%s/${path}`, document.baseURI));
 Promise.all([load("web/feed.js"), load(%s)]).then(([feed, view]) => {
-  const read = feed.reader(view.mount(element.querySelector(".ds"), trigger));
+  const send = (name, sent = {}) => trigger(name, { sent });
+  const read = feed.reader(view.mount(element.querySelector(".ds"), send));
   read(props.value);
   watch("value", () => read(props.value));
 });
@@ -70,4 +71,7 @@ def viewer(module: str, feed: Feed, *, elem_id: str) -> gr.HTML:
 
 def sent_with(event: gr.EventData) -> dict[str, Any]:
     """What a view sent with its event. Anyone can send one, so its fields are unchecked."""
-    return event._data if isinstance(event._data, dict) else {}
+    try:
+        return dict(event.sent)
+    except (AttributeError, TypeError, ValueError):
+        return {}
