@@ -10,7 +10,8 @@ from app.tune.prices import DraftPrices, Prices
 from app.tune.records import TREES, Report, Timing
 from app.tune.view import report_view
 
-from .test_sweep import PROMPTS, assert_replay_is_exact, interrupted
+from .sweeps import interrupted
+from .test_sweep import PROMPTS, assert_replay_is_exact
 
 SURE = {"initializer_range": 0.5}
 NODES = 18  # more than the longest chain, and than one hexadecimal digit holds
@@ -140,12 +141,14 @@ def test_a_tree_that_no_draft_can_grow_is_refused(models):
         app.tune(PROMPTS[:1], target=models["target"], drafts="lookup", tree=4)
 
 
-def test_a_sweep_that_an_earlier_release_began_resumes_with_its_own_rows(models, tmp_path):
+def test_a_resumed_sweep_keeps_its_own_rows_and_prices(models, tmp_path):
     out = tmp_path / "report.json"
-    interrupted(models, out, 1, max_new_tokens=4)
+    interrupted(PROMPTS, out, 1, **models, max_new_tokens=4)
     fields = json.loads(out.read_text())
-    fields["drafts"][0] = {name: fields["drafts"][0][name] for name in ("name", "kind", "model")}
-    del fields["prompts"][0]["tallies"][models["drafts"][0]]["priced"]
-    out.write_text(json.dumps(fields | {"results": []}))
+    fields["drafts"][0]["draft_price"] = 0.123
+    out.write_text(json.dumps(fields))
     resumed = app.tune(PROMPTS, **models, max_new_tokens=4, draft_weights="int8", checks=0, out=out)
-    assert len(Report.model_validate(resumed.model_dump()).results) == 26
+    assert (len(Report.model_validate(resumed.model_dump()).results), resumed.drafts[0].draft_price) == (
+        27,
+        0.123,
+    )

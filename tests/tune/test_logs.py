@@ -96,6 +96,28 @@ def test_a_response_is_read_once_even_under_sampling(asked, monkeypatch):
     assert passes.count(prompt.output_tokens) == 2  # the target's and the draft's
 
 
+@pytest.mark.parametrize(
+    "model",
+    [
+        {"kind": "t5"},
+        {"kind": "mistral"},
+        {
+            "kind": "mamba",
+            "hidden_size": 32,
+            "num_hidden_layers": 2,
+            "state_size": 4,
+            "initializer_range": 1.0,
+        },
+    ],
+    ids=["encoder", "sliding window", "recurrent"],
+)
+def test_a_refused_response_leaves_nothing_in_the_cache(tiny, model):
+    asked = {"target": tiny(**model), "max_new_tokens": 16}
+    report = app.tune([{"prompt": "the cat", "response": BY_HAND}], **asked, drafts="lookup", checks=0)
+    assert report.prompts[0].log_refused
+    assert report.trace(0).output_ids == app.run("the cat", **asked, draft="none").output_ids
+
+
 def drawn(weights, target, tokens, draws):
     entropy = -sum(p * math.log(p) for p in target)
     variance = sum(p * (-math.log(p) - entropy) ** 2 for p in target)
