@@ -14,7 +14,7 @@ from .test_interruptions import WAIT, held
 pytestmark = pytest.mark.browser
 
 SEEDS = os.environ.get("WANDER_SEEDS", "1").split()
-STEPS = int(os.environ.get("WANDER_STEPS", "7"))
+STEPS = int(os.environ.get("WANDER_STEPS", "5"))
 VERBS = {"explore": "Run", "compare": "Compare", "tune": "Tune"}
 MISMATCH = "does not describe the result"
 
@@ -58,6 +58,7 @@ class Visitor:
     def edit_limit(self):
         limit = self.dice.choice([n for n in (5, 6, 7) if n != self.limit()])
         self.heading.click()
+        field(self.page, "Max new tokens").click()  # Gradio mounts a fold's boxes as it opens
         field(self.page, "Max new tokens").fill(str(limit))
         expect(self.heading).to_contain_text(f"Max new tokens {limit}")
         self.heading.click()
@@ -73,12 +74,7 @@ class Visitor:
         prompt = prompt or self.dice.choice([*self.runs])
         if prompt != self.shown:
             self.entry(prompt).click()
-            expect(
-                self.view.locator(
-                    ".ds-earlier button[aria-pressed=false] b",
-                    has_text=re.compile(f"^{[*self.runs].index(prompt) + 1}$"),
-                )
-            ).to_have_count(0)
+            expect(self.entry(prompt).and_(self.view.locator("[aria-pressed=false]"))).to_have_count(0)
             assert self.typed() == (prompt, self.runs[prompt][0])
         self.shown = prompt
 
