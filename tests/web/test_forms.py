@@ -33,7 +33,7 @@ def test_each_tab_opens_with_its_recordings_request(page, offline_server):
     for tab in ("Compare", "Tune"):
         page.get_by_role("tab", name=tab).click()
         expect(page.locator(f"#{tab.lower()} .ds-badge").first).to_have_text("Recording")
-    expect(page.locator(".ds-notice")).to_have_count(0)
+    expect(page.locator(":is(#explore, #compare) .ds-notice")).to_have_count(0)  # Tune opens on its defaults
 
     for tab in ("compare", "explore"):  # each tab was an entry in the history
         page.go_back()
