@@ -15,7 +15,7 @@ import transformers
 from transformers.models.auto import modeling_auto
 
 import app
-from app.loading.jobs import shared_pool
+from app.runs.jobs import shared_pool
 from tests.tiny import tokenizer
 
 from .small_configs import small_configs

@@ -20,7 +20,7 @@ from app.engine.timing import filler, time_in_turns, trial_pass
 from app.errors import first_line
 from app.kernels.choice import Kernel, choose_kernel
 from app.kernels.cuda.graphs import GraphDecoder
-from app.loading.jobs import shared_pool
+from app.runs.jobs import shared_pool
 from app.trace.settings import Settings
 
 from .cuda import MARK, ROOT, Row

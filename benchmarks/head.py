@@ -17,8 +17,8 @@ from app.engine.replay import agreed
 from app.explore.analysis import draft_cost
 from app.explore.job import run_together
 from app.loading import catalogue
-from app.loading.jobs import shared_pool
-from app.loading.requests import Request
+from app.runs.jobs import shared_pool
+from app.runs.requests import RunRequest
 from app.trace.settings import Settings
 from app.tune.sweep import prompts_of
 
@@ -36,7 +36,7 @@ def right_guesses(head: str, target: str, sequences: list[dict], steps: int) -> 
         ids, start = sequence["ids"], sequence["answer_start"] + 1
         settings = Settings(max_new_tokens=len(ids), draft_length=steps)
         pairing = finished(
-            shared_pool().pair(Request(prompt="a", target=target, draft=head, settings=settings))
+            shared_pool().pair(RunRequest(prompt="a", target=target, draft=head, settings=settings))
         )
         drafter = replace(pairing, prompt_ids=ids[:start]).drafter(len(ids))
         deque(drafter.read(ids[start:]), maxlen=0)
@@ -61,7 +61,7 @@ def main() -> None:
     settings = [(draft, length) for draft in (pair.draft, asked.head) for length in LENGTHS]
     traces = defaultdict(dict)
     for prompt in prompts_of(None).items:
-        base = Request(prompt=prompt.text, target=pair.target, draft=pair.draft).but(
+        base = RunRequest(prompt=prompt.text, target=pair.target, draft=pair.draft).but(
             max_new_tokens=asked.max_new_tokens
         )
         requests = [base.model_copy(update={"draft": draft}).but(draft_length=n) for draft, n in settings]

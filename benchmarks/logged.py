@@ -18,10 +18,10 @@ import torch
 from torch import nn
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from app.loading.jobs import shared_pool
 from app.loading.pairing import pair_models
 from app.prompts.chat import user_says
 from app.prompts.rows import Prompt
+from app.runs.jobs import shared_pool
 from app.trace.settings import Settings
 from app.tune.logs import SURVEYED, foreign_share, is_foreign
 from app.tune.records import SweptDraft

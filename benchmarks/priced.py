@@ -16,9 +16,9 @@ from typing import cast
 import app
 from app.engine.protocols import Proposal
 from app.engine.replay import Score, TeacherForced, agreed, confident_length, replay
-from app.loading.jobs import shared_pool
 from app.loading.pairing import Pairing
-from app.loading.requests import Request
+from app.runs.jobs import shared_pool
+from app.runs.requests import RunRequest
 from app.trace.costs import CostModel, Work, linear_costs
 from app.trace.settings import AUTO_CONFIDENCE, AUTO_LENGTH, PRICED_LENGTH, Settings
 from app.tune.analysis import pooled
@@ -57,7 +57,9 @@ def main(path: str) -> None:
     report = app.load(path)
     draft = report.drafts[0].name
     settings = Settings(draft_length=PRICED_LENGTH)
-    pairing = finished(shared_pool().pair(Request(prompt="", target=draft, draft=draft, settings=settings)))
+    pairing = finished(
+        shared_pool().pair(RunRequest(prompt="", target=draft, draft=draft, settings=settings))
+    )
     scored = [(one.sample.output_ids, guesses(pairing, one.sample)) for one in report.prompts if one.sample]
     measured = pooled(report.timings, draft)
     checks = [seconds / measured.step for seconds in measured.checks]

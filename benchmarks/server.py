@@ -16,7 +16,7 @@ import psutil
 
 import app
 from app.loading import catalogue
-from app.loading.jobs import shared_pool
+from app.runs.jobs import shared_pool
 from app.servers.address import Address
 from app.servers.connect import connect
 from app.tune.advice import with_prices

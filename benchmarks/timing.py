@@ -12,8 +12,8 @@ import psutil
 
 import app
 from app.explore.job import run_job
-from app.loading.jobs import running
-from app.loading.requests import Request, run_request
+from app.runs.jobs import running
+from app.runs.requests import RunRequest, run_request
 from app.trace.events import RoundPlayed
 from app.trace.words import gain
 
@@ -22,7 +22,7 @@ PROMPT = "Explain how a rainbow forms."
 LOADS = [(0.0, 0.15), (0.0, 0.5), (0.3, 0.6), (0.5, 1.0), (0.85, 1.0), (0.0, 1.0)]
 
 
-def run(request: Request, load: tuple[float, float] = (1, 0)) -> app.Trace:
+def run(request: RunRequest, load: tuple[float, float] = (1, 0)) -> app.Trace:
     busy = psutil.Process(subprocess.Popen([sys.executable, "-c", "while True: pass"]).pid)
     busy.suspend()
     try:

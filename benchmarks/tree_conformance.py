@@ -10,8 +10,8 @@ import torch
 
 import app
 from app.engine.protocols import Proposal
-from app.loading.jobs import shared_pool
 from app.loading.model import Model
+from app.runs.jobs import shared_pool
 from app.trace.tree import ancestors
 
 from . import conformance

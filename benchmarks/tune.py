@@ -11,8 +11,8 @@ from time import perf_counter
 import app
 from app.explore.job import run_together
 from app.loading import catalogue
-from app.loading.jobs import shared_pool
-from app.loading.requests import run_request
+from app.runs.jobs import shared_pool
+from app.runs.requests import run_request
 from app.tune.records import LENGTHS, Length
 from app.tune.sweep import prompts_of
 

@@ -11,9 +11,9 @@ from app.engine.timing import filler, time_in_turns, trial_pass
 from app.learn.job import SMALL_PAIR, InspectRequest, check_guesses, edit_job, guess_job
 from app.learn.records import GuessCheck, Lesson, PassCosts
 from app.loading import catalogue
-from app.loading.jobs import Job, events_of, shared_pool
 from app.loading.pairing import Pairing
-from app.loading.requests import Request
+from app.runs.jobs import Job, events_of, shared_pool
+from app.runs.requests import RunRequest
 from app.trace.records import NO_DRAFT
 from app.trace.settings import Settings
 from app.web.recordings import examples, recording_path
@@ -79,7 +79,7 @@ def _sky(settings: Settings, *, alone: bool = False) -> Pairing:
     draft = NO_DRAFT if alone else pair.draft
     return finished(
         shared_pool().pair(
-            Request(prompt=example["prompt"], target=pair.target, draft=draft, settings=settings)
+            RunRequest(prompt=example["prompt"], target=pair.target, draft=draft, settings=settings)
         )
     )
 

@@ -5,7 +5,7 @@ from contextlib import closing
 import pytest
 from hypothesis import settings
 
-from app.loading.jobs import shared_pool
+from app.runs.jobs import shared_pool
 
 from . import browsing
 

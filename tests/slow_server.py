@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 
 from app.cli import main
-from app.loading import jobs
+from app.runs import jobs
 from app.trace.events import Status
 from app.web import server
 from app.web.queue import JobQueue

@@ -7,7 +7,7 @@ import pytest
 
 import app
 from app.explore.terminal import coloured_text
-from app.loading.requests import request_for
+from app.runs.requests import request_for
 from app.web.policy import policy_for
 
 from . import tiny as made

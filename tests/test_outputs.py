@@ -43,7 +43,7 @@ def folder(tmp_path, monkeypatch):
         return play([Swept(whole.model_copy(update=update), ""), Swept(whole, "")])
 
     state = SimpleNamespace(signal=None, earlier=None, went_on=False)
-    monkeypatch.setattr("app.loading.jobs.events_of", lambda job, asked: job(asked, None))
+    monkeypatch.setattr("app.runs.jobs.events_of", lambda job, asked: job(asked, None))
     monkeypatch.setattr(run_command, "run_job", lambda *_: play([app.load(TRACE)]))
     monkeypatch.setattr(compare_command, "compare_job", lambda *_: play([app.load(COMPARISON)]))
     monkeypatch.setattr(tune_command, "tune_job", sweep)

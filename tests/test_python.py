@@ -8,7 +8,7 @@ import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import app
-from app.loading.jobs import shared_pool
+from app.runs.jobs import shared_pool
 
 from .browsing import ROOT
 from .samples import FIXTURES, TRACE

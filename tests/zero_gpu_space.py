@@ -28,7 +28,7 @@ def run():
 
 
 def place():
-    from app.loading.jobs import shared_pool
+    from app.runs.jobs import shared_pool
 
     runpy.run_path("app.py")
     placed = [loaded.info() for loaded in shared_pool()._models.values()]

@@ -4,10 +4,10 @@ from collections.abc import Mapping, Sequence
 from os import PathLike
 from typing import Any
 
-from ..loading.jobs import result_of
-from ..loading.naming import Given, naming
-from ..loading.requests import listed
 from ..prompts.single import PromptInput
+from ..runs.jobs import result_of
+from ..runs.naming import Given, naming
+from ..runs.requests import listed
 from ..trace.records import Trace
 from .job import column_models, compare_entries, compare_job
 from .records import Comparison

@@ -13,10 +13,10 @@ from ..errors import DraftscopeError
 from ..explore.job import run_together, seeded
 from ..explore.server_job import server_job
 from ..explore.verdict import draft_name
-from ..loading.jobs import explain, recovering
-from ..loading.requests import ModelName, Request, named_pairs, on_server, request_for
 from ..prompts.options import option_lines
 from ..prompts.single import PromptInput, ReadChat, chat_from
+from ..runs.jobs import explain, recovering
+from ..runs.requests import ModelName, RunRequest, named_pairs, on_server, request_for
 from ..servers.address import Address
 from ..servers.server import NOT_SENT
 from ..trace.events import RoundPlayed, Status, TraceCollector
@@ -33,7 +33,7 @@ if TYPE_CHECKING:
     from ..loading.pool import ModelPool
 
 Models = tuple[str | Address, str]  # a target or a server, and a draft
-Entry = Request | Trace  # a pair to run, or one that ran before
+Entry = RunRequest | Trace  # a pair to run, or one that ran before
 
 _Events = Generator[Status | ColumnRound | Comparison, None, None]
 
@@ -96,12 +96,12 @@ def compare_job(entries: Sequence[Entry], pool: "ModelPool") -> _Events:
 
 
 def _run_columns(entries: Sequence[Entry], columns: list[Column], pool: "ModelPool") -> _Events:
-    groups: dict[str, dict[int, Request]] = defaultdict(dict)
+    groups: dict[str, dict[int, RunRequest]] = defaultdict(dict)
     seed = secrets.randbelow(2**31)  # one seed, so one baseline
     for index, entry in enumerate(entries):
-        if isinstance(entry, Request) and entry.server:
+        if isinstance(entry, RunRequest) and entry.server:
             yield from _run_server(index, seeded(entry, seed), columns, pool)
-        elif isinstance(entry, Request):
+        elif isinstance(entry, RunRequest):
             request = seeded(entry, seed)
             groups[request.model_dump_json(exclude={"draft": True, "settings": DRAFT_SETTINGS})][index] = (
                 request
@@ -114,7 +114,7 @@ def _as_run(columns: list[Column], entries: Sequence[Entry]) -> Comparison:
     """Labelled again: only a run settles open prices, and whether its kernel takes int8."""
     ran = [
         entry.but(**column.trace.settings.model_dump(include={*PRICE_SETTINGS, "draft_weights"}))
-        if isinstance(entry, Request) and column.trace
+        if isinstance(entry, RunRequest) and column.trace
         else entry
         for entry, column in zip(entries, columns, strict=True)
     ]
@@ -125,7 +125,7 @@ def _as_run(columns: list[Column], entries: Sequence[Entry]) -> Comparison:
     return Comparison.model_construct(columns=with_baselines(labelled))
 
 
-def _run_server(index: int, request: Request, columns: list[Column], pool: "ModelPool") -> _Events:
+def _run_server(index: int, request: RunRequest, columns: list[Column], pool: "ModelPool") -> _Events:
     """A server that fails midway keeps what it gave, with the reason among its warnings."""
     collector, label = TraceCollector(), columns[index].label
     try:
@@ -149,7 +149,7 @@ def _run_server(index: int, request: Request, columns: list[Column], pool: "Mode
         yield Comparison.model_construct(columns=list(columns))
 
 
-def _run_or_split(group: dict[int, Request], columns: list[Column], pool: "ModelPool") -> _Events:
+def _run_or_split(group: dict[int, RunRequest], columns: list[Column], pool: "ModelPool") -> _Events:
     """One pair's failure must leave the others standing, so a group that fails is run a pair at a time."""
     try:
         yield from recovering(_run_group(group, columns, pool), pool)
@@ -163,7 +163,7 @@ def _run_or_split(group: dict[int, Request], columns: list[Column], pool: "Model
             yield from _run_or_split({index: request}, columns, pool)
 
 
-def _run_group(group: dict[int, Request], columns: list[Column], pool: "ModelPool") -> _Events:
+def _run_group(group: dict[int, RunRequest], columns: list[Column], pool: "ModelPool") -> _Events:
     pairings = {}
     for index, request in group.items():
         try:

@@ -9,7 +9,7 @@ from gradio.components import Component
 
 from ..engine.drafters.lookup import LOOKUP
 from ..errors import DraftscopeError
-from ..loading.requests import Request
+from ..runs.requests import RunRequest
 from ..trace.reading import read_document
 from ..trace.records import Trace
 from ..trace.settings import PRICE_SETTINGS
@@ -132,7 +132,7 @@ class CompareTab(ResultTab[Comparison]):
     def run(self, values: Values, request: gr.Request, feed: Feed) -> Iterator[None]:
         """The browser gets each round to keep. It draws none yet, as that would slow what is being timed."""
         entries, so_far = self._entries(values), ComparisonCollector()
-        asked = [entry for entry in entries if isinstance(entry, Request)]
+        asked = [entry for entry in entries if isinstance(entry, RunRequest)]
         about = {"origin": "live" if asked else "file", "ran": len(asked)}
         for batch in self.site.follow(request, "compare", feed, compare_job, entries):
             for event in batch:
@@ -208,7 +208,7 @@ class CompareTab(ResultTab[Comparison]):
         return shown
 
 
-def _route_requests(site: Site, prompt: object, columns: object, options: object) -> list[Request]:
+def _route_requests(site: Site, prompt: object, columns: object, options: object) -> list[RunRequest]:
     if not isinstance(columns, list):
         raise DraftscopeError("columns must be a list of pair names or of objects.")
     check_entries(columns)
@@ -220,11 +220,11 @@ def _traces(found: Trace | Comparison) -> list[Trace]:
     return [found] if isinstance(found, Trace) else [column.trace for column in found.columns if column.trace]
 
 
-def _requests(query: Mapping[str, str]) -> list[Request]:
+def _requests(query: Mapping[str, str]) -> list[RunRequest]:
     return [request for number in range(1, MOST_COLUMNS + 1) if (request := request_in(query, str(number)))]
 
 
-def _asked(comparison: Comparison) -> list[Request]:
+def _asked(comparison: Comparison) -> list[RunRequest]:
     """Its columns, and then any server that was a column's baseline and is no column itself."""
     requests = [request_of(trace) for trace in _traces(comparison)]
     for baseline in filter(None, map(baseline_request, _traces(comparison))):
@@ -239,7 +239,7 @@ def _saved_marked(comparison: Comparison, ran: int) -> Comparison:
     return comparison.model_copy(update={"columns": [*comparison.columns[:ran], *saved]})
 
 
-def _link(comparison: Comparison, asked: list[Request]) -> dict[str, str] | None:
+def _link(comparison: Comparison, asked: list[RunRequest]) -> dict[str, str] | None:
     """Of the live columns, with the seeds that they drew."""
     seeded = [
         request.but(seed=column.trace.settings.seed) if column.trace else request

@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from ..loading.jobs import result_of
-from ..loading.naming import Given, naming
-from ..loading.requests import run_request
 from ..prompts.single import PromptInput
+from ..runs.jobs import result_of
+from ..runs.naming import Given, naming
+from ..runs.requests import run_request
 from ..trace.records import Trace
 from .job import run_job
 

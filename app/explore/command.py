@@ -5,8 +5,8 @@ from typing import Annotated, Any
 import typer
 from rich.console import Console
 
-from ..loading.requests import run_request
 from ..prompts.options import template_options_in
+from ..runs.requests import run_request
 from ..servers.server import Unfinished
 from ..terminal.flags import (
     ChatFile,

@@ -11,7 +11,7 @@ import numpy as np
 
 from ..engine.replay import TeacherForced
 from ..engine.timing import filler, time_in_turns, trial_pass
-from ..loading.requests import Request
+from ..runs.requests import RunRequest
 from ..trace.events import RoundPlayed, RunEvent, Status, TraceCollector, reporting
 from ..trace.records import Baseline, Divergence, Round, SavedChat, Trace
 from ..trace.words import count
@@ -27,7 +27,7 @@ _PASS_REPEATS = 3
 _PASS_CONTEXT = 256  # passes are timed after this much of the prompt at most, to spare a third reading
 
 
-def run_job(request: Request, pool: "ModelPool") -> Generator[RunEvent, None, None]:
+def run_job(request: RunRequest, pool: "ModelPool") -> Generator[RunEvent, None, None]:
     """Yields the trace with no rounds, then each round, then the trace again whenever it has grown."""
     if request.server:
         yield from server_job(seeded(request, secrets.randbelow(2**31)), pool)
@@ -37,7 +37,7 @@ def run_job(request: Request, pool: "ModelPool") -> Generator[RunEvent, None, No
         yield event if isinstance(event, Status) else event[1]
 
 
-def seeded(request: Request, seed: int) -> Request:
+def seeded(request: RunRequest, seed: int) -> RunRequest:
     """Give a sampled run a seed if it has none, so that its trace says how to repeat it."""
     return request if request.settings.greedy or request.settings.seed is not None else request.but(seed=seed)
 
@@ -141,7 +141,7 @@ def _with_baseline(
     )
 
 
-def check_job(request: Request, pool: "ModelPool") -> Generator[Status, None, None]:
+def check_job(request: RunRequest, pool: "ModelPool") -> Generator[Status, None, None]:
     if request.server:
         yield Status(check_server(request.server), notable=True)
         return

@@ -5,8 +5,8 @@ from contextlib import closing
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from ..loading.requests import Request
 from ..prompts.chat import Chat, user_says
+from ..runs.requests import RunRequest
 from ..servers.address import Address
 from ..servers.connect import connect
 from ..trace.events import RunEvent, Status, reporting
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from ..loading.pool import ModelPool
 
 
-def server_job(request: Request, pool: "ModelPool") -> Generator[RunEvent, None, None]:
+def server_job(request: RunRequest, pool: "ModelPool") -> Generator[RunEvent, None, None]:
     """Yields as `run_job` does. The last trace's rounds may have gained their guesses since they came."""
     assert request.server
     chat = (
@@ -46,14 +46,14 @@ def check_server(address: Address) -> str:
         return f"{server.info.engine} answers, with {server.target.name}. Speculation {state}."
 
 
-def _drafting_alone(request: Request, pool: "ModelPool") -> Generator[Status, None, "Pairing"]:
+def _drafting_alone(request: RunRequest, pool: "ModelPool") -> Generator[Status, None, "Pairing"]:
     """The draft model as its own target, which never runs: the server's output stands in for it."""
     machine = {name: getattr(request.settings, name) for name in MACHINE_SETTINGS}
     settings = Settings(raw=True, **machine)
     yield from pool.acquire([request.draft], settings)  # or `pair` would report that it matches itself
     return (
         yield from pool.pair(
-            Request(prompt=".", target=request.draft, draft=request.draft, settings=settings)
+            RunRequest(prompt=".", target=request.draft, draft=request.draft, settings=settings)
         )
     )
 

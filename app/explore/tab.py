@@ -6,7 +6,7 @@ from typing import Any
 
 import gradio as gr
 
-from ..loading.requests import Request
+from ..runs.requests import RunRequest
 from ..trace.events import RoundPlayed, TraceCollector
 from ..trace.records import Trace
 from ..web.controls import (
@@ -77,7 +77,7 @@ class ExploreTab(ResultTab[Trace]):
 
         gr.api(run, api_name="run", concurrency_limit=None)
 
-    def _request(self, values: Values) -> Request:
+    def _request(self, values: Values) -> RunRequest:
         typed = values[self._prompt], values[self._options], self._settings.read(values)
         request = typed_request(*typed, **self._pair.read(values), baseline=values[self._baseline])
         return self.site.policy.check(as_meant(request, self.site.policy))

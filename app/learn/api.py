@@ -1,7 +1,7 @@
 """`draftscope.inspect`."""
 
-from ..loading.jobs import result_of
-from ..loading.requests import ModelName
+from ..runs.jobs import result_of
+from ..runs.requests import ModelName
 from .job import inspect_request, table_job
 from .records import Inspection
 

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 from ..engine.protocols import Proposal
 from ..engine.timing import time_in_turns, trial_pass
 from ..errors import DraftscopeError
-from ..loading.requests import ModelName, Request, run_request
 from ..prompts.chat import user_says
+from ..runs.requests import ModelName, RunRequest, run_request
 from ..trace.events import Status, reporting
 from ..trace.records import NO_DRAFT
 from ..trace.settings import checked
@@ -28,7 +28,7 @@ SMALL_PAIR = "gpt2"
 _REPEATS = 3
 
 
-class InspectRequest(Request):
+class InspectRequest(RunRequest):
     """`prompt` is read as plain text. `other` is a changed copy of it, or a guess at what follows it."""
 
     other: str = ""

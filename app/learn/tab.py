@@ -7,7 +7,7 @@ from typing import Any
 import gradio as gr
 
 from ..errors import DraftscopeError
-from ..loading.jobs import Job
+from ..runs.jobs import Job
 from ..trace.records import NO_DRAFT, Record
 from ..trace.settings import Settings, checked
 from ..web.controls import download_size

@@ -11,6 +11,7 @@ from accelerate.utils.memory import clear_device_cache
 
 from ..engine.drafters import KINDS, custom, draft_label, has_weights, keywords, model_names
 from ..errors import DraftscopeError
+from ..runs.requests import RunRequest
 from ..trace.events import Status
 from ..trace.settings import Settings
 from .catalogue import on_zero_gpu
@@ -24,7 +25,6 @@ from .head_checkpoint import HeadCheckpoint, open_draft
 from .hub import ModelFiles, clean_name, is_gguf, locate
 from .model import Model
 from .pairing import Draft, Pairing, pair_models
-from .requests import Request
 
 _GB = 1e9
 
@@ -89,7 +89,7 @@ class ModelPool:
         findings.append(f"{missing / _GB:.2f} GB to download." if missing else "Nothing to download.")
         return " ".join(findings)
 
-    def pair(self, request: Request) -> Generator[Status, None, Pairing]:
+    def pair(self, request: RunRequest) -> Generator[Status, None, Pairing]:
         """Check, download, load and warm up a request's models."""
         settings = request.settings
         if not self.holds([request.target, request.draft], settings):

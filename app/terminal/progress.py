@@ -9,8 +9,8 @@ from rich.console import Console
 from rich.markup import escape
 from rich.progress import BarColumn, Progress, TextColumn
 
-from ..loading.jobs import Asked, Job, running
 from ..paths import user_path
+from ..runs.jobs import Asked, Job, running
 from ..trace.events import Status
 from ..trace.outputs import holds_work, unused_beside
 from ..trace.writing import create_like, is_stream

@@ -5,10 +5,10 @@ from contextlib import nullcontext
 from os import PathLike
 from typing import Any
 
-from ..loading.jobs import running, with_progress
-from ..loading.naming import Given, naming
-from ..loading.requests import listed
 from ..paths import user_path
+from ..runs.jobs import running, with_progress
+from ..runs.naming import Given, naming
+from ..runs.requests import listed
 from ..servers.address import Address
 from ..terminal.signals import interruptible
 from ..trace.outputs import check_output, holds_work, unused_beside

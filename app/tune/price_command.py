@@ -9,7 +9,7 @@ import typer
 from typer import Option
 
 from ..errors import DraftscopeError
-from ..loading.requests import listed
+from ..runs.requests import listed
 from ..terminal.streams import outlast_terminal
 from ..terminal.text import plain
 from ..trace.outputs import check_output

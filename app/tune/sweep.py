@@ -17,12 +17,12 @@ from ..errors import DraftscopeError
 from ..loading import catalogue
 from ..loading.given import given_drafter, given_model
 from ..loading.hub import clean_name, is_gguf, weight_files
-from ..loading.requests import ModelName, Request, named_pairs
 from ..paths import ASSETS, user_path
 from ..prompts.files import read_prompts
 from ..prompts.options import check_template_options
 from ..prompts.rows import Prompt, Prompts, prompts_from
 from ..prompts.sampling import Sample
+from ..runs.requests import ModelName, RunRequest, named_pairs
 from ..trace.records import NO_DRAFT
 from ..trace.settings import Settings, checked
 from ..version import VERSION
@@ -156,7 +156,7 @@ def swept_models(
     if target is None and pairs and drafts:
         target = catalogue.pair(pairs[0]).target
     named = [
-        checked(Request, prompt="", target=own, draft=draft)
+        checked(RunRequest, prompt="", target=own, draft=draft)
         for own, draft in named_pairs(target, drafts, pairs)
     ]
     candidates = list(dict.fromkeys(request.draft for request in named))

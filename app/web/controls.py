@@ -12,7 +12,7 @@ from ..engine.drafters.lookup import LOOKUP
 from ..errors import DraftscopeError
 from ..loading import catalogue
 from ..loading.hub import is_on_disk
-from ..loading.requests import Request, on_server
+from ..runs.requests import RunRequest, on_server
 from ..trace.settings import MACHINE_SETTINGS, Settings
 from .defaults import best_drafting
 from .form import Missing, Shown, When
@@ -164,7 +164,7 @@ class PairPicker:
             raise DraftscopeError("Name both a target and a draft. The draft may also be lookup or none.")
         return {"target": values[self.target], "draft": values[self.draft]}
 
-    def showing(self, request: Request, beside: Collection[Request] = ()) -> Shown:
+    def showing(self, request: RunRequest, beside: Collection[RunRequest] = ()) -> Shown:
         """Select its models or its server, or else the nearest that run here and are not `beside` it."""
         target, draft = request.target, request.draft
         if request.server and (target in self._policy.servers or not self._policy.hosted):

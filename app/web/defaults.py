@@ -5,7 +5,7 @@ import sys
 from importlib.util import find_spec
 
 from ..loading import catalogue
-from ..loading.requests import Request
+from ..runs.requests import RunRequest
 from ..trace.records import Trace
 from ..trace.settings import PRICED_LENGTH, Settings
 from .policy import Policy
@@ -23,7 +23,7 @@ def best_drafting(policy: Policy) -> Settings:
     return Settings(draft_length="priced", draft_weights="int8")
 
 
-def as_meant(request: Request, policy: Policy) -> Request:
+def as_meant(request: RunRequest, policy: Policy) -> RunRequest:
     """For a server, without the drafting that the form came with: its user did not ask for that."""
     if not request.server:
         return request

@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from ..loading.requests import Request, on_server, request_for
 from ..prompts.options import option_lines, template_options_in
 from ..prompts.single import as_typed, prompt_in
+from ..runs.requests import RunRequest, on_server, request_for
 from ..servers.address import Address
 from ..trace.pricing import as_asked
 from ..trace.records import NO_DRAFT, Trace
@@ -38,21 +38,21 @@ def settings_in(query: Mapping[str, str], names: Iterable[str], suffix: str = ""
 
 def typed_request(
     prompt: str | None, options: str | None, settings: Mapping[str, Any], **fields: Any
-) -> Request:
+) -> RunRequest:
     """From the text of the prompt box, which may be a chat, and of the box for template options."""
     asked = prompt_in(prompt or "", raw=bool(settings.get("raw")))
     template_options = template_options_in((options or "").splitlines())
     return request_for(asked, {**settings, "template_options": template_options}, **fields)
 
 
-def request_of(trace: Trace) -> Request:
+def request_of(trace: Trace) -> RunRequest:
     """What a trace was asked with. A stopped run or a replay lacks a baseline, but not by choice."""
     if trace.server:
         models = on_server(Address(trace.server.url), trace.draft.name if trace.draft else None)
-        return Request.model_construct(
+        return RunRequest.model_construct(
             prompt=trace.prompt, chat=trace.chat, settings=trace.settings, **models
         )
-    return Request.model_construct(
+    return RunRequest.model_construct(
         prompt=trace.prompt,
         chat=trace.chat,
         target=trace.target.name,
@@ -62,7 +62,7 @@ def request_of(trace: Trace) -> Request:
     )
 
 
-def baseline_request(trace: Trace) -> Request | None:
+def baseline_request(trace: Trace) -> RunRequest | None:
     """The same request to the other server that timed a trace's baseline, if one did."""
     url = trace.baseline.server if trace.baseline else None
     if url is None or trace.server is None or url == trace.server.url:
@@ -70,7 +70,7 @@ def baseline_request(trace: Trace) -> Request | None:
     return request_of(trace).model_copy(update=on_server(Address(url)))
 
 
-def query_of(request: Request, suffix: str = "") -> dict[str, str]:
+def query_of(request: RunRequest, suffix: str = "") -> dict[str, str]:
     """The models and all that is not a default. A comparison gives each column a suffix."""
     fields = request.model_dump(exclude_defaults=True, exclude={"prompt", "chat", "notes", "settings"})
     if request.server:  # which is dumped as its URL alone
@@ -83,14 +83,14 @@ def query_of(request: Request, suffix: str = "") -> dict[str, str]:
     return {"prompt": prompt} | {name + suffix: str(value) for name, value in fields.items()}
 
 
-def columns_query(requests: Sequence[Request]) -> dict[str, str]:
+def columns_query(requests: Sequence[RunRequest]) -> dict[str, str]:
     """A comparison's link has one prompt, which is the first column's."""
     columns = (query_of(request, str(number)) for number, request in enumerate(requests, start=1))
     query = {name: value for column in columns for name, value in column.items()}
     return query and query | {"prompt": query_of(requests[0])["prompt"]}
 
 
-def request_in(query: Mapping[str, str], suffix: str = "") -> Request | None:
+def request_in(query: Mapping[str, str], suffix: str = "") -> RunRequest | None:
     """The request that a link describes, if it describes one. Its prompt stays as it was typed."""
     if not query.keys() & {f"target{suffix}", f"server{suffix}"}:
         return None
@@ -98,4 +98,4 @@ def request_in(query: Mapping[str, str], suffix: str = "") -> Request | None:
     fields = {name: query.get(name + suffix) for name in ("target", "draft", "baseline")}
     if (url := query.get(f"server{suffix}")) is not None:
         fields |= on_server(Address(Address.parse(url).url), fields["draft"])
-    return checked(Request, prompt=query.get("prompt", ""), settings=settings, **fields)
+    return checked(RunRequest, prompt=query.get("prompt", ""), settings=settings, **fields)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from ..engine.drafters import keywords
 from ..errors import DraftscopeError
 from ..loading import catalogue
-from ..loading.requests import Request
+from ..runs.requests import RunRequest
 from ..servers.address import Address
 from ..trace.settings import LONGEST_DRAFT, PRICED_LENGTH, Settings
 
@@ -38,7 +38,7 @@ class Policy:
     seconds: int
     queue: int
 
-    def check(self, request: Request) -> Request:
+    def check(self, request: RunRequest) -> RunRequest:
         if request.server:
             self._check_server(request)
         else:
@@ -68,7 +68,7 @@ class Policy:
                 "For another, run Draftscope on your own machine."
             )
 
-    def _check_server(self, request: Request) -> None:
+    def _check_server(self, request: RunRequest) -> None:
         assert request.server
         self._check_listed(request.server)
         if request.needs_models:

@@ -13,7 +13,7 @@ from typing import Any
 
 from ..errors import DraftscopeError
 from ..loading.cold_start import WARM_CLOCK
-from ..loading.jobs import LOCK, Job, events_of, explain
+from ..runs.jobs import LOCK, Job, events_of, explain
 from ..trace.events import Status
 from ..trace.records import Trace
 

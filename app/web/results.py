@@ -12,7 +12,7 @@ from gradio.components import Component
 from pydantic import TypeAdapter, ValidationError
 
 from ..errors import DraftscopeError
-from ..loading.requests import listed
+from ..runs.requests import listed
 from ..trace.reading import read_bytes, read_document
 from ..trace.records import Document
 from ..viewer.facts import View

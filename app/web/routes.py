@@ -7,8 +7,8 @@ from typing import Any
 import gradio as gr
 
 from ..errors import DraftscopeError
-from ..loading.jobs import Job
-from ..loading.requests import Request, on_server, request_for
+from ..runs.jobs import Job
+from ..runs.requests import RunRequest, on_server, request_for
 from ..trace.events import Status
 from ..trace.records import Document
 from .listeners import caller_listens
@@ -22,7 +22,7 @@ def options_of(options: object) -> dict[str, Any]:
     return options or {}
 
 
-def route_request(site: Site, prompt: Any, options: dict[str, Any]) -> Request:
+def route_request(site: Site, prompt: Any, options: dict[str, Any]) -> RunRequest:
     settings = dict(options)
     fields = {name: settings.pop(name, None) for name in ("target", "draft", "baseline")}
     name = settings.pop("pair", None)

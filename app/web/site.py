@@ -10,8 +10,8 @@ import gradio as gr
 from gradio.components import Component
 
 from ..errors import DraftscopeError
-from ..loading.jobs import Job
-from ..loading.requests import Request
+from ..runs.jobs import Job
+from ..runs.requests import RunRequest
 from ..trace.records import Document
 from .listeners import caller_listens
 from .policy import Policy
@@ -35,7 +35,7 @@ class Site:
     opened: Document | None = None  # from `draftscope serve --open`
     # By tab: the link and form of a result, for another tab that hands it one.
     describers: dict[str, Callable[[Any], dict[str, Any]]] = field(default_factory=dict)
-    untouched_request: Callable[[], Request] | None = (
+    untouched_request: Callable[[], RunRequest] | None = (
         None  # what Run asks for if Explore's form is left as it is
     )
 

@@ -8,8 +8,8 @@ from importlib.util import find_spec
 from ..errors import DraftscopeError
 from ..loading.catalogue import on_zero_gpu
 from ..loading.compiling import COMPILER
-from ..loading.requests import Request
-from ..loading.warming import can_load_offline, warm_up
+from ..runs.requests import RunRequest
+from ..runs.warming import can_load_offline, warm_up
 from .site import Site
 
 
@@ -26,7 +26,7 @@ class WarmUp:
             self._site.queue.warm_up(partial(warm_up, self.request))
 
     @cached_property
-    def request(self) -> Request | None:
+    def request(self) -> RunRequest | None:
         """None where the page may be there only for viewing. ZeroGPU runs nothing in this process."""
         site = self._site
         off = os.environ.get("DRAFTSCOPE_WARM_UP", "").strip().lower() in ("0", "false", "no", "off")

@@ -9,8 +9,8 @@ import gradio as gr
 import spaces  # must come before anything starts CUDA
 
 from ..errors import DraftscopeError
-from ..loading.jobs import Job, events_of, needs_models, shared_pool
-from ..loading.requests import Request
+from ..runs.jobs import Job, events_of, needs_models, shared_pool
+from ..runs.requests import RunRequest
 from ..trace.settings import Settings
 from .policy import Policy
 
@@ -29,7 +29,7 @@ def place_models(policy: Policy) -> None:
 
 def duration(job: Job[Any, Any], asked: Any) -> int:
     requests = [
-        entry for entry in (asked if isinstance(asked, list) else [asked]) if isinstance(entry, Request)
+        entry for entry in (asked if isinstance(asked, list) else [asked]) if isinstance(entry, RunRequest)
     ]
     tokens = sum(request.settings.max_new_tokens for request in requests)
     return min(_LONGEST, round(_SETUP + _PER_TOKEN * tokens)) if requests else _LONGEST

@@ -9,7 +9,7 @@ from app.compare.job import compare_entries, compare_job
 from app.compare.records import NOT_RUN
 from app.engine.drafters.lookup import LookupDrafter
 from app.engine.generation import Generation
-from app.loading.jobs import running
+from app.runs.jobs import running
 
 from ..servers.stand_ins import Llama
 

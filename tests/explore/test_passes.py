@@ -5,8 +5,8 @@ import pytest
 import app
 from app.explore import job
 from app.explore.passes import timed_sizes
-from app.loading.jobs import running
-from app.loading.requests import run_request
+from app.runs.jobs import running
+from app.runs.requests import run_request
 from app.trace.records import Trace
 from app.trace.settings import Settings
 

@@ -9,8 +9,8 @@ import transformers
 from safetensors.torch import load_file, save_file
 
 import app
-from app.loading.jobs import shared_pool
-from app.loading.requests import Request
+from app.runs.jobs import shared_pool
+from app.runs.requests import RunRequest
 from app.trace.settings import Settings
 from benchmarks.steps import finished
 
@@ -63,7 +63,7 @@ def test_rounds_guess_what_a_fresh_head_would(kind, tmp_path):
     reference = transformers.AutoModelForCausalLM.from_pretrained(tmp_path)
     assert trace.output_ids == tiny.generated(reference, trace.prompt_ids, 6)
     pairing, text = (
-        finished(shared_pool().pair(Request(**asked, settings=Settings(draft_length=3)))),
+        finished(shared_pool().pair(RunRequest(**asked, settings=Settings(draft_length=3)))),
         trace.start_ids,
     )
     for round_ in trace.rounds:

@@ -6,8 +6,8 @@ import pytest
 import torch
 
 from app.engine.protocols import Proposal
-from app.loading.jobs import shared_pool
-from app.loading.requests import Request
+from app.runs.jobs import shared_pool
+from app.runs.requests import RunRequest
 from app.trace.settings import Settings
 from benchmarks.steps import finished
 
@@ -17,7 +17,7 @@ from .conftest import CASES, words
 def paired(case, kernel="auto", **settings):
     settings = Settings(raw=True, kernel=kernel, draft_length=8, **settings)
     prompt = words(case.ids[: case.lengths[0]])
-    request = Request(prompt=prompt, target=case.target, draft=case.draft, settings=settings)
+    request = RunRequest(prompt=prompt, target=case.target, draft=case.draft, settings=settings)
     return finished(shared_pool().pair(request))
 
 

@@ -11,7 +11,7 @@ from safetensors.torch import load_file, save_file
 
 import app
 from app.errors import DraftscopeError
-from app.loading.jobs import shared_pool
+from app.runs.jobs import shared_pool
 
 from ..loading.conftest import hub  # noqa: F401
 

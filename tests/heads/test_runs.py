@@ -13,7 +13,7 @@ from app.explore.misses import cut_causes
 from app.explore.verdict import verdict
 from app.kernels.choice import Kernel
 from app.loading import model, pairing
-from app.loading.jobs import shared_pool
+from app.runs.jobs import shared_pool
 
 from .. import tiny
 from ..kernels.test_graphs import needs_cuda, recorded

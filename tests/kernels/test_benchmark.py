@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from app.loading.jobs import shared_pool
+from app.runs.jobs import shared_pool
 from benchmarks import cuda, cuda_stages
 from benchmarks.cuda import MARK, Row
 

@@ -6,7 +6,7 @@ import app
 from app.kernels.choice import Kernel
 from app.kernels.cuda import graphs
 from app.loading import model
-from app.loading.jobs import shared_pool
+from app.runs.jobs import shared_pool
 
 NODES = 20  # beyond the lengths that are always captured
 

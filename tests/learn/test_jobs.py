@@ -12,7 +12,7 @@ from app.learn.job import InspectRequest, edit_job, guess_job, table_job
 from app.learn.records import Row, counterparts
 from app.learn.sources import live_pair, sources
 from app.learn.tab import exercise_request
-from app.loading.jobs import running
+from app.runs.jobs import running
 from app.web.policy import policy_for
 
 from ..tiny import reference

@@ -18,7 +18,7 @@ from app.explore.job import run_job
 from app.loading import catalogue, devices, model
 from app.loading.hub import clean_name
 from app.loading.pool import ModelPool
-from app.loading.requests import Request
+from app.runs.requests import RunRequest
 from app.trace.events import Status
 from app.trace.settings import Settings
 
@@ -28,7 +28,9 @@ from ..tiny import generated, reference
 
 
 def job(target, draft="lookup", pool=None):
-    request = Request(prompt="the cat", target=str(target), draft=draft, settings=Settings(max_new_tokens=3))
+    request = RunRequest(
+        prompt="the cat", target=str(target), draft=draft, settings=Settings(max_new_tokens=3)
+    )
     return run_job(request, pool or ModelPool())
 
 

@@ -5,8 +5,8 @@ import json
 import pytest
 
 from app.errors import DraftscopeError
-from app.loading.requests import request_for
 from app.prompts.single import prompt_in
+from app.runs.requests import request_for
 from app.tune.sweep import prompts_of
 from app.web.links import query_of, request_in, typed_request
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 import app
-from app.loading.requests import run_request
+from app.runs.requests import run_request
 from app.trace.pricing import as_asked, with_prices
 from app.trace.records import HeadInfo, ModelInfo
 from app.trace.settings import PRICED_LENGTH, Settings

@@ -2,7 +2,7 @@
 
 from contextlib import closing
 
-from app.loading.jobs import shared_pool
+from app.runs.jobs import shared_pool
 from app.tune.job import tune_job
 from app.tune.saving import ReportFile
 from app.tune.sweep import Swept, prompts_of, sweep_of

@@ -14,7 +14,7 @@ from app.engine.misses import cause_of, kind_of
 from app.engine.replay import Opinion, replay
 from app.explore.misses import cut_causes
 from app.export.standalone import standalone_page
-from app.loading.naming import naming
+from app.runs.naming import naming
 from app.tune import samples
 from app.tune.advice import concluded
 from app.tune.form import TuneForm

@@ -11,8 +11,8 @@ from gradio_client import Client
 from gradio_client.exceptions import AppError
 
 import app
-from app.loading.jobs import LOCK
 from app.page import build, launch
+from app.runs.jobs import LOCK
 from app.trace.events import Status
 from app.web import queue
 from app.web.policy import policy_for

@@ -7,7 +7,7 @@ import torch
 
 from app.errors import DraftscopeError
 from app.loading import cold_start
-from app.loading.jobs import LOCK, shared_pool
+from app.runs.jobs import LOCK, shared_pool
 from app.trace.events import Status
 from app.trace.settings import Settings
 from app.web import queue

@@ -10,12 +10,13 @@ import pytest
 
 from app.errors import DraftscopeError
 from app.explore.job import run_job
-from app.loading import compiling, devices, jobs, warming
+from app.loading import compiling, devices
 from app.loading.compiling import COMPILER
 from app.loading.model import Model
 from app.loading.pool import ModelPool
-from app.loading.requests import run_request
 from app.page import build, launch
+from app.runs import jobs, warming
+from app.runs.requests import run_request
 from app.trace.events import Status
 from app.web import server
 from app.web.queue import JobQueue

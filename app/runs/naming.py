@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from os import PathLike
 from typing import Any
 
-from .given import given_model, register, unregister
+from ..loading.given import given_model, register, unregister
 from .jobs import LOCK, shared_pool
 
 Given = str | PathLike[str] | tuple[Any, Any] | Callable[[list[int], int], Iterable[int]]

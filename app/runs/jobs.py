@@ -12,13 +12,13 @@ from typing import TYPE_CHECKING, Any, TypeVar, cast
 from tqdm import tqdm
 
 from ..errors import DraftscopeError
+from ..loading.cold_start import cold_start
+from ..loading.compiling import COMPILER
 from ..trace.events import Status
 from ..trace.records import Trace
-from .cold_start import cold_start
-from .compiling import COMPILER
 
 if TYPE_CHECKING:
-    from .pool import ModelPool
+    from ..loading.pool import ModelPool
 
 Asked = TypeVar("Asked")
 Event = TypeVar("Event")
@@ -34,7 +34,7 @@ _PATIENCE = 2  # seconds
 @cache
 @cold_start()
 def shared_pool() -> "ModelPool":
-    from .pool import ModelPool
+    from ..loading.pool import ModelPool
 
     return ModelPool()
 
@@ -65,7 +65,7 @@ def _may_compile(asked: object) -> bool:
 
 def recovering(events: Generator[Event, None, None], pool: "ModelPool") -> Generator[Event, None, None]:
     """`events`, but running out of memory drops the models and says so."""
-    from .devices import is_out_of_memory
+    from ..loading.devices import is_out_of_memory
 
     try:
         yield from events

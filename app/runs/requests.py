@@ -9,6 +9,7 @@ from pydantic import BaseModel, ConfigDict, InstanceOf, PlainSerializer, field_v
 
 from ..engine.drafters import keywords
 from ..errors import DraftscopeError
+from ..loading import catalogue
 from ..prompts.chat import Chat, user_says
 from ..prompts.options import check_template_options
 from ..prompts.rows import Prompt
@@ -17,12 +18,11 @@ from ..servers.address import Address
 from ..trace.records import NO_DRAFT, SavedChat, Trace
 from ..trace.settings import Settings, checked
 from ..trace.words import setting_text
-from . import catalogue
 
 ModelName = str | PathLike[str]
 
 
-class Request(BaseModel):
+class RunRequest(BaseModel):
     """One run. `draft` is a model, or the keyword of a drafter that has none.
 
     With a `server`, `target` is its URL, and a `draft` model only recomputes its rejected guesses.
@@ -59,7 +59,7 @@ class Request(BaseModel):
         return self.model_copy(update={"settings": self.settings.but(**settings)})
 
 
-def request_for(prompt: PromptInput, settings: Mapping[str, Any], **fields: Any) -> Request:
+def request_for(prompt: PromptInput, settings: Mapping[str, Any], **fields: Any) -> RunRequest:
     """`settings` may hold template_options. As in a sweep, a chat's own options and settings win."""
     given = dict(settings)
     options = given.pop("template_options", None)
@@ -89,7 +89,7 @@ def request_for(prompt: PromptInput, settings: Mapping[str, Any], **fields: Any)
         if simple and not options
         else checked(SavedChat, messages=own.messages, template_options=options)
     )
-    return checked(Request, prompt=own.text, chat=chat, notes=notes, settings=changed, **fields)
+    return checked(RunRequest, prompt=own.text, chat=chat, notes=notes, settings=changed, **fields)
 
 
 def on_server(address: Address, draft: ModelName | None = None) -> dict[str, Any]:
@@ -125,7 +125,7 @@ def run_request(
     baseline: bool,
     settings: Mapping[str, Any],
     server: str | None = None,
-) -> Request:
+) -> RunRequest:
     if server is not None:
         if pair is not None or target is not None:
             raise DraftscopeError("A server stands in place of a pair or a target. Give only one of them.")

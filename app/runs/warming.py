@@ -7,25 +7,25 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from ..engine.drafters import model_names
+from ..loading.compiling import COMPILER
+from ..loading.hub import is_on_disk, locate
 from ..trace.events import Status
-from .compiling import COMPILER
-from .hub import is_on_disk, locate
 from .jobs import recovering, shared_pool
-from .requests import Request
+from .requests import RunRequest
 
 if TYPE_CHECKING:
-    from .pool import ModelPool
+    from ..loading.pool import ModelPool
 
 _FREE_SHARE = 0.75  # the most of the free memory that is taken unasked
 
 
-def can_load_offline(request: Request) -> bool:
+def can_load_offline(request: RunRequest) -> bool:
     """An adapter on disk may name a base model that is not."""
     names = model_names([request.target, request.draft])
     return not request.server and all(is_on_disk(name) and not locate(name).is_adapter for name in names)
 
 
-def warm_up(request: Request) -> Generator[Status, None, None]:
+def warm_up(request: RunRequest) -> Generator[Status, None, None]:
     """The caller holds `LOCK`. It may stop at any status, and what has been done by then is kept."""
     import_module("torch")
     yield Status("Importing")
@@ -37,14 +37,14 @@ def warm_up(request: Request) -> Generator[Status, None, None]:
         yield from recovering(_load(request, pool), pool)
 
 
-def _load(request: Request, pool: "ModelPool") -> Generator[Status, None, None]:
+def _load(request: RunRequest, pool: "ModelPool") -> Generator[Status, None, None]:
     pairing = yield from pool.pair(request)
     yield Status("Warming up")
     replace(pairing.alone(), lane="baseline").warm_up()
 
 
-def _fits(request: Request, pool: "ModelPool") -> bool:
-    from .devices import choose_device, free_memory
+def _fits(request: RunRequest, pool: "ModelPool") -> bool:
+    from ..loading.devices import choose_device, free_memory
 
     # A guess from the files, since reading the configs and tokenizers would be done twice.
     needed = sum(locate(name).weight_bytes for name in {*model_names([request.target, request.draft])})

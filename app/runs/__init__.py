@@ -1,0 +1,1 @@
+"""What is asked, the pair that runs it, and the jobs that hold the models meanwhile."""
