@@ -10,10 +10,11 @@ from scipy.stats import chisquare
 from app.engine.drafters.base import DraftModel, Setup
 from app.engine.drafters.model import ModelDrafter
 from app.engine.generation import Generation
-from app.engine.protocols import Seen
+from app.engine.protocols import PassOutput
 from app.engine.sampling import Sampler
 from app.engine.stopping import StopStrings
-from app.kernels.base import AttentionCache, BaseDecoder
+from app.kernels.base import BaseDecoder
+from app.kernels.cache import AttentionCache
 
 
 class NoKeys(AttentionCache):
@@ -41,7 +42,7 @@ class Table(BaseDecoder):
     def run(self, cache, ids, rows, hidden_layers):
         if rows:
             self.passes.append(ids)
-        return Seen(
+        return PassOutput(
             self._logits[ids[len(ids) - rows :]], {layer: torch.tensor(ids) for layer in hidden_layers}
         )
 

@@ -3,7 +3,14 @@
 from collections.abc import Iterator, Sequence
 
 from ..trace.tree import follow
-from .protocols import Cache, Decoder, Seen
+from .protocols import Cache, Decoder, PassOutput
+
+
+def shared_length(first: Sequence[int], second: Sequence[int]) -> int:
+    most = min(len(first), len(second))
+    if first[:most] == second[:most]:
+        return most
+    return next((i for i in range(most) if first[i] != second[i]), most)
 
 
 def unread(cache: Cache, text: Sequence[int]) -> Sequence[int]:
@@ -11,9 +18,7 @@ def unread(cache: Cache, text: Sequence[int]) -> Sequence[int]:
     if cache.parents:  # a draft's tree: the branch that the text took need not be read again
         trunk = len(cache.ids) - len(cache.parents)
         cache.commit(follow(cache.ids[trunk:], cache.parents, text[trunk:]))
-    keep = min(len(cache.ids), len(text) - 1)
-    if cache.ids[:keep] != text[:keep]:
-        keep = next((i for i in range(keep) if cache.ids[i] != text[i]), keep)
+    keep = shared_length(cache.ids, text[:-1])
     cache.rewind(len(cache.ids) - keep)
     return text[keep:]
 
@@ -24,7 +29,7 @@ def prefill(
     text: Sequence[int],
     block: int | None = None,
     hidden_layers: Sequence[int] = (),
-) -> Iterator[tuple[float, Seen]]:
+) -> Iterator[tuple[float, PassOutput]]:
     """Read what `cache` lacks of `text`, less its last id. Yields the share read after each block."""
     ids = text[len(cache.ids) : -1]
     size = block or len(ids) or 1

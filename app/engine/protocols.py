@@ -48,11 +48,20 @@ class Proposal:
 NO_GUESSES = Proposal(steps=0)
 
 
-class Seen(NamedTuple):
+class PassOutput(NamedTuple):
     """What one pass computed."""
 
     logits: "Tensor"  # float32, [rows, vocabulary]
     hidden: Mapping[int, "Tensor"] = {}  # by layer, where 0 is the embedding: [positions read, width]
+
+
+class Prefix(NamedTuple):
+    """The start of a text as a cache holds it, for another text to start from."""
+
+    ids: list[int]
+    states: list["Tensor"]
+    state_layers: Sequence[int]
+    saved: Any  # the kernel's own: keys and values, or a snapshot of recurrent state
 
 
 class Cache(Protocol):
@@ -61,6 +70,8 @@ class Cache(Protocol):
     ids: list[int]
     max_length: int  # a tree's nodes count too, until they are dropped
     parents: list[int]  # of the guesses that await a commit, which are the last of `ids`
+    states: list["Tensor"]  # a row for each id, with the hidden states that its passes gave side by side
+    shared: int  # how many ids at the start of its text an earlier text had too
 
     def reset(self, prompt_ids: Sequence[int], *, max_length: int, max_draft: int) -> None:
         """Empty it for a text of up to `max_length` ids, whose proposals have up to `max_draft`."""
@@ -71,11 +82,24 @@ class Cache(Protocol):
     def mark(self, keep: int = 1) -> None:
         """Say that a rewind may come back to here. The first mark and the latest `keep` are remembered."""
 
+    def pin(self) -> None:
+        """Say that a later text may start from here. Attention can start from anywhere."""
+
     def rewind(self, count: int) -> None:
         """Forget the last `count` ids, committed or not. The round never needs this of its target.
 
         Attention does it for free. Recurrent state goes back to a mark, and reads on from there again.
         """
+
+
+class PassInput(NamedTuple):
+    """One text's part of a pass: `ids`, which stay in `cache`, and then guesses, which await a commit."""
+
+    cache: Any
+    ids: Sequence[int]
+    proposal: Proposal = NO_GUESSES
+    hidden_layers: Sequence[int] = ()
+    grows: bool = False  # the guesses join a tree that awaits a commit, and `parents` count from its first
 
 
 class Decoder(Protocol):
@@ -88,7 +112,7 @@ class Decoder(Protocol):
     def start_ids(self, prompt_ids: Sequence[int]) -> list[int]:
         """What the output continues: the prompt itself, or an encoder-decoder's start token."""
 
-    def prefill(self, cache: Any, ids: Sequence[int], hidden_layers: Sequence[int] = ()) -> Seen:
+    def prefill(self, cache: Any, ids: Sequence[int], hidden_layers: Sequence[int] = ()) -> PassOutput:
         """Read `ids` into `cache` and predict nothing. An encoder reads the prompt on the first call."""
 
     def forward(
@@ -97,16 +121,13 @@ class Decoder(Protocol):
         ids: Sequence[int],
         proposal: Proposal = NO_GUESSES,
         hidden_layers: Sequence[int] = (),
-    ) -> Seen:
-        """ONE pass over `ids`, which stay in `cache`, and then the proposal, which awaits a commit.
+    ) -> PassOutput:
+        """A batch of one."""
 
-        There is a row of logits for the last of `ids`, if there are any, and one for each guess.
-        """
+    def forward_batch(self, inputs: Sequence[PassInput]) -> list[PassOutput]:
+        """ONE pass over several texts, or a pass each from a decoder that cannot batch.
 
-    def branch(self, cache: Any, ids: Sequence[int], parents: Sequence[int]) -> "Tensor":
-        """ONE pass that adds nodes to the guesses that await a commit. There is a row of logits for each.
-
-        `parents` count from the first of all those guesses. It needs the capability "trees".
+        Each gets a row of logits for the last of its `ids`, if there are any, and one for each guess.
         """
 
     def shared_kv(self, cache: Any) -> SharedKV:

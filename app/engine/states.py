@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from .prefill import prefill
-from .protocols import AcceptedPath, Cache, Decoder, Seen
+from .protocols import AcceptedPath, Cache, Decoder, PassOutput
 
 
 class TargetStates:
@@ -16,7 +16,7 @@ class TargetStates:
         self.layers = layers
         self.rows: list[Tensor] = []
 
-    def add(self, seen: Seen, path: AcceptedPath = ()) -> None:
+    def add(self, seen: PassOutput, path: AcceptedPath = ()) -> None:
         """Those of one pass. Of its guesses, only `path` is kept."""
         if seen.hidden:
             device = seen.hidden[self.layers[-1]].device  # a target may lie on several

@@ -9,18 +9,19 @@ from collections.abc import Sequence
 import torch
 from transformers import DynamicCache, PreTrainedModel
 
-from ..engine.protocols import Seen
+from ..engine.protocols import PassOutput
 from .stock import CausalDecoder, StockCache
 
-_OWN_MASK = "it has a mask of its own for the prompt, which is not made for a tree"
+_OWN_MASK = "it has a mask of its own for the prompt, which is made for one chain of tokens"
 
 
 class PrefixDecoder(CausalDecoder):
     """PaliGemma: each of the prompt's tokens sees the whole prompt."""
 
-    no_trees = _OWN_MASK
+    no_trees = no_batches = _OWN_MASK
+    reuses_prefixes = False
 
-    def run(self, cache: StockCache, ids: list[int], rows: int, hidden_layers: Sequence[int]) -> Seen:
+    def run(self, cache: StockCache, ids: list[int], rows: int, hidden_layers: Sequence[int]) -> PassOutput:
         start, prompt, text = len(cache.ids), list(cache.prompt_ids), cache.ids + ids
         if start >= max(1, len(prompt) - 1):  # the prompt's last token has nothing ahead of it to see
             return super().run(cache, ids, rows, hidden_layers)
@@ -32,13 +33,16 @@ class PrefixDecoder(CausalDecoder):
         seen = self._run_at(0, cache, text + ahead, rows + len(ahead), hidden_layers, token_type_ids=kinds)
         if ahead:
             cache.layers.crop(-len(ahead))
-        return Seen(seen.logits[:rows], {n: states[start : len(text)] for n, states in seen.hidden.items()})
+        return PassOutput(
+            seen.logits[:rows], {n: states[start : len(text)] for n, states in seen.hidden.items()}
+        )
 
 
 class OutputWindowDecoder(CausalDecoder):
     """The sliding window starts after the prompt. Unlimited-OCR also keeps the prompt in sight, Moshi not."""
 
-    no_trees = _OWN_MASK
+    no_trees = no_batches = _OWN_MASK
+    reuses_prefixes = False
 
     def __init__(self, model: PreTrainedModel, *, keeps_prompt: bool) -> None:
         super().__init__(model)
@@ -47,7 +51,7 @@ class OutputWindowDecoder(CausalDecoder):
     def new_layers(self) -> DynamicCache:
         return DynamicCache()
 
-    def run(self, cache: StockCache, ids: list[int], rows: int, hidden_layers: Sequence[int]) -> Seen:
+    def run(self, cache: StockCache, ids: list[int], rows: int, hidden_layers: Sequence[int]) -> PassOutput:
         start, prompt, dtype = len(cache.ids), len(cache.prompt_ids), self._model.dtype
         keys = torch.arange(start + len(ids), device=self._model.device)
         queries = keys[start:, None]

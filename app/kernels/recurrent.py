@@ -1,6 +1,5 @@
 """Models whose state cannot be cut by dropping positions: recurrent, convolutional and compressed layers."""
 
-import copy
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,9 +7,11 @@ import torch
 from transformers import PreTrainedModel
 from transformers.cache_utils import DynamicLayer
 
-from ..engine.protocols import Seen
-from .base import AttentionCache
-from .stock import CausalDecoder, StockCache
+from ..engine.protocols import PassOutput
+from .cache import AttentionCache
+from .stock import CausalDecoder, StockCache, sharing_keys
+
+_PINS = 3  # a system prompt, a longer shared part, and a whole prompt
 
 
 class RecurrentCache(StockCache):
@@ -20,11 +21,12 @@ class RecurrentCache(StockCache):
         super().__init__(decoder.new_layers)
         self._decoder = decoder
         self._marks: dict[int, list[Any]] = {}  # by the number of ids read
+        self._pins: dict[int, list[Any]] = {}  # marks that later texts may start from
         self._recording = False
 
     def reset(self, prompt_ids: Sequence[int], *, max_length: int, max_draft: int) -> None:
         super().reset(prompt_ids, max_length=max_length, max_draft=max_draft)
-        self._marks, self._recording = {}, False
+        self._marks, self._pins, self._recording = {}, {}, False
 
     def record(self, states: int) -> None:
         """Have the next pass keep its last `states` states, which it then computes one by one."""
@@ -40,6 +42,22 @@ class RecurrentCache(StockCache):
         for length in sorted(self._marks.keys() - {0})[1:-keep]:
             del self._marks[length]
 
+    def pin(self) -> None:
+        if self.ids:
+            self._pins[len(self.ids)] = _snapshot(self.layers.layers)
+        for length in sorted(self._pins)[1 : 1 - _PINS]:
+            del self._pins[length]
+
+    def lendable(self, length: int) -> int:
+        return max((pinned for pinned in self._pins if pinned <= length), default=0)
+
+    def saved(self, length: int) -> Any:
+        pins = {pinned: layers for pinned, layers in self._pins.items() if pinned <= length}
+        return self._layers_at(length, pins[length]), pins
+
+    def restore(self, saved: Any) -> None:
+        self.layers, self._pins = saved
+
     @torch.no_grad()
     def rewind(self, count: int) -> None:
         recorded, self._recording = self._recording and count <= self.uncommitted, False
@@ -52,16 +70,25 @@ class RecurrentCache(StockCache):
             self._restore()
 
     def _restore(self) -> None:
-        self._marks = {length: layers for length, layers in self._marks.items() if length <= len(self.ids)}
-        length, kept, self.layers = max(self._marks, default=0), self.layers.layers, self._new_layers()
-        if length:
-            self.layers.layers = _snapshot(self._marks[length])
-            for n, layer in enumerate(kept):
-                if type(layer) is DynamicLayer:
-                    layer.crop(min(0, length - layer.get_seq_length()))
-                    self.layers.layers[n] = layer
-        self.ids, unread = self.ids[:length], self.ids[length:]
+        self._marks, self._pins = (
+            {length: layers for length, layers in snapshots.items() if length <= len(self.ids)}
+            for snapshots in (self._marks, self._pins)
+        )
+        snapshots, states = self._pins | self._marks, [*self.states]
+        length = max(snapshots, default=0)
+        self.layers = self._layers_at(length, snapshots[length]) if length else self._new_layers()
+        self.ids, unread, layers = self.ids[:length], self.ids[length:], self._state_layers
         self._decoder.prefill(self, unread)
+        self.states, self._state_layers = states, layers
+
+    def _layers_at(self, length: int, snapshot: list[Any]) -> Any:
+        cache = self._new_layers()
+        cache.layers = _snapshot(snapshot)
+        for n, layer in enumerate(self.layers.layers):
+            if type(layer) is DynamicLayer:
+                cache.layers[n] = sharing_keys(layer, [layer])
+                cache.layers[n].crop(min(0, length - layer.get_seq_length()))
+        return cache
 
 
 class RecurrentDecoder(CausalDecoder):
@@ -74,6 +101,7 @@ class RecurrentDecoder(CausalDecoder):
     no_trees = (
         "like other recurrent and hybrid models, it has state beside keys and values, which cannot branch"
     )
+    no_batches = "like other recurrent and hybrid models, it would carry one text's state into the next"
 
     def __init__(self, model: PreTrainedModel) -> None:
         super().__init__(model)
@@ -82,7 +110,7 @@ class RecurrentDecoder(CausalDecoder):
     def new_cache(self) -> RecurrentCache:
         return RecurrentCache(self)
 
-    def run(self, cache: Any, ids: list[int], rows: int, hidden_layers: Sequence[int]) -> Seen:
+    def run(self, cache: Any, ids: list[int], rows: int, hidden_layers: Sequence[int]) -> PassOutput:
         # A first pass pads its convolutions, which cannot be recorded. A single step runs as it always does.
         method = self.methods[0] if cache.ids else "snapshot"
         if method == "all" and (cache.uncommitted or len(ids) > 1):
@@ -106,7 +134,5 @@ class RecurrentDecoder(CausalDecoder):
 
 
 def _snapshot(layers: list[Any]) -> list[Any]:
-    """Plain attention needs none. Keys and values are never changed in place, so they are shared."""
-    shared = (getattr(layer, name, None) for layer in layers for name in ("keys", "values"))
-    others = [None if type(layer) is DynamicLayer else layer for layer in layers]
-    return copy.deepcopy(others, {id(tensor): tensor for tensor in shared})
+    """Plain attention needs none, as it is cut by dropping positions."""
+    return sharing_keys([None if type(layer) is DynamicLayer else layer for layer in layers], layers)

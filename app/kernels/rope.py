@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 from transformers import PreTrainedModel
 
-from ..engine.protocols import Seen
+from ..engine.protocols import PassOutput
 from .architecture import rope_types
 from .base import joined
 from .branches import Branches
@@ -65,11 +65,14 @@ def _rotate(
 
 
 class ChangingRopeDecoder(CausalDecoder):
+    no_batches = "its rotation changes with the length of each text"
+    reuses_prefixes = False
+
     def __init__(self, model: PreTrainedModel, rotation: Rotation) -> None:
         super().__init__(model)
         self._rotation = rotation
 
-    def run(self, cache: StockCache, ids: list[int], rows: int, hidden_layers: Sequence[int]) -> Seen:
+    def run(self, cache: StockCache, ids: list[int], rows: int, hidden_layers: Sequence[int]) -> PassOutput:
         start, switch = len(cache.ids), self._rotation.switch
         if switch is None or len(cache.prompt_ids) > switch:
             return self._run(cache, ids, rows, hidden_layers, len(cache.prompt_ids))
@@ -86,7 +89,7 @@ class ChangingRopeDecoder(CausalDecoder):
 
     def run_tree(
         self, cache: StockCache, ids: list[int], rows: int, hidden_layers: Sequence[int], branches: Branches
-    ) -> Seen:
+    ) -> PassOutput:
         switch = self._rotation.switch
         if switch is None or len(cache.prompt_ids) > switch:
             with self._rotation.as_if(len(cache.prompt_ids)):
@@ -105,7 +108,7 @@ class ChangingRopeDecoder(CausalDecoder):
 
         short, last = parts[0], parts[-1]
         hidden = {layer: own(short.hidden[layer], last.hidden[layer], len(ids)) for layer in hidden_layers}
-        return Seen(own(short.logits, last.logits, rows), hidden)
+        return PassOutput(own(short.logits, last.logits, rows), hidden)
 
     def _hold(self, cache: StockCache, ids: list[int], *, long: bool, length: int = 0) -> None:
         """Read `ids` again if the cache has them with the other factors."""
@@ -117,6 +120,6 @@ class ChangingRopeDecoder(CausalDecoder):
 
     def _run(
         self, cache: StockCache, ids: list[int], rows: int, layers: Sequence[int], shortest: int
-    ) -> Seen:
+    ) -> PassOutput:
         with self._rotation.as_if(shortest):
             return self._run_at(cache.layers.get_seq_length(), cache, ids, rows, layers)

@@ -1,5 +1,6 @@
 """Decoders that run transformers' own modules."""
 
+import copy
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
@@ -10,11 +11,13 @@ from torch import Tensor
 from transformers import DynamicCache, EncoderDecoderCache, PreTrainedModel
 from transformers.cache_utils import DynamicLayer, DynamicSlidingWindowLayer
 
-from ..engine.protocols import Capability, Seen
+from ..engine.protocols import Capability, PassOutput
 from ..errors import DraftscopeError
 from .architecture import cache_layer_kinds, counts_slots, shared_kv_layers
-from .base import AttentionCache, BaseDecoder
+from .base import BaseDecoder, Segment
 from .branches import Branches, move_slots
+from .cache import AttentionCache
+from .packed import packed_pass
 from .tree_mask import MASKED_ATTENTION, tree_masks
 
 
@@ -42,6 +45,21 @@ class StockCache(AttentionCache):
         tensors = (tensor for layer in self.layers.layers for tensor in (layer.keys, layer.values))
         move_slots([tensor for tensor in tensors if tensor is not None and tensor.numel()], start, slots)
 
+    def saved(self, length: int) -> Any:
+        layers = sharing_keys(self.layers, self.layers.layers)
+        if extra := len(self.ids) - length:
+            layers.crop(-extra)
+        return layers
+
+    def restore(self, saved: Any) -> None:
+        self.layers = saved
+
+
+def sharing_keys(whole: Any, layers: Sequence[Any]) -> Any:
+    """A copy of `whole`. Committed keys and values are never changed in place, so `layers` share theirs."""
+    shared = (getattr(layer, name, None) for layer in layers for name in ("keys", "values"))
+    return copy.deepcopy(whole, {id(tensor): tensor for tensor in shared})
+
 
 class CausalDecoder(BaseDecoder[StockCache]):
     capabilities: frozenset[Capability] = frozenset({"hidden states"})
@@ -57,6 +75,8 @@ class CausalDecoder(BaseDecoder[StockCache]):
         self.no_trees = self.no_trees or self._why_no_trees()
         if not self.no_trees:
             self.capabilities |= {"trees"}
+        if type(self) is CausalDecoder:  # a packed pass places and masks its ids as a tree's does
+            self.no_batches = "its attention takes no positions and mask of ours" if self.no_trees else ""
 
     def new_cache(self) -> StockCache:
         return StockCache(self.new_layers)
@@ -70,15 +90,19 @@ class CausalDecoder(BaseDecoder[StockCache]):
         ]
         return cache
 
-    def run(self, cache: StockCache, ids: list[int], rows: int, hidden_layers: Sequence[int]) -> Seen:
+    def run(self, cache: StockCache, ids: list[int], rows: int, hidden_layers: Sequence[int]) -> PassOutput:
         return self._run_at(len(cache.ids), cache, ids, rows, hidden_layers)
 
     def run_tree(
         self, cache: StockCache, ids: list[int], rows: int, hidden_layers: Sequence[int], branches: Branches
-    ) -> Seen:
+    ) -> PassOutput:
         positions = branches.positions[-len(ids) :] + (self._first_position or 0)
         with tree_masks(branches):
             return self._run_on(positions.tolist(), cache, ids, rows, hidden_layers)
+
+    def run_batch(self, segments: Sequence[Segment[StockCache]]) -> list[PassOutput]:
+        stores = [one.cache.layers.update for one in segments]
+        return packed_pass(self._model, segments, stores, self._first_position or 0)
 
     def no_hidden_states(self) -> Tensor:
         return self._model.get_input_embeddings().weight.detach()[:0]
@@ -109,7 +133,7 @@ class CausalDecoder(BaseDecoder[StockCache]):
         rows: int,
         hidden_layers: Sequence[int],
         **masks: Tensor,
-    ) -> Seen:
+    ) -> PassOutput:
         first = self._first_position
         positions = None if first is None else range(first + start, first + start + len(ids))
         return self._run_on(positions, cache, ids, rows, hidden_layers, **masks)
@@ -122,7 +146,7 @@ class CausalDecoder(BaseDecoder[StockCache]):
         rows: int,
         hidden_layers: Sequence[int],
         **masks: Tensor,
-    ) -> Seen:
+    ) -> PassOutput:
         optional: dict[str, Any] = {"logits_to_keep": max(1, rows)}
         if positions is not None:
             optional["position_ids"] = self._batch(positions)
@@ -134,7 +158,9 @@ class CausalDecoder(BaseDecoder[StockCache]):
             **{name: value for name, value in optional.items() if name in self._takes},
             **masks,
         )
-        return Seen(_last(output, rows), {layer: output.hidden_states[layer][0] for layer in hidden_layers})
+        return PassOutput(
+            _last(output, rows), {layer: output.hidden_states[layer][0] for layer in hidden_layers}
+        )
 
     @cached_property
     def _first_position(self) -> int | None:
@@ -158,6 +184,8 @@ class EncoderDecoder(CausalDecoder):
 
     capabilities = frozenset()
     no_trees = "an encoder-decoder places tokens by their slots in the cache, and takes no position ids"
+    no_batches = "each of an encoder-decoder's texts attends to its own encoder"
+    reuses_prefixes = False
 
     def __init__(self, model: PreTrainedModel) -> None:
         super().__init__(model)
@@ -178,18 +206,18 @@ class EncoderDecoder(CausalDecoder):
             )
         return [start]
 
-    def prefill(self, cache: StockCache, ids: Sequence[int], hidden_layers: Sequence[int] = ()) -> Seen:
+    def prefill(self, cache: StockCache, ids: Sequence[int], hidden_layers: Sequence[int] = ()) -> PassOutput:
         self._encode(cache)
         return super().prefill(cache, ids)
 
-    def run(self, cache: StockCache, ids: list[int], rows: int, hidden_layers: Sequence[int]) -> Seen:
+    def run(self, cache: StockCache, ids: list[int], rows: int, hidden_layers: Sequence[int]) -> PassOutput:
         output = self._model(
             encoder_outputs=self._encode(cache),
             decoder_input_ids=self._batch(ids),
             cache=cache.layers,
             use_cache=True,
         )
-        return Seen(_last(output, rows))
+        return PassOutput(_last(output, rows))
 
     @torch.no_grad()
     def _encode(self, cache: StockCache) -> Any:

@@ -37,6 +37,11 @@ def _mask(usual: Callable[..., Any], branches: Branches, thread: int, *given: An
     shape = asked.get("q_length"), asked.get("kv_length")
     if thread != threading.get_ident() or shape != (branches.count, branches.slots):
         return usual(*given, **asked)
+    return branch_mask(usual, branches, *given, **asked)
+
+
+def branch_mask(usual: Callable[..., Any], branches: Branches, *given: Any, **asked: Any) -> Any:
+    """The mask that the builder `usual` was asked for, but for the ids of `branches`."""
     rule, first = asked["mask_function"], branches.slots - branches.count
     positions, visible = branches.positions.to(asked["device"]), branches.visible.to(asked["device"])
 
@@ -44,4 +49,5 @@ def _mask(usual: Callable[..., Any], branches: Branches, thread: int, *given: An
         return rule(batch, head, positions[query], positions[key]) & visible[query - first, key]
 
     never_skipped = {"allow_is_causal_skip": False, "allow_is_bidirectional_skip": False}
-    return usual(*given, **asked | never_skipped | {"mask_function": on_own_path})
+    shape = {"q_length": branches.count, "kv_length": branches.slots, "q_offset": first, "kv_offset": 0}
+    return usual(*given, **asked | never_skipped | shape | {"mask_function": on_own_path})

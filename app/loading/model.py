@@ -75,6 +75,7 @@ class Model:
             else loaded - self._kernel.bytes_saved
         )
         self.decoder = self._kernel.decoder
+        self.decoder.rounding = 1e-3 if "float32" in self._kernel.precision else 0.1
         self.encoder_decoder: bool = checkpoint.config.is_encoder_decoder
         # A CPU takes minutes over a long prompt, so it reads in blocks, between which it can be stopped.
         self.prefill_block = _PREFILL_BLOCK if device.type == "cpu" else None
@@ -203,11 +204,12 @@ class Model:
             if is_out_of_memory(error):
                 raise
             return f"transformers fails on a pass that continues its cache ({first_line(error)})"
-        rounding = 1e-3 if "float32" in self._kernel.precision else 0.1
         errors = (torch.cat([block, first, second]) - steps[[2, 0, 1, 2, 3]]).std(-1) / steps.std()
-        if errors[:3].max() > rounding:
+        if errors[:3].max() > decoder.rounding:
             return "a pass over several tokens gives other logits than a pass over each"
-        return "its state cannot be rewound after a rejected token" if errors.max() > rounding else None
+        return (
+            "its state cannot be rewound after a rejected token" if errors.max() > decoder.rounding else None
+        )
 
 
 def _kernel(module: PreTrainedModel, settings: Settings, device: torch.device, int8: bool) -> Kernel:

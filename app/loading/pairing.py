@@ -174,7 +174,9 @@ class Pairing:
         """A fresh run, on an empty cache unless one is given."""
         cache, clock = cache or self.empty_cache(), self.clock
         room = min(self.settings.max_new_tokens, cache.max_length - len(self.start_ids))
-        timed: Any = Timed(self._stepper(cache), clock, "forward", "first", "further", "branch")
+        timed: Any = Timed(
+            self._stepper(cache), clock, "forward", "forward_batch", "first", "further", "branch"
+        )
         drafter = self.drafter(room, timed, cache.max_length)
         return Generation(
             target=self.target.decoder,
@@ -250,10 +252,8 @@ class Pairing:
     def _check_trees(self) -> None:
         if not self.nodes:
             return
-        exact = 1e-3 if "float32" in self.target.info().precision else 0.1
-        # A draft's rounding can only cost acceptance.
-        for model, verb, rounding in ((self.target, "check", exact), (self.draft, "draft", 0.1)):
-            if model and (obstacle := model.decoder.tree_obstacle(rounding)):
+        for model, verb in ((self.target, "check"), (self.draft, "draft")):
+            if model and (obstacle := model.decoder.tree_obstacle):
                 name, kind = model.checkpoint.name, model.checkpoint.config.model_type
                 raise DraftscopeError(f"{name} ({kind}) cannot {verb} a tree: {obstacle}. {_NO_TREE}")
 

@@ -8,10 +8,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import app
-from app.engine.protocols import Seen
+from app.engine.protocols import PassOutput
 from app.explore.analysis import what_if
 from app.explore.verdict import verdict
-from app.kernels.base import AttentionCache
+from app.kernels.cache import AttentionCache
 from app.kernels.stock import CausalDecoder, StockCache
 from app.loading import checkpoint
 
@@ -181,7 +181,7 @@ def test_a_near_tie_is_shown_with_its_gap_and_not_called_the_same_text(tiny, mon
         logits = real(self, cache, ids, rows, layers).logits
         if rows > 1:
             logits.scatter_add_(1, logits.topk(2).indices[:, 1:], torch.full((rows, 1), 0.2))
-        return Seen(logits)
+        return PassOutput(logits)
 
     monkeypatch.setattr(CausalDecoder, "run", rounding_differently)
     trace = run(target=tiny(), draft=tiny(), kernel="stock", draft_length=3, baseline=True)

@@ -11,6 +11,7 @@ from app.kernels.choice import choose_kernel
 
 from ..tables import empty_cache
 from .test_cpu import MIXED, some_ids, tiny
+from .test_trees import branch
 
 
 def random_tree(size, choices):
@@ -59,6 +60,6 @@ def test_a_tree_grown_over_several_passes_gives_a_chains_logits_to_the_bit(promp
     parents[1] = -1
     cache = empty_cache(decoder, 100)
     decoder.prefill(cache, text)
-    found = torch.cat([decoder.branch(cache, ids[a:b], parents[a:b]) for a, b in [(0, 1), (1, 4), (4, 20)]])
+    found = torch.cat([branch(decoder, cache, ids[a:b], parents[a:b]) for a, b in [(0, 1), (1, 4), (4, 20)]])
     for node, logits in enumerate(found):
         assert torch.equal(logits, decoder.logits_of(text + [ids[n] for n in path_to(node, parents)])[-1])

@@ -5,7 +5,7 @@ import random
 import pytest
 import torch
 
-from app.engine.protocols import Proposal
+from app.engine.protocols import PassInput, Proposal
 from app.kernels import stock
 from app.kernels.choice import choose_kernel
 from app.kernels.modules import stock_decoder
@@ -27,6 +27,10 @@ def uncached(model):
     return last_row
 
 
+def branch(decoder, cache, ids, parents):
+    return decoder.forward_batch([PassInput(cache, [], Proposal(ids, parents=parents), grows=True)])[0].logits
+
+
 def assert_follows_trees(decoder, model, rounds=4, nodes=NODES, tolerance=5e-4, reference=None):
     """Random trees, read in one pass or in three, each committed along its last and deepest branch."""
     choices, text, reference = random.Random(1), some_ids(5), reference or uncached(model)
@@ -41,7 +45,7 @@ def assert_follows_trees(decoder, model, rounds=4, nodes=NODES, tolerance=5e-4, 
         seen = decoder.forward(cache, text[-1:], Proposal(ids[:first], parents=parents[:first]), [1])
         rows = [seen.logits]
         for part in (slice(3, 6), slice(6, None)) if turn % 2 else ():
-            rows.append(decoder.branch(cache, ids[part], parents[part]))
+            rows.append(branch(decoder, cache, ids[part], parents[part]))
         expected = [reference(text + [ids[node] for node in path]) for path in [[], *paths]]
         logits, states = map(torch.stack, zip(*expected, strict=True))
         torch.testing.assert_close(torch.cat(rows), logits, atol=tolerance, rtol=tolerance)
@@ -78,7 +82,7 @@ def assert_follows_trees(decoder, model, rounds=4, nodes=NODES, tolerance=5e-4, 
 def test_stock_nodes_equal_their_own_paths(kind, changes):
     model = tiny(kind, **changes)
     decoder = stock_decoder(model)
-    assert decoder.tree_obstacle(1e-3) is None
+    assert decoder.tree_obstacle is None
     assert_follows_trees(decoder, model)
 
 
@@ -155,7 +159,7 @@ def test_real_graphs_take_trees(kind):
 )
 def test_a_model_that_cannot_take_a_tree_says_why(kind, changes, cause):
     decoder = stock_decoder(tiny(kind, **changes))
-    assert cause in decoder.tree_obstacle(1e-3)
+    assert cause in decoder.tree_obstacle
     with pytest.raises(ValueError, match="cannot take a tree"):
         decoder.forward(empty_cache(decoder, 9), [1], Proposal([2, 3], parents=[-1, -1]))
 
@@ -172,7 +176,7 @@ def test_the_trial_finds_what_a_model_ignores(fault, monkeypatch):
         )
     else:
         monkeypatch.setattr(stock, "move_slots", lambda *_: None)
-    assert fault in decoder.tree_obstacle(1e-3)
+    assert fault in decoder.tree_obstacle
 
 
 def test_a_bad_tree_or_path_never_reaches_the_kernel():

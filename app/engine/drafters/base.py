@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from ...trace.records import ModelDetails, Trace
 from ...trace.settings import NGRAM_SIZE, Settings
-from ..protocols import AcceptedPath, Cache, Capability, Codec, Decoder, Head, HeadRun, Proposal, Seen
+from ..protocols import AcceptedPath, Cache, Capability, Codec, Decoder, Head, HeadRun, PassOutput, Proposal
 from ..replay import Score, confident_length
 from ..stopping import StopStrings
 
@@ -92,7 +92,7 @@ class Drafter(ABC):
         For a tree, `limit` bounds the depth.
         """
 
-    def observe(self, path: AcceptedPath, seen: Seen) -> None:  # noqa: B027
+    def observe(self, path: AcceptedPath, seen: PassOutput) -> None:  # noqa: B027
         """Called after every pass of the target, those of the prefill included."""
 
     def can_guess(self, token: int) -> bool:

@@ -9,7 +9,7 @@ from functools import cache, partial
 from typing import TYPE_CHECKING
 
 from ...trace.records import DraftStop
-from ..protocols import AcceptedPath, Proposal, Seen
+from ..protocols import AcceptedPath, PassOutput, Proposal
 from ..replay import Opinion, Score, TeacherForced, confident_length
 from .base import Drafter, Setup
 from .tree import asked_again, grow
@@ -32,7 +32,7 @@ class HeadDrafter(Drafter):
     def can_guess(self, token: int) -> bool:
         return self.head.vocabulary is None or token in self.head.vocabulary
 
-    def observe(self, path: AcceptedPath, seen: Seen) -> None:
+    def observe(self, path: AcceptedPath, seen: PassOutput) -> None:
         self._states.add(seen, path)
 
     def prefill(self, block: int | None) -> Iterator[float]:

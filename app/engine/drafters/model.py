@@ -9,7 +9,7 @@ from ...trace.records import DraftStop, ModelDetails, Trace
 from ...trace.settings import Settings
 from ...trace.words import short_name
 from ..prefill import prefill, unread
-from ..protocols import NO_GUESSES, Proposal
+from ..protocols import NO_GUESSES, PassInput, Proposal
 from ..replay import Score, TeacherForced
 from .base import SAMPLED_SINCE, Deployment, Drafter, DrafterKind, EngineOptions, Setup, auto_class
 from .tree import asked_again, grow, most_read
@@ -97,7 +97,11 @@ class ModelDrafter(Drafter):
             return Proposal(stop="context", steps=0, parents=[])
 
         def expand(ids: Sequence[int], parents: Sequence[int], _: int) -> "Tensor":
-            return self._fitted(self._model.decoder.branch(self._cache, self._readable(ids), parents))
+            return self._fitted(
+                self._model.decoder.forward_batch(
+                    [PassInput(self._cache, [], Proposal(self._readable(ids), parents=parents), grows=True)]
+                )[0].logits
+            )
 
         return grow(self.setup, text, limit, lambda: self._logits(unread(self._cache, own)), expand, room)
 

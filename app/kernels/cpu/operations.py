@@ -1,6 +1,6 @@
 """What one task of each stage computes. `stage` is a row of a plan (see `plan.STAGE`).
 
-Each operation does task number `task` of `tasks`, for a run of `tokens` that fill the cache from `slot` on.
+Each operation does task number `task` of `tasks`, for a run of `tokens`, which may belong to several texts.
 Sizes count float32 values and addresses count bytes, hence the factors of four.
 """
 
@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from .runtime import floats, inner, integers, reduction
+from .runtime import floats, inner, integers, longs, reduction
 from .vectors import (
     AHEAD,
     CHUNK,
@@ -27,7 +27,11 @@ from .vectors import (
     weight_size,
 )
 
-QUERIES = 8  # tokens whose attention shares one read of the cache
+QUERIES = 8  # the most tokens in a query group: those of one text whose attention shares a read of its cache
+# A token's place is a row of PLACE numbers: its slot, and then four about its text's cache. Those are the
+# address of the keys and values, the bytes of one layer's keys, the address of each slot's position, which in
+# a tree is its depth, and that of the slot that each follows, which is read only where the two differ.
+SLOT, CACHE, LAYER_BYTES, POSITIONS, PARENTS, PLACE = range(6)
 f32 = np.float32
 
 
@@ -75,7 +79,7 @@ def _rms_norm(source: int, gains: int, target: int, width: int, epsilon: Any) ->
         y[i] = gain[i] * (x[i] * scale)
 
 
-def pack(stage: Any, task: int, tasks: int, tokens: int, slot: int, scratch: int) -> None:
+def pack(stage: Any, task: int, tasks: int, tokens: int, scratch: int) -> None:
     """Lay out one token for `project`, after any normalising or gating.
 
     The tokens of one register tile lie together, as [step, token, STEP], so that it reads them in one stream.
@@ -105,7 +109,7 @@ def pack(stage: Any, task: int, tasks: int, tokens: int, slot: int, scratch: int
 def projection(kind: Any) -> Callable[..., None]:
     """`project`, for weights of the type that `kind` has."""
 
-    def project(stage: Any, task: int, tasks: int, tokens: int, slot: int, scratch: int) -> None:
+    def project(stage: Any, task: int, tasks: int, tokens: int, scratch: int) -> None:
         """One share of the rows of a linear layer. Each weight comes from memory once, for all tokens."""
         size, width = weight_size(kind), stage.width
         panels, groups = stage.rows // PANEL, -(-tokens // GROUP)
@@ -150,10 +154,18 @@ def _page(cache: int, stage: Any, page: int, head: int) -> int:
     return cache + 4 * (page * stage.kv_heads + head) * -(-stage.width // SPAN) * SPAN * SPAN
 
 
-def rotate(stage: Any, task: int, tasks: int, tokens: int, slot: int, scratch: int) -> None:
+@inner
+def _keys_and_values(stage: Any, place: Any) -> tuple[int, int]:
+    keys = place[CACHE] + 2 * stage.layer * place[LAYER_BYTES]
+    return keys, keys + place[LAYER_BYTES]
+
+
+def rotate(stage: Any, task: int, tasks: int, tokens: int, scratch: int) -> None:
     """Give one token's queries and keys their position, and cache its keys and values."""
     width, half = stage.width, stage.width // 2
-    row, position = stage.source + 4 * task * stage.stride, integers(stage.positions)[slot + task]
+    place = longs(stage.places + 8 * PLACE * task)
+    all_keys, all_values = _keys_and_values(stage, place)
+    row, position = stage.source + 4 * task * stage.stride, integers(place[POSITIONS])[place[SLOT]]
     cos, sin = (
         floats(stage.angles + 4 * position * width),
         floats(stage.angles + 4 * (position * width + half)),
@@ -166,13 +178,13 @@ def rotate(stage: Any, task: int, tasks: int, tokens: int, slot: int, scratch: i
         a, b = floats(address), floats(address + 4 * half)
         for i in range(half):
             a[i], b[i] = a[i] * cos[i] - b[i] * sin[i], b[i] * cos[i] + a[i] * sin[i]
-    page, line = (slot + task) // SPAN, (slot + task) % SPAN
+    page, line = place[SLOT] // SPAN, place[SLOT] % SPAN
     for head in range(stage.kv_heads):
         key = floats(row + 4 * (stage.heads + head) * width)
         value = floats(row + 4 * (stage.heads + stage.kv_heads + head) * width)
         keys, values = (
-            floats(_page(stage.keys, stage, page, head)),
-            floats(_page(stage.values, stage, page, head)),
+            floats(_page(all_keys, stage, page, head)),
+            floats(_page(all_values, stage, page, head)),
         )
         for i in range(width):
             keys[i * SPAN + line] = key[i]
@@ -180,25 +192,27 @@ def rotate(stage: Any, task: int, tasks: int, tokens: int, slot: int, scratch: i
 
 
 @inner
-def _mix(stage: Any, head: int, slot: int, count: int, shares: int, output: int) -> None:
+def _mix(stage: Any, cache: int, head: int, slot: int, count: int, shares: int, output: int) -> None:
     """Add the values in `count` slots of one page to `output`, each by its share."""
-    values = _page(stage.values, stage, slot // SPAN, head)
+    values = _page(cache, stage, slot // SPAN, head)
     for span in range(-(-stage.width // SPAN)):
         blend(output + 4 * span * SPAN, shares, count, values + 4 * (span * SPAN + slot % SPAN) * SPAN)
 
 
-def attend(stage: Any, task: int, tasks: int, tokens: int, slot: int, scratch: int) -> None:
-    """One head's attention for up to QUERIES tokens.
+def attend(stage: Any, task: int, tasks: int, tokens: int, scratch: int) -> None:
+    """One head's attention for one query group.
 
     A tree's node sees the trunk, where a slot is a position, and then its own branch. Its scores are moved
     to where a chain would have them, so each sum takes the same terms in the same order.
     """
     groups = tasks // stage.heads
-    head, first = task // groups, task % groups * QUERIES
-    count, start = min(QUERIES, tokens - first), slot + first
+    head, first = task // groups, longs(stage.groups)[task % groups]
+    place = longs(stage.places + 8 * PLACE * first)
+    count, start = longs(stage.groups)[task % groups + 1] - first, place[SLOT]
+    all_keys, all_values = _keys_and_values(stage, place)
     width, spans = stage.width, -(-stage.width // SPAN)
     kv_head, pages = head // (stage.heads // stage.kv_heads), -(-(start + count) // SPAN)
-    positions, parents = integers(stage.positions), integers(stage.parents)
+    positions, parents = integers(place[POSITIONS]), integers(place[PARENTS])
     length = (spans + pages) * SPAN  # each token's scratch: its output, then its scores
     trunks, outputs = integers(scratch), scratch + 4 * SPAN
     scores, branches = outputs + 4 * spans * SPAN, integers(outputs + 4 * count * length)
@@ -213,7 +227,7 @@ def attend(stage: Any, task: int, tasks: int, tokens: int, slot: int, scratch: i
     for i in range(count * length):
         floats(outputs)[i] = 0
     for page in range(oldest, pages):
-        keys = _page(stage.keys, stage, page, kv_head)
+        keys = _page(all_keys, stage, page, kv_head)
         for t in range(count):
             query = stage.source + 4 * ((first + t) * stage.stride + head * width)
             blend(scores + 4 * (t * length + page * SPAN), query, width, keys)
@@ -233,12 +247,20 @@ def attend(stage: Any, task: int, tasks: int, tokens: int, slot: int, scratch: i
         for t in range(count):
             low = max(page * SPAN, positions[start + t] + 1 - stage.window)
             seen = min((page + 1) * SPAN, trunks[t]) - low
-            _mix(stage, kv_head, low, seen, scores + 4 * (t * length + low), outputs + 4 * t * length)
+            _mix(
+                stage,
+                all_values,
+                kv_head,
+                low,
+                seen,
+                scores + 4 * (t * length + low),
+                outputs + 4 * t * length,
+            )
     for t in range(count):
         end, output = positions[start + t] + 1, outputs + 4 * t * length
         for position in range(max(trunks[t], end - stage.window), end):
             at = t * length + position
-            _mix(stage, kv_head, np.int64(branches[at]), np.int64(1), scores + 4 * at, output)
+            _mix(stage, all_values, kv_head, np.int64(branches[at]), np.int64(1), scores + 4 * at, output)
         y = floats(stage.target + 4 * ((first + t) * stage.heads + head) * width)
         for i in range(width):
             y[i] = floats(output)[i]

@@ -44,10 +44,9 @@ STAGE = np.dtype(
         ("kv_heads", "i8"),
         ("window", "i8"),
         ("angles", "i8"),  # address of each position's cosines, then sines
-        ("positions", "i8"),  # address of each slot's position, which in a tree is its depth
-        ("parents", "i8"),  # address of the slot that each follows; read only where position and slot differ
-        ("keys", "i8"),
-        ("values", "i8"),
+        ("layer", "i8"),
+        ("places", "i8"),  # address of each token's place in its own cache; see `operations.PLACE`
+        ("groups", "i8"),  # address of each query group's first token, and then the number of tokens
         ("epsilon", "f4"),
         ("scale", "f4"),
     ],
@@ -62,7 +61,7 @@ _compiling = threading.Lock()  # a routine compiled twice would free the code th
 
 
 @inner
-def _work(plan: Any, tokens: int, slot: int, threads: int, counters: int, scratch: int) -> None:
+def _work(plan: Any, tokens: int, groups: int, threads: int, counters: int, scratch: int) -> None:
     """Take numbered tasks until none is left. A task waits for the stages before it, never for a thread."""
     taken, finished = counters, counters + 128
     ticket, begin, needed = increment(taken), 0, 0
@@ -72,21 +71,21 @@ def _work(plan: Any, tokens: int, slot: int, threads: int, counters: int, scratc
         if stage.operation == PROJECT:
             tasks = threads * max(1, stage.rows * stage.width // (threads * _SHARE))
         elif stage.operation == ATTEND:
-            tasks = stage.heads * -(-tokens // QUERIES)
+            tasks = stage.heads * groups
         if not stage.independent:
             needed = begin
         while ticket < begin + tasks:
             wait_for(finished, needed)
-            call(stage.routine, stage, (ticket - begin, tasks, tokens, slot, scratch))
+            call(stage.routine, stage, (ticket - begin, tasks, tokens, scratch))
             increment(finished)
             ticket = increment(taken)
         begin += tasks
 
 
 @entry
-def _launch(plan: Any, tokens: int, slot: int, threads: int, memory: int, size: int) -> None:
+def _launch(plan: Any, tokens: int, groups: int, threads: int, memory: int, size: int) -> None:
     for thread in numba.prange(threads):
-        _work(plan, tokens, slot, threads, memory, memory + 256 + np.int64(thread) * size)
+        _work(plan, tokens, groups, threads, memory, memory + 256 + np.int64(thread) * size)
 
 
 @cache
@@ -162,7 +161,7 @@ class Runner:
         self._memory = torch.empty(256 + self._threads * self._size, dtype=torch.uint8)
         self._counters = self._memory.numpy()[:256]
 
-    def run(self, plan: np.ndarray, tokens: int, slot: int = 0) -> None:
+    def run(self, plan: np.ndarray, tokens: int, groups: int = 0) -> None:
         if not len(plan):
             return
         with _one_at_a_time:
@@ -171,4 +170,4 @@ class Runner:
             if torch.get_num_threads() != torch_threads:  # starting numba's pool resets OpenMP's count
                 torch.set_num_threads(torch_threads)
             self._counters[:] = 0
-            _launch(plan, tokens, slot, self._threads, self._memory.data_ptr(), self._size)
+            _launch(plan, tokens, groups, self._threads, self._memory.data_ptr(), self._size)

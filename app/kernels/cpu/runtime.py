@@ -46,11 +46,11 @@ def entry(function: Callable[..., Any]) -> Any:
 
 
 def routine(function: Callable[..., Any], stage: np.dtype) -> Any:
-    """Compile a function of a stage and five integers, for `call` to reach by its `address`.
+    """Compile a function of a stage and four integers, for `call` to reach by its `address`.
 
     numba optimises a callee again within each of its callers, which a call by address spares.
     """
-    signature = types.void(numba.from_dtype(stage), *[types.int64] * 5)
+    signature = types.void(numba.from_dtype(stage), *[types.int64] * 4)
     return _kept(partial(numba.cfunc, signature), function, _nrt=False)
 
 
@@ -64,7 +64,7 @@ def call(_: Any, address: Any, stage: Any, numbers: Any) -> Any:
         b.call(b.inttoptr(args[0], signature.as_pointer()), values)
         return context.get_dummy_value()
 
-    return types.void(types.int64, stage, types.UniTuple(types.int64, 5)), generate
+    return types.void(types.int64, stage, types.UniTuple(types.int64, 4)), generate
 
 
 def _pointer_to(element: types.Type) -> Any:
@@ -79,7 +79,7 @@ def _pointer_to(element: types.Type) -> Any:
 
 
 # An address as a pointer, which can be indexed.
-floats, integers = _pointer_to(types.float32), _pointer_to(types.int32)
+floats, integers, longs = map(_pointer_to, (types.float32, types.int32, types.int64))
 
 
 @intrinsic

@@ -4,13 +4,14 @@ Given a mask and several positions, transformers copies every key and value once
 the query heads that share a key head become further rows of one query instead.
 """
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from transformers import AttentionInterface, PreTrainedConfig
+
+from ..packed import attending_with
 
 _NAME = "draftscope_grouped"
 
@@ -20,14 +21,9 @@ def group_size(model: nn.Module) -> int:
     return max(getattr(module, "num_key_value_groups", 1) for module in model.modules())
 
 
-@contextmanager
-def grouped_attention(config: PreTrainedConfig) -> Iterator[None]:
+def grouped_attention(config: PreTrainedConfig) -> AbstractContextManager[None]:
     """Within this, a mask must hold its rows once for each head of a group."""
-    usual, config._attn_implementation = config._attn_implementation, _NAME
-    try:
-        yield
-    finally:
-        config._attn_implementation = usual
+    return attending_with(config, _NAME)
 
 
 def _attend(

@@ -4,17 +4,20 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor
 from transformers import PreTrainedModel
 
-from ...engine.protocols import Proposal, Seen
+from ...engine.protocols import PassOutput, Proposal
 from ...errors import first_line
 from ...trace.tree import chain
-from ..base import AttentionCache, BaseDecoder, joined
+from ..base import BaseDecoder, Segment, joined
 from ..branches import Branches
+from ..cache import AttentionCache
 from ..modules import stock_decoder
+from ..packed import packed_pass
 from ..stock import StockCache
 from .capture import Capture, CudaCapture, Step
 from .static import StaticPass
@@ -49,11 +52,25 @@ class GraphCache(AttentionCache):
     def gather(self, start: int, slots: list[int]) -> None:
         (self.graphs.static if self.graphs else self.eager).gather(start, slots)
 
+    def lendable(self, length: int) -> int:
+        return length if self.graphs and not self._decoder.fallback else 0
+
+    def saved(self, length: int) -> Any:
+        assert self.graphs
+        return self.graphs.static.first_slots(length)
+
+    @torch.no_grad()
+    def restore(self, saved: Any) -> None:
+        if self.graphs:  # else the stock decoder reads these ids at its first pass
+            for layer, (keys, values) in saved.items():
+                self.graphs.static.store(0, keys, values, layer)
+
 
 class GraphDecoder(BaseDecoder[GraphCache]):
     """First uses the device when a cache is reset. After a failure the stock decoder takes over."""
 
     capabilities = frozenset({"hidden states", "trees"})
+    no_batches = ""
 
     def __init__(
         self, model: PreTrainedModel, capture: Callable[[torch.device], Capture] = CudaCapture
@@ -65,7 +82,7 @@ class GraphDecoder(BaseDecoder[GraphCache]):
     def new_cache(self) -> GraphCache:
         return GraphCache(self)
 
-    def run(self, cache: GraphCache, ids: list[int], rows: int, hidden_layers: Sequence[int]) -> Seen:
+    def run(self, cache: GraphCache, ids: list[int], rows: int, hidden_layers: Sequence[int]) -> PassOutput:
         return self.run_tree(cache, ids, rows, hidden_layers, None)
 
     def run_tree(
@@ -75,7 +92,7 @@ class GraphDecoder(BaseDecoder[GraphCache]):
         rows: int,
         hidden_layers: Sequence[int],
         branches: Branches | None,
-    ) -> Seen:
+    ) -> PassOutput:
         for layer in hidden_layers:  # a caller's mistake is no reason to fall back
             if not -self._states <= layer < self._states:
                 raise IndexError(f"There is no layer {layer}: this model has {self._states} hidden states.")
@@ -94,6 +111,14 @@ class GraphDecoder(BaseDecoder[GraphCache]):
         eager.ids += ids
         return seen._replace(hidden={layer: states[-count:] for layer, states in seen.hidden.items()})
 
+    def run_batch(self, segments: Sequence[Segment[GraphCache]]) -> list[PassOutput]:
+        """Uncaptured, over the same static caches: a graph holds the addresses of one set of them."""
+        statics = [one.cache.graphs.static for one in segments if one.cache.graphs]
+        if len(statics) < len(segments):
+            return [*map(self._run_alone, segments)]
+        stores = [partial(own.store, len(one.cache.ids)) for own, one in zip(statics, segments, strict=True)]
+        return packed_pass(self.model, segments, stores, 0)
+
     def no_hidden_states(self) -> Tensor:
         return self._eager.no_hidden_states()
 
@@ -105,7 +130,7 @@ class GraphDecoder(BaseDecoder[GraphCache]):
 
     @torch.no_grad()
     def prepare_trees(self, cache: GraphCache, lengths: Sequence[int]) -> None:
-        if cache.graphs is not None:
+        if cache.graphs is not None and not cache.batched:
             with self._falling_back(cache):  # most trees are full, so the longest pass always gets a graph
                 cache.graphs.extend_trees(n for n in lengths if n <= _LONGEST_GRAPH or n == max(lengths))
 
@@ -121,7 +146,8 @@ class GraphDecoder(BaseDecoder[GraphCache]):
                     self.model, capacity, self._new_capture(self.model.device)
                 )
                 # A draft reads two ids after a round that was accepted whole.
-                cache.graphs.extend(range(1, min(max(2, max_draft + 1), _LONGEST_GRAPH) + 1))
+                longest = 0 if cache.batched else min(max(2, max_draft + 1), _LONGEST_GRAPH)
+                cache.graphs.extend(range(1, longest + 1))
 
     @contextmanager
     def _falling_back(self, cache: GraphCache) -> Iterator[None]:
@@ -169,7 +195,9 @@ class _Graphs:
             self._check_trees(counts)
         self.static.clear()
 
-    def feed_tree(self, ids: list[int], rows: int, hidden_layers: Sequence[int], branches: Branches) -> Seen:
+    def feed_tree(
+        self, ids: list[int], rows: int, hidden_layers: Sequence[int], branches: Branches
+    ) -> PassOutput:
         given, placed = torch.tensor([branches.slots - len(ids), *ids]), self.static.placed(branches)
         if len(ids) in self._trees:
             inputs, tree, replay = self._trees[len(ids)]
@@ -179,7 +207,9 @@ class _Graphs:
         outputs = self.static(given.to(self._device), rows, bool(hidden_layers), placed.to(self._device))
         return _copied(outputs, rows, hidden_layers)
 
-    def feed(self, position: int, ids: Sequence[int], rows: int, hidden_layers: Sequence[int] = ()) -> Seen:
+    def feed(
+        self, position: int, ids: Sequence[int], rows: int, hidden_layers: Sequence[int] = ()
+    ) -> PassOutput:
         parts = []
         for begin in range(0, len(ids), _BLOCK):
             block = ids[begin : begin + _BLOCK]
@@ -187,7 +217,7 @@ class _Graphs:
             parts.append(self._pass(position + begin, block, wanted, hidden_layers))
         return joined(parts)
 
-    def _pass(self, position: int, ids: Sequence[int], rows: int, hidden_layers: Sequence[int]) -> Seen:
+    def _pass(self, position: int, ids: Sequence[int], rows: int, hidden_layers: Sequence[int]) -> PassOutput:
         given = torch.tensor([position, *ids])
         if len(ids) in self._replays:
             inputs, replay = self._replays[len(ids)]
@@ -231,7 +261,7 @@ class _Graphs:
             raise ArithmeticError(f"{what} differs from transformers' by {error:.2g} of its size")
 
 
-def _copied(outputs: tuple[Tensor, ...], rows: int, hidden_layers: Sequence[int]) -> Seen:
+def _copied(outputs: tuple[Tensor, ...], rows: int, hidden_layers: Sequence[int]) -> PassOutput:
     """The next replay overwrites its buffers."""
     logits, *hidden = outputs
-    return Seen(logits[len(logits) - rows :].clone(), {n: hidden[n].clone() for n in hidden_layers})
+    return PassOutput(logits[len(logits) - rows :].clone(), {n: hidden[n].clone() for n in hidden_layers})

@@ -103,6 +103,17 @@ class StaticPass:
     def gather(self, start: int, slots: list[int]) -> None:
         move_slots([buffer for pair in self._cache.buffers.values() for buffer in pair], start, slots)
 
+    def store(self, start: int, keys: Tensor, values: Tensor, layer: int) -> tuple[Tensor, Tensor]:
+        """Outside a graph: write one layer's slots from `start` on, and return those that are in use."""
+        end = start + keys.shape[2]
+        self._cache.positions = self._slots[start:end]
+        all_keys, all_values = self._cache.update(keys, values, layer)
+        return all_keys[:, :, :end], all_values[:, :, :end]
+
+    def first_slots(self, count: int) -> dict[int, list[Tensor]]:
+        """A copy of each layer's keys and values."""
+        return {n: [part[:, :, :count].clone() for part in pair] for n, pair in self._cache.buffers.items()}
+
     def clear(self) -> None:
         """Masking multiplies by zero, which would not silence an infinity left by an earlier text."""
         for buffers in self._cache.buffers.values():
