@@ -17,10 +17,10 @@ from torch import Tensor, nn
 from transformers import AutoModelForCausalLM
 
 import app
+from app.engine.policy import AUTO_CONFIDENCE, AUTO_LENGTH
 from app.engine.protocols import Proposal
 from app.engine.replay import confident_length, replay
 from app.trace.costs import CostModel, Work
-from app.trace.settings import AUTO_CONFIDENCE, AUTO_LENGTH
 from app.tune.analysis import pooled
 from app.tune.samples import Sample
 
@@ -50,8 +50,8 @@ def work(model: nn.Module, sample: Sample, shortlist: int | None) -> Work:
     output = sample.output_ids
     ids = torch.tensor([sample.prompt_ids + output[:-1]])
     top = model(ids, logits_to_keep=len(output)).logits[0, :, :shortlist].softmax(-1).max(-1)
-    score = partial(guess, top.indices.tolist(), top.values.tolist())
-    rounds = replay(output, score, AUTO_LENGTH, budget=len(output), floor=AUTO_CONFIDENCE)
+    guesser = partial(guess, top.indices.tolist(), top.values.tolist())
+    rounds = replay(output, guesser, AUTO_LENGTH, budget=len(output), floor=AUTO_CONFIDENCE)
     return Work(len(output), Counter(one.drafted for one in rounds), sum(one.steps for one in rounds))
 
 

@@ -20,6 +20,7 @@ from app.engine.timing import filler, time_in_turns, trial_pass
 from app.errors import first_line
 from app.kernels.choice import Kernel, choose_kernel
 from app.kernels.cuda.graphs import GraphDecoder
+from app.kernels.precision import Precision
 from app.runs.jobs import shared_pool
 from app.trace.settings import Settings
 
@@ -113,14 +114,16 @@ class Stages:
             drafts=[options["draft"]],
             max_new_tokens=self._tokens // 4,
             checks=1,
-            max_batch=128 if self._real else 16,
+            max_batch=32 if self._real else 4,
             device=self._device,
         )
         notes = [note for model in self._loaded(options) for note in model.warnings()]
         yield Row("Tune stays on graphs", " ".join(notes) or "yes", not notes)
-        seconds = report.batch_costs.target
-        found = ", ".join(f"{2**n}: {wide / seconds[0]:.2f}" for n, wide in enumerate(seconds))
-        yield Row("wide passes / a step, by positions", found)
+        alone = (run for run in report.loads if run.draft is None)
+        rates = (f"{run.batch}: {sum(one.tokens for one in run.requests) / run.seconds:.0f}" for run in alone)
+        yield Row("tokens a second, by concurrent requests", ", ".join(rates))
+        obstacles = [found for model in self._loaded(options) if (found := model.decoder.batch_obstacle())]
+        yield Row("a batch is one pass", " ".join(obstacles) or "yes", not obstacles)
 
     def _phases(self, options: dict[str, Any]) -> Iterator[Row]:
         """A clock that did not wait for the GPU would put its time in the wrong phase, or in none."""
@@ -229,7 +232,12 @@ def _ratios(path: str, trace: app.Trace) -> Iterator[Row]:
 def _rehearsal_kernel(model: transformers.PreTrainedModel, *, stock: bool, int8: bool = False) -> Kernel:
     if stock:
         return choose_kernel(model, stock=True)
-    return Kernel("cuda-graphs", "float32", "", GraphDecoder(model.float(), lambda _: lambda step: step))
+    return Kernel(
+        "cuda-graphs",
+        Precision("float32", "float32"),
+        "",
+        GraphDecoder(model.float(), lambda _: lambda step: step),
+    )
 
 
 def rows(stage: str, folder: Path, device: str) -> Iterator[Row]:

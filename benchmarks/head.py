@@ -8,7 +8,6 @@ Every setting runs for real on the built-in prompts, in alternating slices with 
 import argparse
 import json
 from collections import defaultdict, deque
-from dataclasses import replace
 from pathlib import Path
 from statistics import fmean, geometric_mean
 
@@ -18,6 +17,7 @@ from app.explore.analysis import draft_cost
 from app.explore.job import run_together
 from app.loading import catalogue
 from app.runs.jobs import shared_pool
+from app.runs.pair import load_pair
 from app.runs.requests import RunRequest
 from app.trace.settings import Settings
 from app.tune.sweep import prompts_of
@@ -35,10 +35,9 @@ def right_guesses(head: str, target: str, sequences: list[dict], steps: int) -> 
         # The trainer's first position has the answer's first token already.
         ids, start = sequence["ids"], sequence["answer_start"] + 1
         settings = Settings(max_new_tokens=len(ids), draft_length=steps)
-        pairing = finished(
-            shared_pool().pair(RunRequest(prompt="a", target=target, draft=head, settings=settings))
-        )
-        drafter = replace(pairing, prompt_ids=ids[:start]).drafter(len(ids))
+        asked = RunRequest(prompt="", ids=ids[:start], target=target, draft=head, settings=settings)
+        pair, request = finished(load_pair(shared_pool(), asked))
+        drafter = pair.drafter(request, len(ids))
         deque(drafter.read(ids[start:]), maxlen=0)
         for n in range(start, len(ids)):
             guesses = drafter.propose(ids[:n], steps).ids
@@ -65,8 +64,9 @@ def main() -> None:
             max_new_tokens=asked.max_new_tokens
         )
         requests = [base.model_copy(update={"draft": draft}).but(draft_length=n) for draft, n in settings]
-        pairings = [replace(finished(shared_pool().pair(one)), lane=n) for n, one in enumerate(requests)]
-        for event in run_together(pairings, prompt.text, baseline=True):
+        for event in run_together(
+            [finished(load_pair(shared_pool(), one)) for one in requests], baseline=True
+        ):
             if isinstance(event, tuple) and isinstance(event[1], app.Trace) and event[1].baseline:
                 traces[event[0]][prompt.text] = event[1]
                 if event[0] == len(settings) - 1:

@@ -18,14 +18,13 @@ import torch
 from torch import nn
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from app.loading.pairing import pair_models
-from app.prompts.chat import user_says
 from app.prompts.rows import Prompt
 from app.runs.jobs import shared_pool
+from app.runs.pair import Pair
+from app.runs.requests import Request
 from app.trace.settings import Settings
 from app.tune.logs import SURVEYED, foreign_share, is_foreign
-from app.tune.records import SweptDraft
-from app.tune.replay import PromptReplay
+from app.tune.responses import logged_ids, read_logged
 from app.tune.sweep import prompts_of
 
 from .cheap_drafts import rounded
@@ -87,12 +86,10 @@ def result_of(steps: Generator[Any, None, Any]) -> Any:
 
 def evidence_for(prompt: str, response: str) -> float:
     """As in a greedy sweep, where no row says how it was sampled."""
-    settings, chat = Settings(max_new_tokens=TOKENS), user_says(prompt)
-    target, _ = result_of(shared_pool().assemble(SMALL, ["lookup"], settings))
-    draft = SweptDraft(name="lookup", kind="lookup", model=None)
-    replay = PromptReplay({"lookup": pair_models(target, "lookup", settings, chat)}, [draft])
-    replay.take_logged(Prompt([*map(dict, chat.messages)], response=response))
-    return float(result_of(replay.read_logged()).evidence)
+    request = Request(prompt=prompt, settings=Settings(max_new_tokens=TOKENS))
+    alone = Pair(result_of(shared_pool().assemble(SMALL, [], request.settings))[0])
+    ids = logged_ids(alone, request, Prompt([*map(dict, request.whole_chat.messages)], response=response))
+    return float(result_of(read_logged(alone, request, ids)).evidence)
 
 
 def main(questions: Path, kept: Path) -> None:

@@ -14,13 +14,14 @@ from statistics import geometric_mean
 from typing import cast
 
 import app
+from app.engine.policy import AUTO_CONFIDENCE, AUTO_LENGTH, PRICED_LENGTH, DraftPolicy
 from app.engine.protocols import Proposal
-from app.engine.replay import Score, TeacherForced, agreed, confident_length, replay
-from app.loading.pairing import Pairing
+from app.engine.replay import Guesser, TeacherForced, agreed, confident_length, replay
 from app.runs.jobs import shared_pool
-from app.runs.requests import RunRequest
+from app.runs.pair import Pair, load_pair
+from app.runs.requests import Request, RunRequest
 from app.trace.costs import CostModel, Work, linear_costs
-from app.trace.settings import AUTO_CONFIDENCE, AUTO_LENGTH, PRICED_LENGTH, Settings
+from app.trace.settings import Settings
 from app.tune.analysis import pooled
 from app.tune.samples import Sample
 
@@ -29,27 +30,26 @@ from .steps import finished
 FLOORS = (0.05, 0.1, 0.15, 0.2, 0.25, 0.3, 0.35, 0.4, 0.5, 0.6, 0.7)
 
 
-def guesses(pairing: Pairing, sample: Sample) -> Score:
-    output = sample.output_ids
-    pairing = replace(pairing, prompt_ids=sample.prompt_ids)
-    forced = cast(TeacherForced, finished(pairing.score(output, len(output))))
-    drafter, astray = pairing.drafter(len(output) + PRICED_LENGTH), {}
-    drafter.setup = replace(drafter.setup, min_joint_confidence=FLOORS[0])
+def guesses(pair: Pair, request: Request, sample: Sample) -> Guesser:
+    output, request = sample.output_ids, request.model_copy(update={"ids": sample.prompt_ids})
+    forced = cast(TeacherForced, finished(pair.guesser(request, output, len(output))))
+    drafter, astray = pair.drafter(request, len(output) + PRICED_LENGTH), {}
+    drafter.setup = replace(drafter.setup, policy=DraftPolicy(PRICED_LENGTH, min_joint_confidence=FLOORS[0]))
     for place in (i for i, token in enumerate(output) if forced.choices[i] != token):
         astray[place] = drafter.propose(sample.prompt_ids + output[:place], PRICED_LENGTH)
 
-    def score(done: int, limit: int, floor: float) -> Proposal:
+    def guesser(done: int, limit: int, floor: float) -> Proposal:
         cut = done + agreed(forced.choices[done:], output[done:])
         rest = astray.get(cut, Proposal())
         confidences = [*forced.confidences[done:cut], *rest.confidences]
         ids = [*output[done:cut], *rest.ids][: confident_length(confidences, limit, floor)]
         return Proposal(ids, steps=len(ids))
 
-    return score
+    return guesser
 
 
-def work(output: Sequence[int], score: Score, length: int, floor: float) -> Work:
-    rounds = replay(output, score, length, budget=len(output), floor=floor)
+def work(output: Sequence[int], guesser: Guesser, length: int, floor: float) -> Work:
+    rounds = replay(output, guesser, length, budget=len(output), floor=floor)
     return Work(len(output), Counter(one.drafted for one in rounds), sum(one.steps for one in rounds))
 
 
@@ -57,10 +57,10 @@ def main(path: str) -> None:
     report = app.load(path)
     draft = report.drafts[0].name
     settings = Settings(draft_length=PRICED_LENGTH)
-    pairing = finished(
-        shared_pool().pair(RunRequest(prompt="", target=draft, draft=draft, settings=settings))
+    run = finished(
+        load_pair(shared_pool(), RunRequest(prompt="", target=draft, draft=draft, settings=settings))
     )
-    scored = [(one.sample.output_ids, guesses(pairing, one.sample)) for one in report.prompts if one.sample]
+    scored = [(one.sample.output_ids, guesses(*run, one.sample)) for one in report.prompts if one.sample]
     measured = pooled(report.timings, draft)
     checks = [seconds / measured.step for seconds in measured.checks]
     machines = {f"the report's passes, c={c}": CostModel(1, checks, c) for c in (0.05, 0.09, 0.2, 0.4)}

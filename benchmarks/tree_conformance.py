@@ -10,6 +10,7 @@ import torch
 
 import app
 from app.engine.protocols import Proposal
+from app.loading.lanes import Lane
 from app.loading.model import Model
 from app.runs.jobs import shared_pool
 from app.trace.tree import ancestors
@@ -25,7 +26,10 @@ TOLERANCE = 1e-3  # of the logits' spread
 def worst_node(model: Model, text: list[int]) -> float:
     """A random draft's trees are flat, so these are made deep. Each node is set against a chain to it."""
     choices, decoder, errors = random.Random(0), model.decoder, []
-    tree, chain = (model.empty_cache(("target", lane), text, len(text) + 4 * NODES, NODES) for lane in (1, 2))
+    tree, chain = (
+        model.caches.open("target", Lane(lane, most_reused=0), text, len(text) + 4 * NODES, NODES)
+        for lane in (1, 2)
+    )
     for cache in (tree, chain):
         decoder.prefill(cache, text[:-1])
     for last in (text[-1], 7, 8):

@@ -4,7 +4,6 @@ python -m benchmarks.tune [--pair NAME] [--prompts N] [--max-new-tokens N] [--sw
 """
 
 import argparse
-from dataclasses import replace
 from statistics import median
 from time import perf_counter
 
@@ -12,6 +11,7 @@ import app
 from app.explore.job import run_together
 from app.loading import catalogue
 from app.runs.jobs import shared_pool
+from app.runs.pair import load_pair
 from app.runs.requests import run_request
 from app.tune.records import LENGTHS, Length
 from app.tune.sweep import prompts_of
@@ -23,11 +23,9 @@ def grid_for(prompt: str, pair: catalogue.Pair, tokens: int) -> tuple[dict[Lengt
     """Each length's real run, the baseline's seconds a token, and the seconds that the grid took."""
     request = run_request(prompt, None, None, pair.name, True, {"max_new_tokens": tokens})
     began, traces = perf_counter(), {}
-    pairings = [
-        replace(finished(shared_pool().pair(request.but(draft_length=length))), lane=length)
-        for length in LENGTHS
-    ]
-    for event in run_together(pairings, prompt, baseline=True):
+    runs = [finished(load_pair(shared_pool(), request.but(draft_length=length))) for length in LENGTHS]
+    shared_pool().serve(None)  # or the grid would reuse the sweep's reading of the prompt
+    for event in run_together(runs, baseline=True):
         if isinstance(event, tuple) and isinstance(trace := event[1], app.Trace) and trace.baseline:
             traces[LENGTHS[event[0]]] = trace
             if len(traces) == len(LENGTHS):

@@ -6,6 +6,7 @@ from functools import partial
 from importlib import import_module
 
 import app
+from app.learn.records import Load, Loads
 from app.trace.records import Document
 from app.web.recordings import examples, recording_path
 
@@ -43,6 +44,31 @@ def record_heads() -> None:
     record_examples("compare", app.compare, only="head")
 
 
+def record_tune() -> None:
+    """The lesson shows its first draft under load, so that the two tabs give the same figures."""
+    record_examples("tune", app.tune)
+    report = app.load(recording_path("tune", next(iter(examples("tune")))))
+    rows = [
+        row for row in report.batches if report.drafts[0].name in (row.draft, report.swept(row.draft).copy_of)
+    ]
+    loads = [
+        Load(
+            batch=row.batch,
+            alone=row.alone.tokens_per_second,
+            drafted=row.served.tokens_per_second,
+            draft_length=row.draft_length,
+        )
+        for row in rows
+    ]
+    if len(loads) < len({run.batch for run in report.loads}):
+        sys.exit("Other programs crowded the runs under load. Record when the machine is quiet.")
+    draft = report.swept(rows[0].draft).model
+    Loads(target=report.target, draft=draft, environment=report.environment, loads=loads).save(
+        recording_path("learn", "loads")
+    )
+    print("learn/loads.json")
+
+
 PARTS: dict[str, Callable[[], None]] = {
     "explore": partial(record_examples, "explore", app.run),
     "compare": partial(record_examples, "compare", app.compare),
@@ -50,7 +76,7 @@ PARTS: dict[str, Callable[[], None]] = {
     "trees": partial(record_examples, "explore", app.run, only="tree"),
     "int8": partial(record_examples, "explore", app.run, only="int8"),
     "learn": lambda: import_module("scripts.record_learn").record(),
-    "tune": partial(record_examples, "tune", app.tune),
+    "tune": record_tune,
 }
 
 if __name__ == "__main__":

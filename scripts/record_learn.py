@@ -1,18 +1,18 @@
 """Measures what Learn shows beyond Explore's recordings. Run it as: python -m scripts.record learn."""
 
 from collections import deque
-from dataclasses import replace
 from itertools import accumulate
 from statistics import median
 from typing import Any
 
 from app import inspect
+from app.engine.generation import rounds
 from app.engine.timing import filler, time_in_turns, trial_pass
 from app.learn.job import SMALL_PAIR, InspectRequest, check_guesses, edit_job, guess_job
 from app.learn.records import GuessCheck, Lesson, PassCosts
 from app.loading import catalogue
-from app.loading.pairing import Pairing
 from app.runs.jobs import Job, events_of, shared_pool
+from app.runs.pair import Pair, load_pair
 from app.runs.requests import RunRequest
 from app.trace.records import NO_DRAFT
 from app.trace.settings import Settings
@@ -42,12 +42,12 @@ def record() -> None:
     guesses = [_last(guess_job, small, CONTEXT, guess) for guess in GUESSES]
     shared_pool().clear()
 
-    pairing = _sky(Settings(max_new_tokens=WRITTEN + FED, draft_length=FED))
-    feeds, bandwidth = _feeds(pairing), measure_bandwidth()
-    machine = pairing.target.environment()
-    del pairing
+    pair, request = _sky(Settings(max_new_tokens=WRITTEN + FED, draft_length=FED))
+    feeds, bandwidth = _feeds(pair, request), measure_bandwidth()
+    machine = pair.target.environment()
+    del pair
     shared_pool().clear()
-    stock_costs = _costs(_sky(Settings(kernel="stock"), alone=True), repeats=9)
+    stock_costs = _costs(*_sky(Settings(kernel="stock"), alone=True), repeats=9)
     shared_pool().clear()
 
     Lesson(
@@ -72,43 +72,44 @@ def _last(job: Job[InspectRequest, Any], target: str, prompt: str, other: str) -
     ).pop()
 
 
-def _sky(settings: Settings, *, alone: bool = False) -> Pairing:
+def _sky(settings: Settings, *, alone: bool = False) -> tuple[Pair, RunRequest]:
     """The models and prompt of the run that the lesson follows."""
     example = examples("explore")["sky"]
     pair = catalogue.pair(example["pair"])
     draft = NO_DRAFT if alone else pair.draft
     return finished(
-        shared_pool().pair(
-            RunRequest(prompt=example["prompt"], target=pair.target, draft=draft, settings=settings)
+        load_pair(
+            shared_pool(),
+            RunRequest(prompt=example["prompt"], target=pair.target, draft=draft, settings=settings),
         )
     )
 
 
-def _feeds(pairing: Pairing) -> dict[Any, GuessCheck]:
+def _feeds(pair: Pair, request: RunRequest) -> dict[Any, GuessCheck]:
     """Three things to put after the same text: filler, the draft's guesses, and the target's own tokens."""
-    alone = pairing.alone().generation()
-    own = [step.emitted_ids[0] for step in alone.rounds()]
-    context_ids, tokenizer = pairing.prompt_ids + own[:WRITTEN], pairing.target.tokenizer
+    own = [step.emitted_ids[0] for step in rounds(pair.alone().start(request))]
+    context_ids, tokenizer = pair.encode(request).ids + own[:WRITTEN], pair.target.tokenizer
     context = "".join(map(tokenizer.detokenizer(), own[:WRITTEN]))
 
-    speculative = replace(pairing, prompt_ids=context_ids).generation()
+    speculative = pair.start(request.model_copy(update={"ids": context_ids}))
     feeds = {
         "filler": (tokenizer.encode_after(context, FILLER) * FED)[:FED],
-        "draft": next(speculative.rounds()).draft_ids,
+        "draft": next(rounds(speculative)).draft_ids,
         "own": own[WRITTEN:],
     }
-    checks = finished(check_guesses(pairing, context, context_ids, list(feeds.values()), repeats=11))
+    checks = finished(check_guesses(pair, context, context_ids, list(feeds.values()), repeats=11))
     return dict(zip(feeds, checks, strict=True))
 
 
-def _costs(pairing: Pairing, *, repeats: int) -> PassCosts:
+def _costs(pair: Pair, request: RunRequest, *, repeats: int) -> PassCosts:
     """Medians. A pass each is the sum of as many single passes, each timed beside the longer one."""
-    target, sizes = pairing.target, range(1, POSITIONS + 1)
-    cache, ids = target.read(pairing.prompt_ids, spare=POSITIONS), filler(pairing.prompt_ids, POSITIONS)
+    target, sizes = pair.target, range(1, POSITIONS + 1)
+    prompt = pair.encode(request).ids
+    cache, ids = target.read(prompt, spare=POSITIONS), filler(prompt, POSITIONS)
     tasks = []
     for size in sizes:
         tasks.append((("whole", size), trial_pass(target.decoder, cache, ids[:size])))
         tasks.append((("step", size), trial_pass(target.decoder, cache, ids[size - 1 : size])))
-    seconds = finished(time_in_turns(tasks, repeats, pairing.clock))
+    seconds = finished(time_in_turns(tasks, repeats, pair.clock))
     one_pass, steps = ([median(seconds[way, size]) for size in sizes] for way in ("whole", "step"))
     return PassCosts(model=target.info(), one_pass=one_pass, a_pass_each=list(accumulate(steps)))

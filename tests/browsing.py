@@ -96,7 +96,11 @@ def launch_chromium(playwright):
     """The system's Chromium or Chrome if there is one, else Playwright's own."""
     names = ("chromium", "chromium-browser", "google-chrome")
     path = os.environ.get("CHROMIUM") or next(filter(None, map(shutil.which, names)), None)
-    return playwright.chromium.launch(executable_path=path, args=["--disable-gpu", "--disable-quic"])
+    # No other host resolves. Playwright's routes could refuse them too, but they turn the cache off.
+    offline = ["--no-proxy-server", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
+    return playwright.chromium.launch(
+        executable_path=path, args=["--disable-gpu", "--disable-quic", *offline]
+    )
 
 
 def watched_page(browser, **options):
@@ -106,11 +110,11 @@ def watched_page(browser, **options):
     page.on("pageerror", lambda error: page.problems.append(f"error: {error}"))
     page.on("dialog", lambda dialog: (page.problems.append(f"dialog: {dialog.message}"), dialog.dismiss()))
 
-    def refuse(route):
-        page.problems.append(f"request: {route.request.url}")
-        route.abort()
+    def note(request):
+        if request.url.startswith("http") and not request.url.startswith("http://127.0.0.1:"):
+            page.problems.append(f"request: {request.url}")
 
-    page.context.route(lambda url: url.startswith("http") and not url.startswith("http://127.0.0.1:"), refuse)
+    page.context.on("request", note)
     return page
 
 

@@ -24,9 +24,9 @@ def _held(results, status):
     return limit if (results >= int(limit) if limit.isdecimal() else limit in status) else None
 
 
-def _braking(job, asked):
+def _braking(job, asked, visit):
     results, status = 0, ""
-    with closing(jobs.events_of(job, asked)) as events:
+    with closing(jobs.events_of(job, asked, visit)) as events:
         while True:
             while limit := _held(results, status):
                 time.sleep(0.02)

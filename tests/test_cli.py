@@ -3,7 +3,8 @@
 import pytest
 
 import app
-from app.engine.generation import Generation
+from app.engine.drafters.model import ModelDrafter
+from app.engine.policy import draft_policy
 
 from .samples import COMPARISON, TRACE
 
@@ -23,7 +24,7 @@ def test_run_prints_tracks_and_writes_the_trace_that_python_returns(cli, pair, t
     assert out.count("\nRound ") == len(trace.rounds)
     assert out.count("│ ✗") == sum(round_.rejected for round_ in trace.rounds) > 0
     assert ("tokens a round ÷" in out) == (trace.summary.timing == "steady")
-    assert len(trace.pass_seconds) > trace.settings.longest_draft
+    assert len(trace.pass_seconds) > draft_policy(trace.settings).most_guesses
     assert (
         app.run("the cat", target=tiny(), draft=tiny(noise=0.1), max_new_tokens=12).output_ids
         == trace.output_ids
@@ -72,14 +73,14 @@ def test_every_flag_reaches_the_trace(cli, tiny, tmp_path):
 
 
 def test_ctrl_c_keeps_the_rounds_so_far(cli, pair, tmp_path, monkeypatch):
-    rounds = Generation.rounds
+    drafting, rounds = ModelDrafter.drafting, iter(range(2))
 
-    def interrupted(self):
-        played = rounds(self)
-        yield from (next(played), next(played))
-        raise KeyboardInterrupt
+    def interrupted(*arguments):
+        if next(rounds, None) is None:
+            raise KeyboardInterrupt
+        return drafting(*arguments)
 
-    monkeypatch.setattr(Generation, "rounds", interrupted)
+    monkeypatch.setattr(ModelDrafter, "drafting", interrupted)
     status, *_ = cli("run", *pair, "--prompt", "a", "--draft-length", 1, "--out", tmp_path / "t.json")
     trace = app.load(tmp_path / "t.json")
     assert (status, len(trace.rounds), trace.stop_reason) == (130, 2, "stopped")

@@ -8,6 +8,7 @@ import sys
 import pytest
 
 import app
+from app.engine.contention import ContentionMeter
 from app.loading import catalogue
 from app.paths import ASSETS
 from app.trace import records, steadiness
@@ -45,6 +46,7 @@ def test_the_recorder_remakes_every_shipped_recording(tmp_path, monkeypatch, cas
     monkeypatch.setattr(recordings, "ASSETS", assets)
     # A tiny model's timings are mostly noise, which must not decide this test.
     monkeypatch.setattr(records, "assess", lambda *timed: steadiness.assess(*timed)._replace(problem=None))
+    monkeypatch.setattr(ContentionMeter, "share", lambda _: 0.0)
     own = case("eagle3-specforge")
     for file in assets.glob("*/examples.toml"):  # the examples with a head name their models
         text = re.sub(r'"HuggingFaceTB/[^"]+"', lambda _: json.dumps(own.target), file.read_text())

@@ -14,11 +14,11 @@ import torch
 
 def run():
     from app.kernels import choice
-    from app.loading import devices, model, pool
+    from app.loading import devices, model, pool, spec
 
     spaces.zero.torch.init = lambda uuid: None
     spaces.zero.torch.move = lambda callback=None: None
-    devices.choose_device = pool.choose_device = lambda wanted: torch.device("cpu")
+    devices.choose_device = pool.choose_device = spec.choose_device = lambda wanted: torch.device("cpu")
     model.choose_kernel = lambda module, **_: choice.choose_kernel(module, stock=True)  # OpenMP cannot fork
     load, parent = model._load, os.getpid()
     model._load = lambda *arguments: (

@@ -13,6 +13,7 @@ from ..errors import DraftscopeError
 from ..explore.job import run_together, seeded
 from ..explore.server_job import server_job
 from ..explore.verdict import draft_name
+from ..loading.lanes import Lane
 from ..prompts.options import option_lines
 from ..prompts.single import PromptInput, ReadChat, chat_from
 from ..runs.jobs import explain, recovering
@@ -164,26 +165,24 @@ def _run_or_split(group: dict[int, RunRequest], columns: list[Column], pool: "Mo
 
 
 def _run_group(group: dict[int, RunRequest], columns: list[Column], pool: "ModelPool") -> _Events:
-    pairings = {}
+    from ..runs.pair import load_pair
+
+    runs = {}
     for index, request in group.items():
         try:
-            pairings[index] = replace((yield from pool.pair(request)), lane=index)
+            runs[index] = yield from load_pair(pool, request)
         except DraftscopeError as error:
             columns[index] = Column(label=columns[index].label, error=str(error))
-    if not pairings:
+    if not runs:
         return
-    collectors = {index: TraceCollector() for index in pairings}
-    place = f"Pair {' and '.join(str(index + 1) for index in pairings)} of {len(columns)}"
+    collectors = {index: TraceCollector() for index in runs}
+    place = f"Pair {' and '.join(str(index + 1) for index in runs)} of {len(columns)}"
     try:
-        for pairing in pairings.values():
-            pairing.warm_up()  # its own lane's cache
-        for event in run_together(
-            [*pairings.values()], request.prompt, baseline=request.baseline, chat=request.chat
-        ):
+        for event in run_together([*runs.values()], baseline=request.baseline):
             if isinstance(event, Status):
                 yield replace(event, text=f"{place}. {event.text}")
                 continue
-            index, news = [*pairings][event[0]], event[1]
+            index, news = [*runs][event[0]], event[1]
             collectors[index].add(news)
             if isinstance(news, RoundPlayed):
                 yield ColumnRound(index, news)
@@ -193,8 +192,8 @@ def _run_group(group: dict[int, RunRequest], columns: list[Column], pool: "Model
                     columns[index] = Column.model_construct(label=columns[index].label, trace=trace)
             yield Comparison.model_construct(columns=list(columns))
     finally:
-        for pairing in pairings.values():
-            pairing.release()
+        for lane, (pair, _) in [*enumerate(runs.values())][1:]:
+            pair.release(Lane(lane))
 
 
 def labels(entries: Sequence[Entry]) -> list[str]:

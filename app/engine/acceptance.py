@@ -29,6 +29,10 @@ class Acceptance(NamedTuple):
     q: Tensor | None = None  # sampling, in a chain: [γ, vocabulary]
     residual: Tensor | None = None  # sampling: what a correction was drawn from
 
+    def tokens(self, proposal: Proposal) -> list[int]:
+        """Those that the round adds to the text."""
+        return [proposal.ids[i] for i in self.path] + ([] if self.token is None else [self.token])
+
 
 def accept(
     proposal: Proposal, p: Tensor, sampler: Sampler, end_ids: Collection[int], stops: Stops = lambda _: False

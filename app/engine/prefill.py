@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from ..trace.tree import follow
-from .protocols import Cache, Decoder, PassOutput
+from .protocols import Cache, Decoder
 
 
 def shared_length(first: Sequence[int], second: Sequence[int]) -> int:
@@ -29,10 +29,13 @@ def prefill(
     text: Sequence[int],
     block: int | None = None,
     hidden_layers: Sequence[int] = (),
-) -> Iterator[tuple[float, PassOutput]]:
+) -> Iterator[float]:
     """Read what `cache` lacks of `text`, less its last id. Yields the share read after each block."""
-    ids = text[len(cache.ids) : -1]
-    size = block or len(ids) or 1
-    for begin in range(0, len(ids) or 1, size):  # once at least, for an encoder
-        seen = decoder.prefill(cache, ids[begin : begin + size], hidden_layers)
-        yield len(cache.ids) / len(text), seen
+    start, end = len(cache.ids), len(text) - 1
+    # Later texts are likely to part from this one where an earlier one did, or to repeat it.
+    pinned = {min(max(start, cache.shared), end), end}
+    for stop in sorted({*range(start, end, block or len(text)), *pinned} - {start}) or [start]:
+        decoder.prefill(cache, text[len(cache.ids) : stop], hidden_layers)  # even with none, for an encoder
+        if stop in pinned:
+            cache.pin()
+        yield len(cache.ids) / len(text)

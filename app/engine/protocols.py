@@ -15,6 +15,13 @@ SharedKV = Mapping[str, tuple["Tensor", "Tensor"]]  # keys and values by layer t
 AcceptedPath = Sequence[int]  # the accepted guesses, as indices into a proposal
 
 
+class EncodedPrompt(NamedTuple):
+    """A request as the target reads it. Those whose `start_ids` begin alike share that part's cache."""
+
+    ids: list[int]
+    start_ids: list[int]  # what the output continues: the prompt itself, or an encoder-decoder's start token
+
+
 @dataclass(frozen=True)
 class Proposal:
     """Guesses in the target's vocabulary. In a chain, each follows the one before it.
@@ -72,12 +79,15 @@ class Cache(Protocol):
     parents: list[int]  # of the guesses that await a commit, which are the last of `ids`
     states: list["Tensor"]  # a row for each id, with the hidden states that its passes gave side by side
     shared: int  # how many ids at the start of its text an earlier text had too
+    batched: bool  # a kernel need not prepare such a cache for passes of its own
 
     def reset(self, prompt_ids: Sequence[int], *, max_length: int, max_draft: int) -> None:
         """Empty it for a text of up to `max_length` ids, whose proposals have up to `max_draft`."""
 
     def commit(self, path: AcceptedPath) -> None:
         """Of the guesses that await it, keep `path`, root first, and drop the rest. Call it once for each."""
+
+    def states_between(self, start: int, end: int) -> "Tensor": ...
 
     def mark(self, keep: int = 1) -> None:
         """Say that a rewind may come back to here. The first mark and the latest `keep` are remembered."""
@@ -141,6 +151,8 @@ class HeadRun(Protocol):
     and `next_ids` has the token that follows each. They replace all that the head held from `start` on.
     Logits are float32, over the target's vocabulary.
     """
+
+    cache: Any  # transformers' cache of its own layers, or None. A later text can start from a copy
 
     def prefill(self, start: int, states: "Tensor", next_ids: Sequence[int]) -> None: ...
 

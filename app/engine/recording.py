@@ -2,6 +2,7 @@
 
 import math
 from collections import defaultdict
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -12,16 +13,41 @@ from ..trace.tree import children
 from .acceptance import Acceptance
 from .protocols import Proposal
 from .sampling import OVERFLOW, to_host
+from .sequence import Sequence
 
 TOP = 5
 
 
-def record(proposal: Proposal, p: Tensor, accepted: Acceptance) -> tuple[list[int], list[Position]]:
+def record(
+    sequence: Sequence, limit: int, proposal: Proposal, p: Tensor, accepted: Acceptance
+) -> dict[str, Any]:
+    """The fields of a `Round`, but for its times. `limit` is the most that could be drafted."""
+    target_ids, positions = _positions(proposal, p, accepted)
+    emitted, stop, tree = accepted.tokens(proposal), proposal.stop, proposal.parents is not None
+    if stop == "length" and len(proposal.ids) < sequence.setup.policy.most_guesses:
+        stop = "no_match" if len(proposal.ids) < limit else "budget"
+    cut = [-1, *accepted.path][-1] in proposal.follows
+    return {
+        "draft_ids": list(proposal.ids),
+        "target_ids": target_ids,
+        "accepted": len(accepted.path),
+        "parents": list(proposal.follows) if tree else None,
+        "path": list(accepted.path) if tree else None,
+        "emitted_ids": emitted,
+        "pieces": [*map(sequence.detokenize, emitted)],
+        "positions": positions,
+        "draft_stop": stop,
+        "source": proposal.source,
+        "outside_vocabulary": cut and not sequence.drafter.can_guess(emitted[-1]),
+    }
+
+
+def _positions(proposal: Proposal, p: Tensor, accepted: Acceptance) -> tuple[list[int], list[Position]]:
     """The target's first choice and the candidates at every row, those after the cut too.
 
     All of the round's distributions go through one `topk` and one transfer.
     """
-    walked, emitted = [0, *(node + 1 for node in accepted.path)], emitted_ids(proposal, accepted)
+    walked, emitted = [0, *(node + 1 for node in accepted.path)], accepted.tokens(proposal)
     below = children(proposal.follows)
     drafted = proposal.probabilities if accepted.q is None else accepted.q
     rows = {("p", i): row for i, row in enumerate(p)}
@@ -66,10 +92,6 @@ def record(proposal: Proposal, p: Tensor, accepted: Acceptance) -> tuple[list[in
         )
 
     return list(map(int, choices)), [position(i) for i in range(len(p))]
-
-
-def emitted_ids(proposal: Proposal, accepted: Acceptance) -> list[int]:
-    return [proposal.ids[i] for i in accepted.path] + ([] if accepted.token is None else [accepted.token])
 
 
 def _rounded(probability: float) -> float:

@@ -13,20 +13,20 @@ from typing import NamedTuple, Protocol, runtime_checkable
 from ..trace.tree import follow
 from .protocols import Proposal
 
-# What a drafter's `score` returns. It takes the output tokens so far, the most that may be drafted, and the
-# floor on joint confidence. Its guesses need only be right up to the first wrong one.
-Score = Callable[[int, int, float], Proposal]
+# What a drafter would guess along a known text. It takes the output tokens so far, the most that may be
+# drafted, and the floor on joint confidence. Its guesses need only be right up to the first wrong one.
+Guesser = Callable[[int, int, float], Proposal]
 
 
 @runtime_checkable
-class DrawnScore(Protocol):
-    """A `Score` of a drafter that can draw its guesses at random."""
+class DrawnGuesser(Protocol):
+    """A `Guesser` of a drafter that can draw its guesses at random."""
 
     @property
     def sampled(self) -> bool: ...
 
-    def under_sampling(self, p: Sequence[float], draws: random.Random) -> Score:
-        """Its score if it does, given the target's probability of each output token."""
+    def under_sampling(self, p: Sequence[float], draws: random.Random) -> Guesser:
+        """Its guesser if it does, given the target's probability of each output token."""
 
 
 class Opinion(NamedTuple):
@@ -38,8 +38,8 @@ class Opinion(NamedTuple):
 
 
 @runtime_checkable
-class Opinionated(Protocol):
-    """A `Score` of a drafter that has a distribution."""
+class GradedGuesser(Protocol):
+    """A `Guesser` of a drafter that has a distribution."""
 
     def opinion(self, done: int) -> Opinion | None: ...
 
@@ -55,13 +55,13 @@ class Replayed(NamedTuple):
 
 
 def replay(
-    output: Sequence[int], score: Score, length: int, *, budget: int, floor: float = 0.0
+    output: Sequence[int], guesser: Guesser, length: int, *, budget: int, floor: float = 0.0
 ) -> list[Replayed]:
-    return list(replayed_rounds(output, score, length, budget=budget, floor=floor))
+    return list(replayed_rounds(output, guesser, length, budget=budget, floor=floor))
 
 
 def replayed_rounds(
-    output: Sequence[int], score: Score, length: int, *, budget: int, floor: float = 0.0
+    output: Sequence[int], guesser: Guesser, length: int, *, budget: int, floor: float = 0.0
 ) -> Iterator[Replayed]:
     """`budget` is the most tokens that the run was allowed; the draft shrinks as it nears that.
 
@@ -69,7 +69,7 @@ def replayed_rounds(
     """
     done = 0
     while done < len(output):
-        guess = score(done, min(length, budget - done - 1), floor)
+        guess = guesser(done, min(length, budget - done - 1), floor)
         truth, drafted = output[done : done + len(guess.ids)], len(guess.ids)
         if guess.parents is None:
             accepted, tree = agreed(guess.ids, truth), None
@@ -92,7 +92,7 @@ def confident_length(confidences: Sequence[float], limit: int, floor: float) -> 
 
 @dataclass(frozen=True)
 class TeacherForced:
-    """A `Score` from one pass of a draft model over the output. The lists end where its context does.
+    """A `Guesser` from one pass of a draft model over the output. The lists end where its context does.
 
     Past a cut the true text's confidences stand in, so under a floor the cuts are exact and the numbers
     drafted are estimates.

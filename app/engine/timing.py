@@ -1,4 +1,4 @@
-"""The stopwatches. They wrap a decoder or a drafter, so that the round itself knows nothing of time."""
+"""The stopwatches. They wrap a decoder or a head, so that the round itself knows nothing of time."""
 
 import math
 from collections.abc import Callable, Generator, Sequence
@@ -16,11 +16,12 @@ _INSTANT = 1e-9
 
 
 class Timed:
-    """Stands in for a decoder or a drafter, and times each call of the named methods."""
+    """Stands in for a decoder or a head, and times each call of the named methods."""
 
     def __init__(self, inner: object, clock: Clock, *methods: str) -> None:
         self._inner, self._clock, self._methods = inner, clock, methods
         self._seconds: list[float] = []
+        self.last_began = 0.0
 
     def __getattr__(self, name: str) -> Any:
         member = getattr(self._inner, name)
@@ -32,14 +33,14 @@ class Timed:
         return seconds
 
     def _call(self, method: Callable[..., Any], *arguments: Any) -> Any:
-        began = self._clock()
+        self.last_began = self._clock()
         result = method(*arguments)
-        self._seconds.append(self._clock() - began)
+        self._seconds.append(self._clock() - self.last_began)
         return result
 
 
 def time_in_turns(
-    tasks: Sequence[tuple[_Key, Callable[[], int | None]]],
+    tasks: Sequence[tuple[_Key, Callable[[], int | float | None]]],
     repeats: int,
     clock: Clock,
     enough: float = math.inf,
@@ -47,14 +48,16 @@ def time_in_turns(
     """The one pass timer. Tasks take turns, so that a slow period of the machine falls on all alike.
 
     Yields the share done after each call, and returns every time by key. A task that returns a count is
-    timed per item. One that has run for `enough` seconds is not repeated.
+    timed per item, and one that returns a float has timed itself. After `enough` seconds it is not repeated.
     """
     seconds: dict[_Key, list[float]] = {key: [] for key, _ in tasks}
     for done, (key, task) in enumerate([*tasks] * repeats, start=1):
         if sum(seconds[key]) < enough:
             began = clock()
             items = task()
-            if items != 0:
+            if isinstance(items, float):
+                seconds[key].append(items)
+            elif items != 0:
                 seconds[key].append(max(clock() - began, _INSTANT) / (items or 1))
             yield done / (len(tasks) * repeats)
     return seconds

@@ -85,14 +85,14 @@ class WhatIf(NamedTuple):
 def what_if(trace: Trace) -> list[WhatIf]:
     """A finished greedy run as a chain of each fixed length. Empty where replay would not be exact."""
     timed = trace.settings.greedy and trace.baseline and trace.pass_seconds and trace.rounds
-    if not timed or trace.server or (score := kind_named(trace.drafter).rescore(trace)) is None:
+    if not timed or trace.server or (guesser := kind_named(trace.drafter).trace_guesser(trace)) is None:
         return []
     tokens, costs = len(trace.output_ids), chain_costs(trace)
     early = trace.stop_reason in ("end_token", "stop_string")
     budget = max(tokens, trace.settings.max_new_tokens) if early else tokens
     options = []
     for length in range(1, len(trace.pass_seconds)):
-        rounds = replay(trace.output_ids, score, length, budget=budget)
+        rounds = replay(trace.output_ids, guesser, length, budget=budget)
         options.append(
             WhatIf(length, rounds, costs.speedup(work_of(tokens, (one.drafted for one in rounds))))
         )

@@ -2,7 +2,6 @@
 
 import secrets
 from collections.abc import Generator, Iterator, Sequence
-from dataclasses import replace
 from math import inf, log
 from statistics import median
 from typing import TYPE_CHECKING, cast
@@ -11,17 +10,21 @@ import numpy as np
 
 from ..engine.replay import TeacherForced
 from ..engine.timing import filler, time_in_turns, trial_pass
-from ..runs.requests import RunRequest
+from ..loading.lanes import BASELINE, Lane
+from ..runs.requests import Request, RunRequest
+from ..runs.warnings import warnings_for
 from ..trace.events import RoundPlayed, RunEvent, Status, TraceCollector, reporting
-from ..trace.records import Baseline, Divergence, Round, SavedChat, Trace
+from ..trace.records import Baseline, Divergence, Round, Trace
 from ..trace.words import count
 from .passes import WHAT_IF_LENGTH, timed_sizes
 from .server_job import check_server, server_job
 
 if TYPE_CHECKING:
-    from ..engine.generation import Generation
-    from ..loading.pairing import Pairing
+    from ..engine.sequence import Sequence as TextSequence
     from ..loading.pool import ModelPool
+    from ..runs.pair import Pair
+
+Run = tuple["Pair", Request]
 
 _PASS_REPEATS = 3
 _PASS_CONTEXT = 256  # passes are timed after this much of the prompt at most, to spare a third reading
@@ -32,8 +35,10 @@ def run_job(request: RunRequest, pool: "ModelPool") -> Generator[RunEvent, None,
     if request.server:
         yield from server_job(seeded(request, secrets.randbelow(2**31)), pool)
         return
-    pairing = yield from pool.pair(seeded(request, secrets.randbelow(2**31)))
-    for event in run_together([pairing], request.prompt, baseline=request.baseline, chat=request.chat):
+    from ..runs.pair import load_pair
+
+    run = yield from load_pair(pool, seeded(request, secrets.randbelow(2**31)))
+    for event in run_together([run], baseline=request.baseline):
         yield event if isinstance(event, Status) else event[1]
 
 
@@ -43,26 +48,29 @@ def seeded(request: RunRequest, seed: int) -> RunRequest:
 
 
 def run_together(
-    pairings: Sequence["Pairing"], prompt: str, *, baseline: bool, chat: SavedChat | None = None
+    runs: Sequence[Run], *, baseline: bool
 ) -> Iterator[Status | tuple[int, RoundPlayed | Trace]]:
     """Runs that differ only in their drafting, and their one baseline, in alternating slices.
 
-    Rounds and traces come with the index of their pairing.
+    Rounds and traces come with the index of their run, which is also its lane.
     """
-    from ..engine.generation import prefill_in_turns, rounds_in_turns
+    from ..engine.generation import read_in_turns, rounds_in_turns
 
-    first, most = pairings[0], pairings[0].settings.max_new_tokens
-    alone = [replace(first.alone(), lane="baseline")] if baseline else []
-    for pairing in alone:
-        pairing.warm_up()
-    runs = [pairing.generation() for pairing in [*pairings, *alone]]
-    reading = f"Reading the prompt's {count(len(first.prompt_ids), 'token')}"
-    yield from (Status(reading, share) for share in prefill_in_turns(runs))
-    recorders = [_Recorder(pairing, prompt, chat, run) for pairing, run in zip(pairings, runs, strict=False)]
+    (first, request), lanes = runs[0], [*map(Lane, range(len(runs))), BASELINE]
+    everyone = [*runs, *[(first.alone(), request)] * baseline]
+    # What one reuses they all must, or the times with the prompt included would not compare.
+    reused = min(pair.reusable(own) for pair, own in everyone)
+    sequences = [
+        pair.start(own, lane._replace(most_reused=reused))
+        for (pair, own), lane in zip(everyone, lanes, strict=False)
+    ]
+    reading = f"Reading the prompt's {count(len(sequences[0].setup.prompt.ids), 'token')}"
+    yield from (Status(reading, share) for share in read_in_turns(sequences))
+    recorders = [_Recorder(*run, sequence) for run, sequence in zip(runs, sequences, strict=False)]
     yield from enumerate(recorder.trace() for recorder in recorders)
 
-    steps, meter = [], first.target.contention_meter()
-    for index, round_ in rounds_in_turns(runs):
+    steps, meter, most = [], first.target.contention_meter(), request.settings.max_new_tokens
+    for index, round_ in rounds_in_turns(sequences):
         if index < len(recorders):
             yield index, recorders[index].add(round_)
         else:
@@ -71,40 +79,48 @@ def run_together(
         yield Status(f"Generating: {count(tokens, 'token')}", tokens / most)
     contention, traces = meter.share(), [recorder.trace() for recorder in recorders]
     if baseline:
-        traces = [_with_baseline(trace, first, runs[-1], steps, contention) for trace in traces]
+        traces = [_with_baseline(trace, first, sequences[-1], steps, contention) for trace in traces]
     yield from enumerate(traces)
     if not baseline:
         return
 
     # The verdict has all that it needs by now. The rest is for the plot of passes and the what-if.
-    sizes = _pass_sizes(pairings)
+    sizes = _pass_sizes(runs)
     status = Status(f"Timing passes over 1 to {max(map(max, sizes))} positions")
-    timed = yield from reporting(measure_passes(first, sorted(set().union(*sizes))), status)
-    for index, (pairing, trace) in enumerate(zip(pairings, traces, strict=True)):
+    timing = measure_passes(first, request, sorted(set().union(*sizes)))
+    timed = yield from reporting(timing, status)
+    for index, (run, recorder, trace) in enumerate(zip(runs, recorders, traces, strict=True)):
         seconds = np.interp(range(1, max(sizes[index]) + 1), [*timed], [*timed.values()]).tolist()
-        choices = yield from reporting(_draft_choices(pairing, trace), Status("Scoring the draft"))
-        yield index, _grown(trace, pairing, choices or [], pass_seconds=seconds, draft_choices=choices)
+        choices = yield from reporting(_draft_choices(*run, trace, lanes[index]), Status("Scoring the draft"))
+        yield index, recorder.grown(trace, choices or [], pass_seconds=seconds, draft_choices=choices)
 
 
 class _Recorder:
     """One run's trace as it grows, with a label for each token that it mentions."""
 
-    def __init__(self, pairing: "Pairing", prompt: str, chat: SavedChat | None, run: "Generation") -> None:
-        self._pairing, self._run, self._label = pairing, run, pairing.target.tokenizer.label
+    def __init__(self, pair: "Pair", request: Request, sequence: "TextSequence") -> None:
+        self._pair, self._request, self._sequence, self._label = (
+            pair,
+            request,
+            sequence,
+            pair.target.tokenizer.label,
+        )
+        prompt = sequence.setup.prompt
         self._header = Trace(
-            prompt=prompt,
-            chat=chat,
-            prompt_ids=pairing.prompt_ids,
-            settings=pairing.settings,
-            drafter=pairing.kind.name,
-            target=pairing.target.info(),
-            draft=pairing.draft_info(),
-            head=pairing.head.head_info() if pairing.head else None,
-            environment=pairing.target.environment(),
-            start_ids=pairing.start_ids,
-            end_ids=pairing.end_ids,
-            labels={token: self._label(token) for token in pairing.prompt_ids + pairing.start_ids},
-            prefill_seconds=run.prefill_seconds,
+            prompt=request.prompt,
+            chat=request.chat,
+            prompt_ids=prompt.ids,
+            settings=request.settings,
+            drafter=pair.kind(request.settings).name,
+            target=pair.target.info(),
+            draft=pair.weights.info() if pair.weights else None,
+            head=pair.head.head_info() if pair.head else None,
+            environment=pair.target.environment(),
+            start_ids=prompt.start_ids,
+            end_ids=list(sequence.setup.end_ids),
+            labels={token: self._label(token) for token in prompt.ids + prompt.start_ids},
+            prefill_seconds=sequence.prefill_seconds,
+            reused_tokens=sequence.reused_tokens,
         )
         self._collector, self._labelled, self.tokens = TraceCollector(), set(self._header.labels), 0
         self._collector.add(self._header)
@@ -118,24 +134,30 @@ class _Recorder:
         return played
 
     def trace(self) -> Trace:
-        return _grown(
-            self._collector.trace() or self._header, self._pairing, [], stop_reason=self._run.stop_reason
+        return self.grown(self._collector.trace() or self._header, [], stop_reason=self._sequence.stop_reason)
+
+    def grown(self, trace: Trace, tokens: list[int], **fields: object) -> Trace:
+        pair, labels = self._pair, trace.labels | {token: self._label(token) for token in tokens}
+        # A kernel may have fallen back since the run began.
+        fields |= {"target": pair.target.info(), "draft": pair.weights.info() if pair.weights else None}
+        return trace.model_copy(
+            update={"labels": labels, "warnings": warnings_for(pair, self._request), **fields}
         )
 
 
 def _with_baseline(
-    trace: Trace, pairing: "Pairing", run: "Generation", steps: list[Round], contention: float
+    trace: Trace, pair: "Pair", alone: "TextSequence", steps: list[Round], contention: float
 ) -> Trace:
     apart = _divergence(trace.output_ids, steps) if trace.settings.greedy else None
     baseline = Baseline(
         output_ids=[step.emitted_ids[0] for step in steps],
         text="".join(step.pieces[0] for step in steps),
-        prefill_seconds=run.prefill_seconds,
+        prefill_seconds=alone.prefill_seconds,
         decode_seconds=sum(step.seconds for step in steps),
         step_seconds=[step.seconds for step in steps],
         divergence=apart,
     )
-    labels = {token: pairing.target.tokenizer.label(token) for token in baseline.output_ids}
+    labels = {token: pair.target.tokenizer.label(token) for token in baseline.output_ids}
     return trace.model_copy(
         update={"baseline": baseline, "contention": contention, "labels": trace.labels | labels}
     )
@@ -148,49 +170,45 @@ def check_job(request: RunRequest, pool: "ModelPool") -> Generator[Status, None,
     yield Status((yield from pool.check(request.target, request.draft, request.settings)), notable=True)
 
 
-def _pass_sizes(pairings: Sequence["Pairing"]) -> list[list[int]]:
-    """For each pairing. Chains all get the sizes of the longest."""
-    chains = max((one.longest_draft for one in pairings if not one.settings.tree), default=0)
-    room = (pairings[0].target.context or inf) - 1
-    drafts = [max(WHAT_IF_LENGTH, one.longest_draft if one.settings.tree else chains) for one in pairings]
+def _pass_sizes(runs: Sequence[Run]) -> list[list[int]]:
+    """For each run. Chains all get the sizes of the longest."""
+    policies = [pair.policy(request.settings) for pair, request in runs]
+    chains = max((one.depth for one in policies if not one.nodes), default=0)
+    room = (runs[0][0].target.context or inf) - 1
     return [
-        timed_sizes(one.settings, int(min(draft + 1, room)))
-        for one, draft in zip(pairings, drafts, strict=True)
+        timed_sizes(request.settings, int(min(max(WHAT_IF_LENGTH, one.nodes or chains) + 1, room)))
+        for (_, request), one in zip(runs, policies, strict=True)
     ]
 
 
-def measure_passes(pairing: "Pairing", sizes: Sequence[int]) -> Generator[float, None, dict[int, float]]:
+def measure_passes(
+    pair: "Pair", request: Request, sizes: Sequence[int]
+) -> Generator[float, None, dict[int, float]]:
     """Seconds for one target pass over each number of positions, after the prompt."""
-    target, ids = pairing.target, pairing.prompt_ids[:_PASS_CONTEXT]
+    target, ids = pair.target, pair.encode(request).ids[:_PASS_CONTEXT]
     if target.context is not None:
         ids = ids[: target.context - max(sizes)]
-    cache = target.read(ids, spare=max(sizes), timed=sizes if pairing.nodes else ())
+    cache = target.read(ids, spare=max(sizes), timed=sizes if pair.policy(request.settings).nodes else ())
     tasks = [(n, trial_pass(target.decoder, cache, filler(ids, n))) for n in sizes]
-    seconds = yield from time_in_turns(tasks, _PASS_REPEATS, pairing.clock)
+    seconds = yield from time_in_turns(tasks, _PASS_REPEATS, pair.clock)
     return {n: median(times) for n, times in seconds.items()}
 
 
-def _draft_choices(pairing: "Pairing", trace: Trace) -> Generator[float, None, list[int] | None]:
+def _draft_choices(
+    pair: "Pair", request: Request, trace: Trace, lane: Lane
+) -> Generator[float, None, list[int] | None]:
     """The draft's first choice for each output token, where one pass of it gives them all."""
-    if not (pairing.settings.greedy and pairing.same_tokenizer):
+    if not (request.settings.greedy and pair.same_tokenizer):
         return None
-    chain = replace(pairing, settings=pairing.settings.but(tree=None))
-    score = yield from chain.score(trace.output_ids, len(trace.output_ids))
-    whole = isinstance(score, TeacherForced) and len(score.choices) == len(trace.output_ids)
-    return list(cast(TeacherForced, score).choices) if whole else None
+    guesser = yield from pair.guesser(request.but(tree=None), trace.output_ids, len(trace.output_ids), lane)
+    whole = isinstance(guesser, TeacherForced) and len(guesser.choices) == len(trace.output_ids)
+    return list(cast(TeacherForced, guesser).choices) if whole else None
 
 
 def _tokens_in(round_: Round) -> Iterator[int]:
     yield from round_.draft_ids + round_.target_ids + round_.emitted_ids
     for position in round_.positions:
         yield from (candidate.id for candidate in position.candidates)
-
-
-def _grown(trace: Trace, pairing: "Pairing", tokens: list[int], **fields: object) -> Trace:
-    labels = trace.labels | {token: pairing.target.tokenizer.label(token) for token in tokens}
-    # A kernel may have fallen back since the run began.
-    fields |= {"target": pairing.target.info(), "draft": pairing.draft_info(), "warnings": pairing.warnings()}
-    return trace.model_copy(update={"labels": labels, **fields})
 
 
 def _divergence(output_ids: list[int], steps: list[Round]) -> Divergence | None:

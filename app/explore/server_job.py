@@ -5,8 +5,7 @@ from contextlib import closing
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from ..prompts.chat import Chat, user_says
-from ..runs.requests import RunRequest
+from ..runs.requests import Request, RunRequest
 from ..servers.address import Address
 from ..servers.connect import connect
 from ..trace.events import RunEvent, Status, reporting
@@ -15,29 +14,24 @@ from ..trace.settings import LONGEST_DRAFT, MACHINE_SETTINGS, Settings
 from ..trace.words import count, short_name
 
 if TYPE_CHECKING:
-    from ..loading.pairing import Pairing
     from ..loading.pool import ModelPool
+    from ..runs.pair import Pair
 
 
 def server_job(request: RunRequest, pool: "ModelPool") -> Generator[RunEvent, None, None]:
     """Yields as `run_job` does. The last trace's rounds may have gained their guesses since they came."""
     assert request.server
-    chat = (
-        Chat(request.chat.messages, request.chat.template_options)
-        if request.chat
-        else user_says(request.prompt)
-    )
     yield Status(f"Connecting to {request.server.url}")
     with connect(request.server) as server:
         # Loaded first, so that a wrong name costs no run. It drafts afterwards, so that it slows none.
-        pairing = (yield from _drafting_alone(request, pool)) if request.needs_models else None
-        with closing(server.run(chat, request.settings)) as events:
+        pair = (yield from _drafting_alone(request, pool)) if request.needs_models else None
+        with closing(server.run(request.whole_chat, request.settings)) as events:
             for event in events:
                 if isinstance(event, Trace):
                     event = trace = event.model_copy(update={"warnings": [*event.warnings, *request.notes]})
                 yield event
-    if pairing:
-        yield (yield from _with_guesses(trace, pairing))
+    if pair:
+        yield (yield from _with_guesses(trace, pair))
 
 
 def check_server(address: Address) -> str:
@@ -46,21 +40,18 @@ def check_server(address: Address) -> str:
         return f"{server.info.engine} answers, with {server.target.name}. Speculation {state}."
 
 
-def _drafting_alone(request: RunRequest, pool: "ModelPool") -> Generator[Status, None, "Pairing"]:
+def _drafting_alone(request: RunRequest, pool: "ModelPool") -> Generator[Status, None, "Pair"]:
     """The draft model as its own target, which never runs: the server's output stands in for it."""
+    from ..runs.pair import Pair
+
     machine = {name: getattr(request.settings, name) for name in MACHINE_SETTINGS}
-    settings = Settings(raw=True, **machine)
-    yield from pool.acquire([request.draft], settings)  # or `pair` would report that it matches itself
-    return (
-        yield from pool.pair(
-            RunRequest(prompt=".", target=request.draft, draft=request.draft, settings=settings)
-        )
-    )
+    [model] = yield from pool.acquire([request.draft], Settings(**machine))
+    return Pair(model, model)
 
 
-def _with_guesses(trace: Trace, pairing: "Pairing") -> Generator[Status, None, Trace]:
+def _with_guesses(trace: Trace, pair: "Pair") -> Generator[Status, None, Trace]:
     """A round gets the draft's greedy guesses only if they give the cut that the server reported."""
-    model, cut = pairing.target, [one for one in trace.rounds if one.rejected]
+    model, cut = pair.target, [one for one in trace.rounds if one.rejected]
     name, label = short_name(model.checkpoint.name), model.tokenizer.label
     if not cut:
         why = "no round has a rejected guess" if trace.rounds else "the server told of no rounds"
@@ -71,12 +62,12 @@ def _with_guesses(trace: Trace, pairing: "Pairing") -> Generator[Status, None, T
 
     longest = min(LONGEST_DRAFT, max(one.drafted for one in cut))
     room = len(trace.output_ids) + longest
-    settings = pairing.settings.but(draft_length=longest, max_new_tokens=min(room, 1_000_000))
-    pairing = replace(pairing, settings=settings, prompt_ids=trace.prompt_ids)
-    pairing.warm_up()
-    drafter, status = pairing.drafter(room), Status(f"Recomputing the rejected guesses with {name}")
+    settings = Settings(raw=True, draft_length=longest)
+    pair.warm_up(settings)
+    drafter = pair.drafter(Request(prompt="", ids=trace.prompt_ids, settings=settings), room)
+    status = Status(f"Recomputing the rejected guesses with {name}")
     yield from reporting((share for share in drafter.prefill(model.prefill_block)), status)
-    text, rounds = list(pairing.start_ids), []
+    text, rounds = list(drafter.setup.prompt.start_ids), []
     for done, one in enumerate(trace.rounds):
         if one.rejected:
             guesses = list(drafter.propose(text, min(one.drafted, longest)).ids)

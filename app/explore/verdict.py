@@ -3,6 +3,7 @@
 from typing import Literal, NamedTuple
 
 from ..engine.drafters import draft_label, kind_named
+from ..engine.policy import draft_policy
 from ..trace.costs import EVEN_UP_TO, Split
 from ..trace.records import Trace, timing_problem
 from ..trace.steadiness import MEASURE_AGAIN
@@ -160,6 +161,10 @@ def timing_line(trace: Trace) -> str:
         return "Nothing was timed. Tune counted these rounds over the target's known text."
     summary = trace.summary
     line = f"The prompt took {summary.prefill_seconds:.2f} s and decoding {summary.decode_seconds:.2f} s."
+    if trace.reused_tokens:
+        both = ", for the target alone too" if trace.baseline else ""
+        line += f" Of the prompt's {len(trace.prompt_ids):,} tokens, {trace.reused_tokens:,} were reused"
+        line += f" from an earlier run{both}."
     if summary.end_to_end_speedup is not None and trace.speculative and summary.timing != "disturbed":
         line += f" With the prompt included, the speed-up is {_times(summary.end_to_end_speedup)}."
     if trace.server:
@@ -232,17 +237,16 @@ def _thin_tree_notes(trace: Trace) -> list[str]:
     if not (settings.tree and any(round_.draft_stop == "confidence" for round_ in trace.rounds)):
         return []
     causes, cures = [], []
-    if settings.joint_confidence_floor or settings.node_floor:
+    policy = draft_policy(settings)
+    if policy.min_joint_confidence or policy.min_node_confidence:
         causes.append(
             "The draft length is priced, which sends only the guesses that are likely to repay their cost: "
             f"{settings.position_price:g} of a target step to check each, and {settings.draft_price:g} for a "
             "pass of the draft."
         )
         cures.append("set the draft length to auto")
-    if settings.confidence_floor:
-        causes.append(
-            f"Min confidence ends a branch at a guess less than {settings.confidence_floor:.0%} sure."
-        )
+    if policy.min_confidence:
+        causes.append(f"Min confidence ends a branch at a guess less than {policy.min_confidence:.0%} sure.")
         cures.append("clear min confidence")
     size = (
         f"The trees averaged {mean_draft_length(trace):.1f} of the {count(settings.tree, 'node')} asked for, "

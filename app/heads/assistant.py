@@ -25,6 +25,8 @@ class Assistant(nn.Module):
 
 
 class _Run:
+    cache = None
+
     def __init__(self, head: Assistant, target_kv: Callable[[], SharedKV]) -> None:
         self._head, self._target_kv = head, target_kv
         self._state, self._position = torch.empty(0), 0

@@ -62,17 +62,17 @@ class DFlash(LayeredHead):
 
 class _Run:
     def __init__(self, head: DFlash) -> None:
-        self._head, self._cache = head, DynamicCache()
+        self._head, self.cache = head, DynamicCache()
 
     def prefill(self, start: int, states: Tensor, next_ids: Sequence[int]) -> None:
-        forget_from(self._cache, start)
+        forget_from(self.cache, start)
         context, rotation = self._head.context(states), self._head.rotation(start, len(states))
         for layer in self._head.layers:
-            layer.self_attn.remember(context, rotation, self._cache)
+            layer.self_attn.remember(context, rotation, self.cache)
 
     def first(self, start: int, states: Tensor, next_ids: Sequence[int], limit: int) -> Tensor:
-        forget_from(self._cache, start)
-        return self._head(self._head.context(states), next_ids[-1], limit, self._cache)
+        forget_from(self.cache, start)
+        return self._head(self._head.context(states), next_ids[-1], limit, self.cache)
 
     def further(self, guess: int) -> Tensor:
         raise ValueError("A block drafter makes all its guesses in its first step.")

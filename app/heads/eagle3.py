@@ -70,12 +70,12 @@ class Eagle3(LayeredHead):
 
 class _Run:
     def __init__(self, head: Eagle3) -> None:
-        self._head, self._cache, self._state = head, DynamicCache(), torch.empty(0)
+        self._head, self.cache, self._state = head, DynamicCache(), torch.empty(0)
         self._nodes = Nodes(self._state, 0)
 
     def prefill(self, start: int, states: Tensor, next_ids: Sequence[int]) -> None:
-        forget_from(self._cache, start)
-        self._state = self._head(self._head.fuse(states), next_ids, self._cache)
+        forget_from(self.cache, start)
+        self._state = self._head(self._head.fuse(states), next_ids, self.cache)
 
     def first(self, start: int, states: Tensor, next_ids: Sequence[int], limit: int) -> Tensor:
         self.prefill(start, states, next_ids)
@@ -84,12 +84,12 @@ class _Run:
         return logits
 
     def further(self, guess: int) -> Tensor:
-        self._state = self._head(self._state, [guess], self._cache)
+        self._state = self._head(self._state, [guess], self.cache)
         return self._logits()
 
     def branch(self, guesses: Sequence[int], parents: Sequence[int]) -> Tensor:
         states, branches = self._nodes.add(parents)
-        self._state = self._head(states, guesses, self._cache, branches)
+        self._state = self._head(states, guesses, self.cache, branches)
         logits = self._logits()
         self._nodes.keep(self._state)
         return logits

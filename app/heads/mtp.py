@@ -76,11 +76,11 @@ def _as_with_one_layer(target: PreTrainedModel) -> PreTrainedModel:
 
 class _Run:
     def __init__(self, head: Mtp) -> None:
-        self._head, self._cache, self._state = head, DynamicCache(config=head.model.config), torch.empty(0)
+        self._head, self.cache, self._state = head, DynamicCache(config=head.model.config), torch.empty(0)
         self._nodes = Nodes(self._state, 0)
 
     def prefill(self, start: int, states: Tensor, next_ids: Sequence[int]) -> None:
-        forget_from(self._cache, start)
+        forget_from(self.cache, start)
         self._state = self._read(states, next_ids, torch.arange(start, start + len(next_ids)))[-1:]
 
     def first(self, start: int, states: Tensor, next_ids: Sequence[int], limit: int) -> Tensor:
@@ -89,7 +89,7 @@ class _Run:
         return self._head.model.shared_head(self._state).float()
 
     def further(self, guess: int) -> Tensor:
-        return self.first(self._cache.get_seq_length(), self._state, [guess], 1)
+        return self.first(self.cache.get_seq_length(), self._state, [guess], 1)
 
     def branch(self, guesses: Sequence[int], parents: Sequence[int]) -> Tensor:
         states, branches = self._nodes.add(parents)
@@ -104,6 +104,4 @@ class _Run:
         like = model.layers[0].enorm.weight
         embedded = self._head.embed(torch.tensor([next_ids], device=like.device)).to(like)
         positions = positions[None].to(like.device) + 1
-        return model.forward_layer(0, states[None].to(like), positions, self._cache, inputs_embeds=embedded)[
-            0
-        ]
+        return model.forward_layer(0, states[None].to(like), positions, self.cache, inputs_embeds=embedded)[0]

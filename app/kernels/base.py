@@ -48,7 +48,7 @@ class BaseDecoder(ABC, Generic[_Cache]):
     note = ""  # anything else that qualifies its timings
     no_trees = ""  # why it lacks the capability "trees", as a clause
     no_batches = "its kernel takes one text at a time"  # empty in one that has `run_batch`
-    reuses_prefixes = True  # False where a position's keys depend on the rest of the prompt
+    reuses_prefixes = True  # False where a position's keys depend on the whole prompt
     rounding = 1e-3  # how far two ways to the same logits may lie apart, in their standard deviations
 
     def __init__(self, vocabulary: int) -> None:
@@ -173,11 +173,11 @@ class BaseDecoder(ABC, Generic[_Cache]):
     @torch.no_grad()
     def _read(self, segments: Sequence[Segment[_Cache]]) -> list[PassOutput]:
         for one in segments:
-            one.cache.parents, one.cache.torn = one.parents, True
+            one.cache.parents, one.cache.stale = one.parents, True
         outputs = self.run_batch(segments) if len(segments) > 1 else [self._run_alone(segments[0])]
         for one, output in zip(segments, outputs, strict=True):
             one.cache.add(one.ids, output.hidden, one.hidden_layers)
-            one.cache.torn = False
+            one.cache.stale = False
         return outputs
 
     def _run_alone(self, one: Segment[_Cache]) -> PassOutput:

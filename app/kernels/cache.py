@@ -16,12 +16,13 @@ class AttentionCache:
 
     def __init__(self) -> None:
         self.ids: list[int] = []
+        self.prompt_ids: Sequence[int] = ()
         self.max_length = 0
         self.parents: list[int] = []
         self.states: list[Tensor] = []
         self.shared = 0
-        self.batched = False  # a kernel need not prepare such a cache for passes of its own
-        self.torn = False  # a pass broke off, so its layers may disagree with `ids`
+        self.batched = False
+        self.stale = False  # it has nothing to lend: a pass broke off, or its text is to be forgotten
         self._state_layers: Sequence[int] = ()
 
     @property
@@ -30,7 +31,7 @@ class AttentionCache:
 
     def reset(self, prompt_ids: Sequence[int], *, max_length: int, max_draft: int) -> None:
         self.ids, self.parents, self.states = [], [], []
-        self.max_length, self.shared, self.torn = max_length, 0, False
+        self.prompt_ids, self.max_length, self.shared, self.stale = prompt_ids, max_length, 0, False
 
     def add(self, ids: list[int], hidden: Mapping[int, Tensor], layers: Sequence[int]) -> None:
         """Note what a pass has read. States are kept as long as every pass gives the same layers."""
@@ -58,6 +59,9 @@ class AttentionCache:
         """For trees: copy the keys and values in `slots`, which ascend, down to `start`, `start` + 1, ..."""
         raise NotImplementedError
 
+    def states_between(self, start: int, end: int) -> Tensor:
+        return torch.stack(self.states[start:end])
+
     def mark(self, keep: int = 1) -> None:
         pass
 
@@ -74,7 +78,7 @@ class AttentionCache:
 
     def shared_with(self, text: Sequence[int], hidden_layers: Sequence[int] = ()) -> int:
         """How many ids at the start of `text` it has read too, with these layers' states if any are named."""
-        held = 0 if self.torn else len(self.ids) - self.uncommitted
+        held = 0 if self.stale else len(self.ids) - self.uncommitted
         if hidden_layers:
             held = min(held, len(self.states)) if tuple(hidden_layers) == self._state_layers else 0
         return shared_length(self.ids[:held], text)

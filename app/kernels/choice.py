@@ -12,12 +12,13 @@ from .base import BaseDecoder
 from .cuda import static
 from .cuda.graphs import GraphDecoder
 from .modules import stock_decoder
+from .precision import Precision
 
 
 @dataclass(frozen=True)
 class Kernel:
     name: str  # "compiled", "compiled-linear", "cuda-graphs" or "stock"
-    precision: str
+    precision: Precision
     note: str  # why a faster path was passed over, if one was
     decoder: BaseDecoder[Any]
     bytes_saved: int = 0  # by rounding its weights
@@ -35,7 +36,7 @@ def choose_kernel(model: PreTrainedModel, *, stock: bool = False, int8: bool = F
     if model.device.type == "cuda":
         if not static.is_supported(model):
             return _stock(model, f"CUDA graphs do not cover this {model.config.model_type} model.")
-        return Kernel("cuda-graphs", _name(model.dtype), "", GraphDecoder(model))
+        return Kernel("cuda-graphs", Precision.of(model.dtype), "", GraphDecoder(model))
     note = ""
     for label, path in (("The compiled step", _whole_step), ("The compiled layers", _linear_layers)):
         try:
@@ -72,16 +73,6 @@ def _obstacle(model: PreTrainedModel) -> str:
     return ""
 
 
-def _name(dtype: torch.dtype) -> str:
-    return str(dtype).removeprefix("torch.")
-
-
-def cpu_precision(dtype: torch.dtype) -> str:
-    if dtype == torch.int8:
-        return "int8 weights, int16 activations"
-    return "float32" if dtype == torch.float32 else f"{_name(dtype)} weights, float32 arithmetic"
-
-
 def _widen(model: PreTrainedModel) -> None:
     """Give the model the values that loading it in float32 would have."""
     for module in model.float().modules():
@@ -93,8 +84,13 @@ def _stock(model: PreTrainedModel, note: str) -> Kernel:
     quantised = _is_quantised(model)
     if _devices(model) == {torch.device("cpu")} and not quantised:
         _widen(model)  # half-precision arithmetic is slower on most CPUs, and changes tokens
-    precision = f"quantised weights, {_name(model.dtype)} arithmetic" if quantised else _name(model.dtype)
-    return Kernel("stock", precision, note, stock_decoder(model))
+    precision = Precision.of(model.dtype)
+    return Kernel(
+        "stock",
+        precision._replace(weights="quantised") if quantised else precision,
+        note,
+        stock_decoder(model),
+    )
 
 
 def _whole_step(model: PreTrainedModel, int8: bool) -> Kernel | None:
@@ -104,7 +100,9 @@ def _whole_step(model: PreTrainedModel, int8: bool) -> Kernel | None:
         return None
     checks.check_whole_step(model, int8=int8)
     saved = weights.quantise(model) if int8 else 0
-    return Kernel("compiled", cpu_precision(model.lm_head.weight.dtype), "", llama.LlamaDecoder(model), saved)
+    return Kernel(
+        "compiled", Precision.compiled(model.lm_head.weight.dtype), "", llama.LlamaDecoder(model), saved
+    )
 
 
 def _linear_layers(model: PreTrainedModel, int8: bool) -> Kernel | None:
@@ -114,7 +112,10 @@ def _linear_layers(model: PreTrainedModel, int8: bool) -> Kernel | None:
     if not layers:
         return None
     checks.check_layers(model, layers)
-    precision, saved = cpu_precision(torch.int8 if int8 else model.dtype), linear.bytes_saved(model, layers)
+    precision, saved = (
+        Precision.compiled(torch.int8 if int8 else model.dtype),
+        linear.bytes_saved(model, layers),
+    )
     originals = {name: model.get_submodule(name) for name in layers}
     try:
         for name, layer in layers.items():

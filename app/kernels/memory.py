@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from types import ModuleType
 
 from torch import Tensor, nn
-from transformers import PreTrainedModel
+from transformers import PreTrainedConfig, PreTrainedModel
 from transformers.pytorch_utils import Conv1D
 
 
@@ -18,6 +18,21 @@ def bytes_held(*holders: object) -> int:
             storage = tensor.untyped_storage()
             sizes[tensor.device, storage.data_ptr()] = storage.nbytes()
     return sum(sizes.values())
+
+
+def kv_numbers(config: PreTrainedConfig) -> int:
+    """How many numbers a position adds to a KV cache, were every layer one of full attention."""
+    text, total = config.get_text_config(decoder=True), 0
+    for layer in text.per_layer_config if getattr(text, "num_hidden_layers", 0) else [text]:
+        heads = _size(layer, "num_attention_heads")
+        width = _size(layer, "head_dim", _size(layer, "hidden_size") // heads)
+        total += 2 * _size(layer, "num_key_value_heads", heads) * width
+    return total
+
+
+def _size(config: PreTrainedConfig, name: str, otherwise: int = 1) -> int:
+    value = getattr(config, name, None)
+    return value if isinstance(value, int) and value > 0 else otherwise
 
 
 def widening_bytes(model: PreTrainedModel, stored: int) -> int:

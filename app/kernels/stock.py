@@ -27,12 +27,11 @@ class StockCache(AttentionCache):
     def __init__(self, new_layers: Callable[[], Any] = DynamicCache) -> None:
         super().__init__()
         self._new_layers, self.layers = new_layers, new_layers()
-        self.prompt_ids: Sequence[int] = ()
         self.encoded: Any = None  # an encoder's reading of the prompt
 
     def reset(self, prompt_ids: Sequence[int], *, max_length: int, max_draft: int) -> None:
         super().reset(prompt_ids, max_length=max_length, max_draft=max_draft)
-        self.layers, self.prompt_ids, self.encoded = self._new_layers(), prompt_ids, None
+        self.layers, self.encoded = self._new_layers(), None
 
     @torch.no_grad()
     def rewind(self, count: int) -> None:
@@ -185,7 +184,6 @@ class EncoderDecoder(CausalDecoder):
     capabilities = frozenset()
     no_trees = "an encoder-decoder places tokens by their slots in the cache, and takes no position ids"
     no_batches = "each of an encoder-decoder's texts attends to its own encoder"
-    reuses_prefixes = False
 
     def __init__(self, model: PreTrainedModel) -> None:
         super().__init__(model)

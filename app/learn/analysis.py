@@ -3,10 +3,11 @@
 from itertools import accumulate
 from typing import NamedTuple
 
+from ..engine.policy import draft_policy
 from ..explore.analysis import costs_of, draft_cost, mean_draft_length, round_cost
 from ..explore.trees import ranks
 from ..trace.records import Candidate, Position, Trace
-from .records import Lesson, PassCosts
+from .records import Lesson, Loads, PassCosts
 
 LONGEST = 16  # the longest draft that the arithmetic considers
 
@@ -19,6 +20,7 @@ class Sources(NamedTuple):
     titles: dict[str, str]
     deployed: list[Trace]  # a draft model and a head, on one prompt and one baseline
     tree: Trace  # on the prompt of the run "sky"
+    loads: Loads
 
 
 class NearMiss(NamedTuple):
@@ -68,7 +70,7 @@ def cut_round(trace: Trace) -> int:
 
 def bonus_round(trace: Trace) -> int:
     """Of the full rounds that end in a bonus, the one that takes the least room to draw."""
-    full = trace.settings.longest_draft + 1
+    full = draft_policy(trace.settings).most_guesses + 1
     found = [i for i, round_ in enumerate(trace.rounds) if len(round_.emitted_ids) == full]
     return min(found, key=lambda i: len("".join(trace.rounds[i].pieces)))
 

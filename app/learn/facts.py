@@ -1,5 +1,6 @@
 """Every number and quoted token in the lesson's text, by the name that the text uses for it."""
 
+from ..engine.policy import draft_policy
 from ..explore.analysis import costs_of, what_if
 from ..trace.costs import expected_speedup, expected_tokens
 from ..trace.records import Trace
@@ -17,7 +18,7 @@ from .analysis import (
     read_seconds,
     telling_position,
 )
-from .records import Lesson
+from .records import Lesson, Loads
 
 Facts = dict[str, object]
 
@@ -29,6 +30,7 @@ def facts(sources: Sources) -> dict[str, str]:
     groups = {
         "sky": _run(sky) | _formula(sky),
         "loss": _run(loss),
+        "load": _loads(sources.loads),
         "model": _run(model),
         "head": _run(head) | {"training": f"{head.head.training_tokens:,}"},
         "head_on_code": _run(sources.runs["head"]),
@@ -53,8 +55,8 @@ def _run(trace: Trace) -> Facts:
     return {
         "target": short_name(trace.target.name),
         "smaller": f"{trace.target.parameters / trace.draft.parameters:.2g}",
-        "length": trace.settings.longest_draft,
-        "rows": trace.settings.longest_draft + 1,
+        "length": draft_policy(trace.settings).most_guesses,
+        "rows": draft_policy(trace.settings).most_guesses + 1,
         "tokens": tokens,
         "passes": len(trace.rounds),
         "positions": positions,
@@ -67,6 +69,16 @@ def _run(trace: Trace) -> Facts:
         "v": f"{point.v:.2f}",
         "yield": f"{point.tokens:.2f}",
         "cost": f"{point.cost:.2f}",
+    }
+
+
+def _loads(recorded: Loads) -> Facts:
+    first, *_, last = recorded.loads
+    return {
+        "most": last.batch,
+        "shared": f"{last.alone / first.alone:.0f}",
+        "first": f"{first.speedup:.2f}",
+        "last": f"{last.speedup:.2f}",
     }
 
 
@@ -115,7 +127,7 @@ def _feeds(lesson: Lesson) -> Facts:
 
 def _costs(sources: Sources) -> Facts:
     sky, lesson = sources.runs["sky"], sources.lesson
-    stock = lesson.stock_costs
+    stock, guesses = lesson.stock_costs, draft_policy(sky.settings).most_guesses
     return {
         "gigabytes": f"{sky.target.weight_bytes / 1e9:.2f}",
         "bandwidth": f"{lesson.read_bytes_per_second / 1e9:.1f}",
@@ -124,7 +136,7 @@ def _costs(sources: Sources) -> Facts:
         "position_ms": _ms(position_seconds(sources)),
         "longest": len(costs_of(sky).checks),
         "knee": knee(sources),
-        "stock_ratio": f"{stock.one_pass[sky.settings.longest_draft] / stock.a_pass_each[0]:.2f}",
+        "stock_ratio": f"{stock.one_pass[guesses] / stock.a_pass_each[0]:.2f}",
     }
 
 

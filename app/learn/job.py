@@ -21,8 +21,8 @@ if TYPE_CHECKING:
 
     from ..loading.checkpoint import Checkpoint
     from ..loading.model import Model
-    from ..loading.pairing import Pairing
     from ..loading.pool import ModelPool
+    from ..runs.pair import Pair
 
 SMALL_PAIR = "gpt2"
 _REPEATS = 3
@@ -45,17 +45,17 @@ def inspect_request(
 
 def table_job(asked: InspectRequest, pool: "ModelPool") -> Generator[Status | Inspection, None, None]:
     ids = _encode(asked.prompt, _checkpoint(asked, pool), asked.most_tokens)
-    pairing = yield from _pair_up(asked, pool)
-    table, _ = yield from _table(pairing, asked.prompt, ids)
+    pair = yield from _pair_up(asked, pool)
+    table, _ = yield from _table(pair, asked.prompt, ids)
     yield table
 
 
 def edit_job(asked: InspectRequest, pool: "ModelPool") -> Generator[Status | Edit, None, None]:
     checkpoint = _checkpoint(asked, pool)
     old_ids, new_ids = (_encode(text, checkpoint, asked.most_tokens) for text in (asked.prompt, asked.other))
-    pairing = yield from _pair_up(asked, pool)
-    before, old = yield from _table(pairing, asked.prompt, old_ids)
-    after, new = yield from _table(pairing, asked.other, new_ids)
+    pair = yield from _pair_up(asked, pool)
+    before, old = yield from _table(pair, asked.prompt, old_ids)
+    after, new = yield from _table(pair, asked.other, new_ids)
     pairs = zip(counterparts(before.target.rows, after.target.rows), new, strict=True)
     moved = [None if i is None else float((old[i] - row).abs().max()) for i, row in pairs]
     yield Edit(before=before, after=after, moved=moved)
@@ -71,8 +71,8 @@ def guess_job(asked: InspectRequest, pool: "ModelPool") -> Generator[Status | Gu
     _check_length("text with its guess", len(context_ids) + shortest, checkpoint.context)
     room = (checkpoint.context or math.inf) - len(context_ids)
     guesses = [ids for ids in spellings if len(ids) <= room]
-    pairing = yield from _pair_up(asked, pool)
-    checks = check_guesses(pairing, context, context_ids, guesses, repeats=_REPEATS)
+    pair = yield from _pair_up(asked, pool)
+    checks = check_guesses(pair, context, context_ids, guesses, repeats=_REPEATS)
     checked_joins = yield from reporting(checks, Status("Checking the guess in one pass"))
     meant = min(checked_joins, key=lambda check: sum(row.loss or 0 for row in check.rows))
     _check_length("guess", len(meant.rows) - 1, asked.most_tokens)
@@ -99,16 +99,16 @@ def _single_spaced(typed: str) -> str:
 
 
 def check_guesses(
-    pairing: "Pairing", context: str, context_ids: list[int], guesses: Sequence[list[int]], *, repeats: int
+    pair: "Pair", context: str, context_ids: list[int], guesses: Sequence[list[int]], *, repeats: int
 ) -> Generator[float, None, list[GuessCheck]]:
-    model, passes = pairing.target, [[context_ids[-1], *guess] for guess in guesses]
+    model, passes = pair.target, [[context_ids[-1], *guess] for guess in guesses]
     cache = model.read(context_ids, spare=max(map(len, passes)))
     tables = []
     for ids in passes:  # these also warm up
         tables.append(_rows(model, ids, model.decoder.forward(cache, [], Proposal(ids)).logits))
         cache.commit([])
     tasks = [(i, trial_pass(model.decoder, cache, ids)) for i, ids in enumerate(passes)]
-    seconds = yield from time_in_turns(tasks, repeats, pairing.clock)
+    seconds = yield from time_in_turns(tasks, repeats, pair.clock)
     return [
         GuessCheck(
             rows=rows,
@@ -146,22 +146,22 @@ def _check_length(what: str, tokens: int, most: int | None) -> None:
         raise DraftscopeError(f"The {what} has {tokens:,} tokens, and at most {most:,} fit here. Shorten it.")
 
 
-def _pair_up(asked: InspectRequest, pool: "ModelPool") -> Generator[Status, None, "Pairing"]:
-    return pool.pair(asked.but(raw=True, max_new_tokens=1, draft_length=1))
+def _pair_up(asked: InspectRequest, pool: "ModelPool") -> Generator[Status, None, "Pair"]:
+    from ..runs.pair import load_pair
+
+    return (yield from load_pair(pool, asked.but(raw=True, max_new_tokens=1, draft_length=1)))[0]
 
 
-def _table(
-    pairing: "Pairing", text: str, ids: list[int]
-) -> Generator[Status, None, tuple[Inspection, "Tensor"]]:
-    target, logits = yield from _read(pairing, pairing.target, "target", ids)
+def _table(pair: "Pair", text: str, ids: list[int]) -> Generator[Status, None, tuple[Inspection, "Tensor"]]:
+    target, logits = yield from _read(pair, pair.target, "target", ids)
     draft = None
-    if pairing.draft and _can_read(pairing.draft, ids) and pairing.same_tokenizer:
-        draft, _ = yield from _read(pairing, pairing.draft, "draft", ids)
-    elif pairing.head:
+    if pair.model and _can_read(pair.model, ids) and pair.same_tokenizer:
+        draft, _ = yield from _read(pair, pair.model, "draft", ids)
+    elif pair.head:
         yield Status("A head reads the target's states and not the text, so it is left out.", notable=True)
-    elif pairing.draft:
+    elif pair.model:
         yield Status("The draft cannot read the target's tokens, so it is left out.", notable=True)
-    return Inspection(text=text, target=target, draft=draft, environment=pairing.target.environment()), logits
+    return Inspection(text=text, target=target, draft=draft, environment=pair.target.environment()), logits
 
 
 def _can_read(model: "Model", ids: list[int]) -> bool:
@@ -172,7 +172,7 @@ def _can_read(model: "Model", ids: list[int]) -> bool:
 
 
 def _read(
-    pairing: "Pairing", model: "Model", role: str, ids: list[int]
+    pair: "Pair", model: "Model", role: str, ids: list[int]
 ) -> Generator[Status, None, tuple[Reading, "Tensor"]]:
     """Reads `ids` all at once and one by one: first for the logits, which also warms up, then timed."""
     decoder, cache = model.decoder, model.read(ids[:1], spare=len(ids))
@@ -191,7 +191,7 @@ def _read(
             cache.rewind(len(ids))
 
     tasks = [("whole", trial_pass(decoder, cache, ids)), *[("step", step)] * len(ids)]
-    seconds = yield from reporting(time_in_turns(tasks, _REPEATS, pairing.clock), status)
+    seconds = yield from reporting(time_in_turns(tasks, _REPEATS, pair.clock), status)
     turns = range(0, len(seconds["step"]), len(ids))
     reading = Reading(
         rows=_rows(model, ids, logits),

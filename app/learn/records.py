@@ -100,3 +100,27 @@ class Lesson(Document):
     guesses: list[GuessCheck]
     stock_costs: PassCosts
     read_bytes_per_second: Annotated[float, Field(gt=0)]
+
+
+class Load(Record):
+    """Tokens a second, of `batch` requests together."""
+
+    batch: Annotated[int, Field(ge=1)]
+    alone: Annotated[float, Field(gt=0)]
+    drafted: Annotated[float, Field(gt=0)]
+    draft_length: int
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def speedup(self) -> float:
+        return self.drafted / self.alone
+
+
+class Loads(Document):
+    """One pair's runs with concurrent requests, out of Tune's recording."""
+
+    kind: Literal["loads"] = "loads"
+    target: ModelInfo
+    draft: ModelInfo
+    environment: Environment
+    loads: Annotated[list[Load], Field(min_length=2)]

@@ -9,7 +9,7 @@ from ..web.policy import Policy
 from ..web.recordings import examples, recording_path
 from .analysis import Sources
 from .job import SMALL_PAIR
-from .records import Lesson
+from .records import Lesson, Loads
 
 RECORDING = recording_path("learn", "lesson")
 
@@ -24,7 +24,8 @@ def sources() -> Sources:
     titles = {name: shipped[name]["title"] for name in runs}
     columns = json.loads(recording_path("compare", "heads").read_bytes())["columns"]
     deployed = [Trace.model_validate(column["trace"]) for column in columns]
-    return Sources(read_document(RECORDING, Lesson), runs, titles, deployed, tree)
+    loads = read_document(recording_path("learn", "loads"), Loads)
+    return Sources(read_document(RECORDING, Lesson), runs, titles, deployed, tree, loads)
 
 
 def live_pair(policy: Policy) -> Pair:

@@ -34,6 +34,7 @@ def lesson_data(sources: Sources) -> dict[str, Any]:
         "sky": _run(sky) | rounds | {"near": near.in_chain},
         "tree": _run(sources.tree) | {"near": near.in_tree},
         "loss": _run(loss) | {"whatIf": what_if_view(loss)},
+        "loads": sources.loads.model_dump(mode="json"),
         "odds": telling_position(sampled)._asdict()
         | {"temperature": sampled.settings.temperature, "prompt": sampled.prompt},
         "costs": pass_costs(sky).model_dump(mode="json"),

@@ -1,10 +1,12 @@
 """A trained head with its weights in memory, on its target's device and kernel."""
 
+import copy
 import json
 import pickle
 import re
+from collections.abc import Callable
 from pathlib import Path
-from typing import cast
+from typing import Any, cast
 
 import torch
 from safetensors import SafetensorError
@@ -13,16 +15,18 @@ from torch import Tensor, nn
 from transformers import AutoModelForCausalLM, PreTrainedModel
 from transformers.initialization import no_init_weights
 
-from ..engine.protocols import Head
+from ..engine.prefill import shared_length
+from ..engine.protocols import Head, HeadRun, SharedKV
 from ..errors import DraftscopeError
 from ..heads.assistant import Assistant
 from ..heads.dflash import DFlash
 from ..heads.eagle3 import Eagle3
 from ..heads.mtp import Mtp
-from ..kernels.choice import cpu_precision
+from ..kernels.precision import Precision
 from ..trace.records import HeadInfo, ModelDetails, ModelInfo
 from .head_checkpoint import HeadCheckpoint
 from .hub import PICKLED_WEIGHTS, weight_files
+from .spec import ModelSpec
 
 # Tables that are no parameters of a head, and copies of the target's parts that a trainer saved with it.
 _NOT_PARAMETERS = re.compile(r"d2t|t2d|embed_tokens\.weight|verifier_.*|.*rotary_emb\..*")
@@ -30,13 +34,19 @@ _NOT_PARAMETERS = re.compile(r"d2t|t2d|embed_tokens\.weight|verifier_.*|.*rotary
 
 class LoadedHead:
     def __init__(
-        self, checkpoint: HeadCheckpoint, target: PreTrainedModel, like: ModelInfo, *, int8: bool = False
+        self,
+        checkpoint: HeadCheckpoint,
+        target: PreTrainedModel,
+        spec: ModelSpec,
+        like: ModelInfo,
+        *,
+        int8: bool = False,
     ) -> None:
-        """`like` describes the target."""
+        """`spec` and `like` describe the target."""
         self.checkpoint, self._like = checkpoint, like
         if {"meta"} & {weight.device.type for weight in target.parameters()}:
             raise DraftscopeError(f"Part of {like.name} is offloaded, so no head can share its weights.")
-        widened = "float32" in like.precision
+        widened = spec.precision.arithmetic == "float32"
         module = _load(checkpoint, target).eval().requires_grad_(False)
         output, text = target.get_output_embeddings(), target.config.get_text_config(decoder=True)
         borrowed = {weight.data_ptr() for weight in output.parameters()}
@@ -45,28 +55,39 @@ class LoadedHead:
         output_bytes = like.weight_bytes * text.vocab_size * text.hidden_size // like.parameters
         self._borrowed_bytes: int = output_bytes if shares else 0
         self._parameters, stored = sum(map(torch.numel, own)), own[0].dtype
-        compiled, saved = _compile(module, int8, borrowed) if like.kernel.startswith("compiled") else (0, 0)
+        compiled, saved = _compile(module, int8, borrowed) if spec.kernel.startswith("compiled") else (0, 0)
         for weight in module.parameters():  # not buffers: rotary frequencies must stay in float32
             weight.data = weight.data.to(torch.float32 if widened else target.dtype)
         self.weight_bytes = sum(weight.nbytes for weight in own) - saved
-        self._kernel = "compiled-linear" if compiled else "stock"
-        self._precision = like.precision if not widened else "float32"
-        if compiled:
-            self._precision = cpu_precision(torch.int8 if saved else stored)
+        precision = Precision.of(torch.float32) if widened else spec.precision
+        self.spec = ModelSpec(
+            checkpoint.name,
+            Precision.compiled(torch.int8 if saved else stored) if compiled else precision,
+            spec.device,
+            "compiled-linear" if compiled else "stock",
+            checkpoint.files.revision if checkpoint.files else spec.revision,
+        )
         self._vocabulary: int = text.vocab_size
         self.head = cast(Head, module)
+        self._last: tuple[list[int], Any] = [], None  # the last run's prompt, and its cache
+
+    def begin(self, prompt: list[int], most: int, target_kv: Callable[[], SharedKV]) -> tuple[HeadRun, int]:
+        """A run, and how many positions it has from the last one, up to `most`."""
+        run, (earlier, cache) = self.head.begin(target_kv), self._last
+        # A position is read with the token after it, and the rounds write over a prompt's last.
+        shared = shared_length(earlier[:-1], prompt[:-1]) - 1
+        reused = max(0, min(most, shared, 0 if cache is None else cache.get_seq_length()))
+        if reused:
+            run.cache = copy.deepcopy(cache)
+        if len(prompt) > 2:  # a shorter one, such as a warm-up's, leaves nothing to reuse
+            self._last = prompt, run.cache
+        return run, reused
+
+    def forget_text(self) -> None:
+        self._last = [], None
 
     def info(self) -> ModelInfo:
-        files = self.checkpoint.files
-        return ModelInfo(
-            name=self.checkpoint.name,
-            revision=files.revision if files else self._like.revision,
-            parameters=self._parameters,
-            weight_bytes=self.weight_bytes,
-            device=self._like.device.partition(",")[0],
-            kernel=self._kernel,
-            precision=self._precision,
-        )
+        return self.spec.info(self._parameters, self.weight_bytes, self._like.device.partition(",")[0])
 
     def details(self) -> ModelDetails:
         return ModelDetails(**dict(self.info()), vocabulary=self._vocabulary, encoder_decoder=False)

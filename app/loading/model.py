@@ -4,7 +4,7 @@ import copy
 import math
 import re
 from collections import Counter
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -19,10 +19,12 @@ from ..engine.protocols import Cache, Proposal
 from ..engine.timing import trial_pass
 from ..errors import DraftscopeError, first_line
 from ..kernels.choice import Kernel, choose_kernel
-from ..kernels.memory import bytes_held
+from ..kernels.memory import bytes_held, kv_numbers
 from ..kernels.modules import stock_decoder
+from ..kernels.precision import Precision
 from ..trace.records import Environment, ModelDetails, ModelInfo
 from ..trace.settings import Settings
+from .caches import Caches
 from .catalogue import on_zero_gpu
 from .checkpoint import Checkpoint, widened_dtype
 from .cold_start import cold_start
@@ -30,8 +32,8 @@ from .devices import WEIGHTS_SHARE, clock_for, environment, gpus_of, is_out_of_m
 from .head import LoadedHead
 from .head_checkpoint import HeadCheckpoint
 from .hub import ModelFiles, weight_files
-
-CacheUser = tuple[str, Hashable]  # a role, and the lane of a pairing
+from .lanes import SCRATCH
+from .spec import ModelSpec
 
 _PREFILL_BLOCK = 96
 _SCALES = re.compile(r"weight_scale|\.scales$")  # those of inputs or of the KV cache leave the weights right
@@ -75,57 +77,72 @@ class Model:
             else loaded - self._kernel.bytes_saved
         )
         self.decoder = self._kernel.decoder
-        self.decoder.rounding = 1e-3 if "float32" in self._kernel.precision else 0.1
+        self.decoder.rounding = 1e-3 if self._kernel.precision.arithmetic == "float32" else 0.1
         self.encoder_decoder: bool = checkpoint.config.is_encoder_decoder
         # A CPU takes minutes over a long prompt, so it reads in blocks, between which it can be stopped.
         self.prefill_block = _PREFILL_BLOCK if device.type == "cpu" else None
         self._module = module
         self.heads: dict[tuple[str, bool], LoadedHead] = {}  # by name, and whether int8 was asked for
-        self._caches: dict[CacheUser, Cache] = {}
+        self.caches = Caches(self.decoder, self.context)
         self._warm: set[tuple[int, tuple[int, ...]]] = set()  # passes, by length and hidden layers
         self._unused_gpu = unused_gpu(settings.device)
 
+    @property
+    def spec(self) -> ModelSpec:
+        """A kernel may fall back at any time."""
+        kernel, revision = (
+            "stock" if self.decoder.fallback else self._kernel.name,
+            self.checkpoint.sources[-1].revision,
+        )
+        return ModelSpec(self.checkpoint.name, self._kernel.precision, self.device, kernel, revision)
+
+    def ends_of_text(self, *, raw: bool) -> list[int]:
+        """A chat model's generation config may name only the end of a document, and not that of a turn."""
+        turn = (
+            self.tokenizer.end_id if self.end_ids and self.tokenizer.has_chat_template and not raw else None
+        )
+        return self.end_ids if turn is None else list(dict.fromkeys([*self.end_ids, turn]))
+
     def attach(self, checkpoint: HeadCheckpoint, *, int8: bool = False) -> None:
         """Load a head. It shares some of this model's weights, so it stays and goes with it."""
-        self.heads[checkpoint.name, int8] = LoadedHead(checkpoint, self._module, self.info(), int8=int8)
+        self.heads[checkpoint.name, int8] = LoadedHead(
+            checkpoint, self._module, self.spec, self.info(), int8=int8
+        )
 
-    def cache(self, user: CacheUser) -> Cache:
-        """Each user's cache is kept between runs, because its buffers and graphs are slow to make."""
-        if user not in self._caches:
-            self._caches[user] = self.decoder.new_cache()
-        return self._caches[user]
-
-    def drop_caches(self, lane: Hashable) -> None:
-        self._caches = {user: cache for user, cache in self._caches.items() if user[1] != lane}
-
-    def drop_all_caches(self) -> None:
-        self._caches = {}
+    def forget_texts(self, *, keep_buffers: bool = False) -> None:
+        """After this, nothing is reused of what it has read."""
+        if keep_buffers:
+            self.caches.forget_texts()
+        else:
+            self.caches.clear()
+        for head in self.heads.values():
+            head.forget_text()
 
     def held_bytes(self) -> int:
         """The weights, any widened copies of them, and the caches that are kept between runs."""
-        return bytes_held(self.decoder, self._caches, [loaded.head for loaded in self.heads.values()])
+        return bytes_held(self.decoder, self.caches, self.heads)
 
-    def empty_cache(self, user: CacheUser, prompt_ids: list[int], max_length: int, max_draft: int) -> Cache:
-        cache = self.cache(user)
-        cache.reset(prompt_ids, max_length=min(max_length, self.context or max_length), max_draft=max_draft)
-        return cache
+    def cache_bytes(self, positions: int) -> int:
+        """About what one text's keys and values take. A static cache holds a power of two of them."""
+        each = kv_numbers(self.checkpoint.config)
+        slots = 1 << positions.bit_length() if self.spec.kernel == "cuda-graphs" else positions
+        return slots * each * (2 if self._kernel.precision.arithmetic in ("float16", "bfloat16") else 4)
 
     def read(self, prompt_ids: list[int], *, spare: int, timed: Sequence[int] = ()) -> Cache:
         """A cache that holds the prompt less its last token, to try passes of up to `spare` positions on.
 
         Passes of the `timed` lengths take the kernel's fastest path, however long they are.
         """
-        cache = self.empty_cache(("target", 0), prompt_ids, len(prompt_ids) + spare, spare - 1)
-        self.decoder.prepare_passes(cache, timed)
-        self.decoder.prefill(cache, self.decoder.start_ids(prompt_ids)[:-1])
+        cache = self.caches.open(
+            "target", SCRATCH, prompt_ids, len(prompt_ids) + spare, spare - 1, passes=timed
+        )
+        self.decoder.prefill(cache, self.decoder.start_ids(prompt_ids)[len(cache.ids) : -1])
         return cache
 
     @cold_start()
-    def warm_up(
-        self, user: CacheUser, max_length: int, positions: int, hidden_layers: Sequence[int] = ()
-    ) -> None:
-        """Pay the one-time costs (paging, compiling, graph capture) before any clock runs."""
-        cache = self.empty_cache(user, [0], max(max_length, positions + 6), positions - 1)
+    def warm_up(self, positions: int, hidden_layers: Sequence[int] = ()) -> None:
+        """Pay the one-time costs (paging, compiling) of passes of up to `positions` before any clock runs."""
+        cache = self.caches.open("target", SCRATCH, [0], positions + 6, positions - 1)
         if not self._warm:
             self._check_cuts(cache, positions - 1)
         if self._kernel.name.startswith("compiled"):  # one piece of code serves every length
@@ -140,15 +157,7 @@ class Model:
         return ContentionMeter(torch.get_num_threads() if self.device.type == "cpu" else 1)
 
     def info(self) -> ModelInfo:
-        return ModelInfo(
-            name=self.checkpoint.name,
-            revision=self.checkpoint.sources[-1].revision,
-            parameters=self._parameters,
-            weight_bytes=self.weight_bytes,
-            device=", ".join(sorted(map(str, self.devices))),
-            kernel="stock" if self.decoder.fallback else self._kernel.name,
-            precision=self._kernel.precision,
-        )
+        return self.spec.info(self._parameters, self.weight_bytes, ", ".join(sorted(map(str, self.devices))))
 
     def details(self) -> ModelDetails:
         return ModelDetails(
@@ -161,7 +170,7 @@ class Model:
     def warnings(self) -> list[str]:
         notes = [self._kernel.note, self.decoder.fallback, self.decoder.note]
         emulated = self.device.type == "cuda" and torch.cuda.get_device_capability(self.device)[0] < 8
-        if emulated and "bfloat16" in self._kernel.precision:
+        if emulated and self._kernel.precision.arithmetic == "bfloat16":
             notes.append("This GPU only emulates bfloat16, which distorts timings. Set dtype to float16.")
         if self.checkpoint.files.gguf:
             notes.append(
@@ -215,7 +224,7 @@ class Model:
 def _kernel(module: PreTrainedModel, settings: Settings, device: torch.device, int8: bool) -> Kernel:
     if device.type == "cpu" and settings.dtype in ("float16", "bfloat16"):
         note = f"{settings.dtype} arithmetic is slow on most CPUs; dtype auto is faster."
-        return Kernel("stock", settings.dtype, note, stock_decoder(module))
+        return Kernel("stock", Precision(settings.dtype, settings.dtype), note, stock_decoder(module))
     return choose_kernel(module, stock=settings.kernel == "stock", int8=int8)
 
 

@@ -3,38 +3,30 @@
 import os
 from collections import OrderedDict
 from collections.abc import Generator, Iterable, Sequence
-from dataclasses import replace
-from typing import NamedTuple
 
 import torch
 from accelerate.utils.memory import clear_device_cache
 
 from ..engine.drafters import KINDS, custom, draft_label, has_weights, keywords, model_names
+from ..engine.drafters.base import DrafterKind
 from ..errors import DraftscopeError
-from ..runs.requests import RunRequest
 from ..trace.events import Status
 from ..trace.settings import Settings
 from .catalogue import on_zero_gpu
 from .checkpoint import Checkpoint, open_checkpoint
 from .cold_start import cold_start
-from .devices import WEIGHTS_SHARE, choose_device, gpus_of, memory_of, unused_gpu
+from .devices import WEIGHTS_SHARE, choose_device, free_memory, gpus_of, memory_of, unused_gpu
 from .downloads import download
 from .given import given_drafter
 from .head import LoadedHead
 from .head_checkpoint import HeadCheckpoint, open_draft
 from .hub import ModelFiles, clean_name, is_gguf, locate
 from .model import Model
-from .pairing import Draft, Pairing, pair_models
+from .spec import ModelSpec
+
+Draft = Model | LoadedHead | DrafterKind
 
 _GB = 1e9
-
-
-class _Key(NamedTuple):
-    name: str
-    device: torch.device
-    dtype: str
-    kernel: str
-    int8: bool  # never a target's, so a model that drafts for itself in int8 is loaded twice
 
 
 class ModelPool:
@@ -42,8 +34,9 @@ class ModelPool:
 
     def __init__(self, budget: float | None = None) -> None:
         self._budget = budget
-        self._models: OrderedDict[_Key, Model] = OrderedDict()
+        self._models: OrderedDict[ModelSpec, Model] = OrderedDict()
         self._checked: dict[str, Checkpoint] = {}  # the last check's, so that loading need not repeat it
+        self._visit: str | None = None
 
     @cold_start()
     def checkpoint(self, name: str) -> Checkpoint:
@@ -57,7 +50,7 @@ class ModelPool:
         keys = _keys([name for name in names if _needs_weights(name)], settings)
         target = self._models.get(keys[0]) if keys else None
         return target is not None and all(
-            key in self._models or (key.name, key.int8) in target.heads for key in keys
+            key in self._models or (key.source, key.precision.int8) in target.heads for key in keys
         )
 
     def check(self, target: str, draft: str, settings: Settings) -> Generator[Status, None, str]:
@@ -89,30 +82,28 @@ class ModelPool:
         findings.append(f"{missing / _GB:.2f} GB to download." if missing else "Nothing to download.")
         return " ".join(findings)
 
-    def pair(self, request: RunRequest) -> Generator[Status, None, Pairing]:
-        """Check, download, load and warm up a request's models."""
-        settings = request.settings
-        if not self.holds([request.target, request.draft], settings):
-            yield Status((yield from self.check(request.target, request.draft, settings)), notable=True)
-        target, [draft] = yield from self.assemble(request.target, [request.draft], settings)
-        chat = request.whole_chat.with_system(settings.system)
-        pairing = _truthful(replace(pair_models(target, draft, settings, chat), notes=request.notes))
-        yield Status("Warming up")
-        pairing.warm_up()
-        return pairing
+    def serve(self, visit: str | None) -> None:
+        """Call before each job. What the models have read is reused only by later jobs of the same visit.
+
+        Else one visitor's timings would tell of another's prompt. None is a caller with no visit.
+        """
+        if visit is None or visit != self._visit:
+            for model in self._models.values():  # a buffer's size would tell of the last prompt's length
+                model.forget_texts(keep_buffers=self._visit is None)
+        self._visit = visit
 
     def assemble(
         self, target: str, drafts: Sequence[str], settings: Settings
     ) -> Generator[Status, None, tuple[Model, list[Draft]]]:
-        """A target, and for each draft its model, its head, or its keyword if it has no weights."""
+        """A target, and for each draft its model, its head, or its kind if it has no weights."""
         [key], names = _keys([target], settings), [clean_name(draft) for draft in drafts]
         heads: dict[str, HeadCheckpoint] = {}
-        int8 = _wants_int8(settings, key.device)
+        int8 = ModelSpec.asked(target, settings, draft=True).precision.int8
         attached = _heads(self._models[key], int8) if key in self._models else {}
         for name in filter(_needs_weights, names):
             if name not in attached and not self._loaded_checkpoint(name):
                 yield from _download_gguf([target, name])
-                own = self._checked.get(key.name) or self.checkpoint(target)
+                own = self._checked.get(key.source) or self.checkpoint(target)
                 if isinstance(found := self._draft_checkpoint(name, own), HeadCheckpoint):
                     heads[name] = found
         whole = [
@@ -128,7 +119,7 @@ class ModelPool:
                 model.attach(head, int8=int8)
         loaded: dict[str, Draft] = {**_heads(model, int8), **dict(zip(whole, models, strict=True))}
         loaded |= {name: custom.kind_of(guess) for name in names if (guess := given_drafter(name))}
-        return model, [loaded.get(name, name) for name in names]
+        return model, [loaded.get(name) or KINDS[name] for name in names]
 
     def acquire(self, names: Sequence[str], settings: Settings) -> Generator[Status, None, list[Model]]:
         """A target and the drafts that one run needs with it, downloaded and loaded as necessary."""
@@ -141,12 +132,16 @@ class ModelPool:
         self._make_room(keys, 0)  # caches have grown since, and an estimate may have been low
         return [self._models[key] for key in keys]
 
+    def drop_caches(self) -> None:
+        for model in self._models.values():
+            model.forget_texts()
+
     def loaded(self) -> list[str]:
         """Names, from the least to the most recently used."""
-        return [key.name for key in self._models]
+        return [key.source for key in self._models]
 
     def forget(self, names: Sequence[str]) -> None:
-        self._models = OrderedDict(item for item in self._models.items() if item[0].name not in names)
+        self._models = OrderedDict(item for item in self._models.items() if item[0].source not in names)
         self._checked = {}
 
     def clear(self) -> None:
@@ -155,7 +150,7 @@ class ModelPool:
         clear_device_cache(garbage_collection=True)
 
     def _loaded_checkpoint(self, name: str) -> Checkpoint | None:
-        return next((model.checkpoint for key, model in self._models.items() if key.name == name), None)
+        return next((model.checkpoint for key, model in self._models.items() if key.source == name), None)
 
     @cold_start()
     def _draft_checkpoint(self, name: str, target: Checkpoint) -> Checkpoint | HeadCheckpoint:
@@ -165,14 +160,14 @@ class ModelPool:
         return found
 
     def _load(
-        self, wanted: list[_Key], keys: list[_Key], settings: Settings
+        self, wanted: list[ModelSpec], keys: list[ModelSpec], settings: Settings
     ) -> Generator[Status, None, None]:
         device = keys[0].device
-        yield from _download_gguf(key.name for key in wanted)
+        yield from _download_gguf(key.source for key in wanted)
         checked, self._checked = self._checked, {}
-        names = dict.fromkeys(key.name for key in wanted)
+        names = dict.fromkeys(key.source for key in wanted)
         opened = {name: checked.get(name) or open_checkpoint(name) for name in names}
-        checkpoints = {key: opened[key.name] for key in wanted}
+        checkpoints = {key: opened[key.source] for key in wanted}
         needs = {key: self._models[key].weight_bytes for key in keys if key in self._models}
         needs |= {key: found.bytes_needed(settings, device) for key, found in checkpoints.items()}
         _check_fit(sum(needs.values()), device)
@@ -181,9 +176,9 @@ class ModelPool:
         for key, checkpoint in checkpoints.items():
             yield Status(f"Loading {checkpoint.name}")
             spare = sum(needs.values()) - needs[key] if key == keys[0] else 0
-            self._models[key] = Model(checkpoint, settings, device, spare, int8=key.int8)
+            self._models[key] = Model(checkpoint, settings, device, spare, int8=key.precision.int8)
 
-    def _make_room(self, needed: list[_Key], incoming: int) -> None:
+    def _make_room(self, needed: list[ModelSpec], incoming: int) -> None:
         """Idle models lose their caches, which are quicker to make again, before any loses its weights."""
         device = needed[0].device
         idle = [key for key in self._models if key not in needed and key.device == device]
@@ -191,13 +186,19 @@ class ModelPool:
         if not idle or room == float("inf") or self._held(device) <= room:
             return
         for key in idle:
-            self._models[key].drop_all_caches()
+            self._models[key].forget_texts()
         while idle and self._held(device) > room:
             del self._models[idle.pop(0)]
         clear_device_cache(garbage_collection=True)
 
     def _held(self, device: torch.device) -> int:
         return sum(model.held_bytes() for key, model in self._models.items() if key.device == device)
+
+    def spare(self, device: torch.device) -> float:
+        """The bytes that further caches may take: the rest of a set budget, or half of what is free."""
+        if self._budget is None and not os.environ.get("DRAFTSCOPE_MEMORY_GB"):
+            return free_memory(device) / 2
+        return min(self.budget(device) - self._held(device), free_memory(device) / 2)
 
     def budget(self, device: torch.device) -> float:
         """The bytes that its models may take there."""
@@ -217,37 +218,13 @@ def _needs_weights(draft: str) -> bool:
     return has_weights(draft) and not given_drafter(draft)
 
 
-def _keys(names: Sequence[str], settings: Settings) -> list[_Key]:
+def _keys(names: Sequence[str], settings: Settings) -> list[ModelSpec]:
     """The first name is the target's."""
-    device = choose_device(settings.device)
-    int8 = _wants_int8(settings, device)
-    return [
-        _Key(clean_name(name), device, settings.dtype, settings.kernel, int8 and place > 0)
-        for place, name in enumerate(names)
-    ]
-
-
-def _wants_int8(settings: Settings, device: torch.device) -> bool:
-    """Where no compiled kernel can run, asking for int8 must not load a second copy of a draft."""
-    compiled = device.type == "cpu" and settings.kernel != "stock" and settings.dtype in ("auto", "float32")
-    return compiled and settings.draft_weights == "int8"
+    return [ModelSpec.asked(name, settings, draft=place > 0) for place, name in enumerate(names)]
 
 
 def _heads(target: Model, int8: bool) -> dict[str, LoadedHead]:
     return {name: head for (name, rounded), head in target.heads.items() if rounded == int8}
-
-
-def _truthful(pairing: Pairing) -> Pairing:
-    """Its settings go into the trace, so they say int8 only if the draft is."""
-    draft, notes = pairing.draft_info(), pairing.notes
-    if pairing.settings.draft_weights == "stored" or (draft and draft.precision.startswith("int8")):
-        return pairing
-    if draft:
-        notes += (
-            f"{draft.name} runs with its weights as stored: only the compiled CPU kernels read int8, and it "
-            f"is on the {draft.kernel} kernel.",
-        )
-    return replace(pairing, settings=pairing.settings.but(draft_weights="stored"), notes=notes)
 
 
 def _room_on(device: torch.device) -> int:

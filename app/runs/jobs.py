@@ -39,10 +39,11 @@ def shared_pool() -> "ModelPool":
     return ModelPool()
 
 
-def events_of(job: Job[Asked, Event], asked: Asked) -> Generator[Event, None, None]:
-    """Run a job on the shared pool. The caller holds `LOCK`."""
+def events_of(job: Job[Asked, Event], asked: Asked, visit: str | None = None) -> Generator[Event, None, None]:
+    """Run a job on the shared pool. The caller holds `LOCK`. Jobs of one `visit` share their prefixes."""
     if needs_models(asked):
         pool = shared_pool()
+        pool.serve(visit)
         if _may_compile(asked):
             yield from cast(Iterator[Event], COMPILER.finish())
         COMPILER.stop()  # nothing may run beside a timing

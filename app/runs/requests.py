@@ -22,20 +22,34 @@ from ..trace.words import setting_text
 ModelName = str | PathLike[str]
 
 
-class RunRequest(BaseModel):
-    """One run. `draft` is a model, or the keyword of a drafter that has none.
-
-    With a `server`, `target` is its URL, and a `draft` model only recomputes its rejected guesses.
-    """
+class Request(BaseModel):
+    """What a user sent: a prompt or a chat, and its settings. Any pair can run it."""
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 
     prompt: str  # of a chat, its last message
     chat: SavedChat | None = None
+    settings: Settings = Settings()
     notes: tuple[str, ...] = ()  # on how the prompt was read
+    ids: list[int] | None = None  # the prompt in the target's tokens, where those are known already
+
+    @property
+    def whole_chat(self) -> Chat:
+        chat = Chat(self.chat.messages, self.chat.template_options) if self.chat else user_says(self.prompt)
+        return chat.with_system(self.settings.system)
+
+    def but(self, **settings: Any) -> Self:
+        return self.model_copy(update={"settings": self.settings.but(**settings)})
+
+
+class RunRequest(Request):
+    """A request, and what is to run it. `draft` is a model, or the keyword of a drafter that has none.
+
+    With a `server`, `target` is its URL, and a `draft` model only recomputes its rejected guesses.
+    """
+
     target: str
     draft: str
-    settings: Settings = Settings()
     baseline: bool = True
     server: Annotated[InstanceOf[Address], PlainSerializer(lambda address: address.url)] | None = None
 
@@ -48,15 +62,8 @@ class RunRequest(BaseModel):
         return value.lower() if value.lower() in keywords() else value
 
     @property
-    def whole_chat(self) -> Chat:
-        return Chat(self.chat.messages, self.chat.template_options) if self.chat else user_says(self.prompt)
-
-    @property
     def needs_models(self) -> bool:
         return self.server is None or self.draft != NO_DRAFT
-
-    def but(self, **settings: Any) -> Self:
-        return self.model_copy(update={"settings": self.settings.but(**settings)})
 
 
 def request_for(prompt: PromptInput, settings: Mapping[str, Any], **fields: Any) -> RunRequest:

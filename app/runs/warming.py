@@ -2,13 +2,13 @@
 
 import gc
 from collections.abc import Generator
-from dataclasses import replace
 from importlib import import_module
 from typing import TYPE_CHECKING
 
 from ..engine.drafters import model_names
 from ..loading.compiling import COMPILER
 from ..loading.hub import is_on_disk, locate
+from ..loading.lanes import BASELINE, FIRST
 from ..trace.events import Status
 from .jobs import recovering, shared_pool
 from .requests import RunRequest
@@ -38,9 +38,12 @@ def warm_up(request: RunRequest) -> Generator[Status, None, None]:
 
 
 def _load(request: RunRequest, pool: "ModelPool") -> Generator[Status, None, None]:
-    pairing = yield from pool.pair(request)
-    yield Status("Warming up")
-    replace(pairing.alone(), lane="baseline").warm_up()
+    from .pair import load_pair
+
+    pair, request = yield from load_pair(pool, request)
+    for own, lane in ((pair, FIRST), (pair.alone(), BASELINE)):  # a GPU's caches capture their graphs
+        yield Status("Warming up")
+        own.start(request, lane)
 
 
 def _fits(request: RunRequest, pool: "ModelPool") -> bool:

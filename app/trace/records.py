@@ -411,6 +411,7 @@ class Trace(Document):
     end_ids: list[TokenId]
     labels: dict[int, str] = {}
     prefill_seconds: Seconds
+    reused_tokens: Count = 0  # of the prompt, which an earlier request had left in the target's cache
     rounds: list[Annotated[SerializeAsAny[Round], BeforeValidator(_server_round)]] = []
     replayed: bool = False  # by Tune, so that its rounds are counted and not timed
     server: ServerInfo | None = None

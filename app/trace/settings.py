@@ -10,15 +10,6 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, ValidationIn
 from ..errors import DraftscopeError
 from .problems import did_you_mean, in_plain_words
 
-# `auto` drafts up to AUTO_LENGTH tokens, and stops once the PRODUCT of their confidences is below
-# AUTO_CONFIDENCE: a further guess only pays if all before it pass. `min_confidence` judges each token alone.
-AUTO_LENGTH = 5
-AUTO_CONFIDENCE = 0.5
-# `priced` drafts on while the odds that all its guesses pass exceed a further guess's price over EVEN_PRICE.
-# That is fitted to the best floors which `python -m benchmarks.priced` finds under various costs.
-PRICED_LENGTH = 12
-EVEN_PRICE = 0.2  # in target steps: a guess at this price is worth making at even odds
-TOKENS_A_STEP = 2.0  # about what speculation yields, and so what a tree's node must repay for its time
 LONGEST_DRAFT = 64
 MOST_STOPS = 64
 NGRAM_SIZE = 3
@@ -200,43 +191,6 @@ class Settings(BaseModel):
     @property
     def greedy(self) -> bool:
         return self.temperature == 0
-
-    @property
-    def longest_draft(self) -> int:
-        """The most guesses in a round, which for a tree are its nodes."""
-        return self.tree or self.deepest
-
-    @property
-    def deepest(self) -> int:
-        """The most guesses that can follow one another."""
-        if isinstance(self.draft_length, int):
-            return min(self.draft_length, self.tree or LONGEST_DRAFT)
-        return self.tree or (PRICED_LENGTH if self._prices else AUTO_LENGTH)
-
-    @property
-    def confidence_floor(self) -> float:
-        """Drafting stops after one token that is less sure than this."""
-        return self.min_confidence or 0.0
-
-    @property
-    def joint_confidence_floor(self) -> float:
-        """No further guess is drafted after one at which the product of the confidences is below this."""
-        if self._prices:
-            return sum(self._prices) / (sum(self._prices) + EVEN_PRICE)
-        own_rule = isinstance(self.draft_length, int) or self.tree or self.min_confidence is not None
-        return 0.0 if own_rule else AUTO_CONFIDENCE
-
-    @property
-    def node_floor(self) -> float:
-        """The least product of confidences for which a tree's node pays for its place in the pass."""
-        return TOKENS_A_STEP * self._prices[1] if self._prices else 0.0
-
-    @property
-    def _prices(self) -> tuple[float, float] | None:
-        """Until `with_prices` has filled them in, `priced` is `auto`."""
-        if self.draft_length != "priced" or self.draft_price is None or self.position_price is None:
-            return None
-        return self.draft_price, self.position_price
 
     def but(self, **changes: Any) -> Self:
         return checked(type(self), **(self.model_dump() | changes))

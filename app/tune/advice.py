@@ -34,7 +34,7 @@ def concluded(report: Report, pricer: Pricer | None = None) -> Report:
             "categories": by_category(report, pricer, rows) if pricer else [],
             "category_advice": category_advice(report, pricer) if pricer and not problem else [],
             "variants": by_variant(report, pricer) if pricer else [],
-            "batches": [] if problem or report.prices else by_batch(report, rows),
+            "batches": by_batch(report),
         }
     )
     report = report.model_copy(update={"advice": _no_advice(report, problem) if problem else _advice(report)})
@@ -159,7 +159,7 @@ def _advice(report: Report) -> Advice:
             draft=None, draft_length=None, headline=f"Don't speculate{proviso}.", detail=detail, notes=notes
         )
     draft, settings = report.run_of(best)
-    lines = [_tree_line(report), concurrency_line(report.batches, best.draft), _flags_line(report, settings)]
+    lines = [_tree_line(report), _flags_line(report, settings), concurrency_line(report, best.draft)]
     return Advice(
         draft=draft,
         draft_length=settings.pop("draft_length"),
@@ -249,10 +249,10 @@ def _notes(report: Report) -> Iterator[str]:
     for row in finalists(report) if report.timing == "steady" else []:
         if abs(miss(row)) > DOUBTFUL:
             yield f"The replay is an estimate here, and {miss_clause(report, row)}."
-    if report.batch_costs and report.prices:
+    if report.options.max_batch and report.prices:
         yield "Concurrent requests were timed on this machine, so they are left out."
-    elif report.batch_costs and (crowded := crowding(report.batch_costs.contention)):
-        yield f"Concurrent requests are not priced: {crowded}."
+    elif crowded := [*filter(None, (crowding(run.contention) for run in report.loads))]:
+        yield f"{len(crowded)} of {len(report.loads)} runs under load are left out: {crowded[0]}."
     if report.results and report.results[0].rounds_exact and (apart := _replays_matched(report)[False]):
         yield (
             f"{count(apart, 'real run')} took other rounds than replayed. One pass over many positions "

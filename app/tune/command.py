@@ -54,7 +54,7 @@ def tune(
     template_option: TemplateOptions = None,
     checks: Annotated[str | None, Option(metavar="<int>", help="Prompts to run for real (3 to 8).")] = None,
     max_batch: Annotated[
-        str | None, Option(metavar="<int>", help="Also price up to this many concurrent requests.")
+        str | None, Option(metavar="<int>", help="Also serve 1, 2, 4 ... up to this many at a time.")
     ] = None,
     draft_weights: Annotated[
         str | None,

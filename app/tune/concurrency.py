@@ -1,83 +1,74 @@
-"""What is left of the gain when requests share a pass.
+"""What is left of the gain when requests share a pass, from the runs of `load.py`.
 
 B requests that check k positions each put B·k rows through every matrix. Once a pass is bound by
 arithmetic rather than by reading weights, rejected rows are no longer free.
 """
 
 from collections.abc import Sequence
-from functools import reduce
 
 import numpy as np
 
-from ..trace.costs import EVEN_UP_TO, CostModel, Work
+from ..trace.costs import EVEN_UP_TO
 from ..trace.steadiness import crowding
 from ..trace.words import count
-from .records import FIXED_LENGTHS, BatchCosts, BatchResult, Report, Result
+from .records import BatchResult, LoadRun, Report, Service
 
 
 def batch_sizes(largest: int) -> list[int]:
     return [*(2**power for power in range((largest - 1).bit_length())), largest]
 
 
-def by_batch(report: Report, rows: Sequence[Result]) -> list[BatchResult]:
-    """Each draft at its best length for each batch, among the lengths whose passes were timed."""
-    if (costs := report.batch_costs) is None or crowding(costs.contention):
+def by_batch(report: Report) -> list[BatchResult]:
+    """Runs that other programs crowded are left out. A file with no runs keeps its predictions."""
+    if report.prices:
         return []
-    found = []
-    for draft in report.drafts:
-        own = [row for row in rows if row.draft == draft.name and row.draft_length in FIXED_LENGTHS]
-        sized = [(row, report.work(row.draft, row.draft_length)) for row in own]
-        for batch in batch_sizes(costs.max_batch):
-            options = [option for row, work in sized if (option := _at(batch, row, work, costs))]
-            found += sorted(options, key=lambda option: -option.predicted_speedup)[:1]
-    return found
-
-
-def concurrency_line(batches: Sequence[BatchResult], draft: str) -> str | None:
-    own = [row for row in batches if row.draft == draft]
-    gone = next((i for i, row in enumerate(own) if row.predicted_speedup < EVEN_UP_TO), None)
-    if not own:
-        return None
-    if gone is None:
-        return f"It is predicted to help at {count(own[-1].batch, 'concurrent request')}, the most timed."
-    if gone == 0:
-        return "It is not predicted to help even a single request."
-    return (
-        f"This draft should help up to about {count(own[gone - 1].batch, 'concurrent request')}; "
-        f"at {own[gone].batch}, its best fixed length is predicted at {own[gone].predicted_speedup:.2f}×."
-    )
-
-
-def _at(batch: int, row: Result, work: Work, costs: BatchCosts) -> BatchResult | None:
-    if batch == 1:  # the sweep's own figure, which rests on more timings
-        return BatchResult(
-            draft=row.draft,
-            batch=1,
-            draft_length=int(row.draft_length),
-            predicted_speedup=row.predicted_speedup,
+    if not report.loads:
+        return [row for row in report.batches if row.served is None and row.draft in report.draft_labels()]
+    quiet = [run for run in report.loads if not crowding(run.contention)]
+    alone = {run.batch: _service(run) for run in quiet if run.draft is None}
+    return [
+        BatchResult(
+            draft=run.draft,
+            batch=run.batch,
+            draft_length=run.draft_length or 1,
+            predicted_speedup=run.predicted_speedup or 0,
+            measured_speedup=(served := _service(run)).tokens_per_second / alone[run.batch].tokens_per_second,
+            served=served,
+            alone=alone[run.batch],
         )
-    draft = costs.drafts.get(row.draft)
-    if batch * (1 + row.drafted / row.rounds) > _widest(costs.target) or (draft and batch > _widest(draft)):
+        for run in quiet
+        if run.draft and run.batch in alone
+    ]
+
+
+def concurrency_line(report: Report, draft: str) -> str | None:
+    """`draft` or its int8 copy was served."""
+    stored = report.swept(draft).copy_of or draft
+    own = [row for row in report.batches if stored in (row.draft, report.swept(row.draft).copy_of)]
+    gains = [(row.batch, row.measured_speedup) for row in own if row.measured_speedup is not None]
+    if not gains:
         return None
-    # Lookup's drafts vary in length, and a pass's cost is not linear, so the mean length would mislead.
-    together = reduce(np.convolve, [np.array([*work.rounds.values()]) / row.rounds] * batch)
-    checks = _seconds(costs.target, batch + np.arange(len(together))).tolist()
-    model = CostModel(checks[0], checks, float(_seconds(draft, batch)) if draft else 0)
-    gain = float(
-        model.speedup(Work(row.tokens_per_pass, dict(enumerate(together)), row.draft_steps / row.rounds))
+    helped = [batch for batch, gain in gains if gain >= EVEN_UP_TO]
+    beyond = [(batch, gain) for batch, gain in gains if batch > max(helped, default=0)]
+    if not beyond:
+        most, gain = gains[-1]
+        return f"At {count(most, 'concurrent request')}, the most that ran, throughput was still {gain:.2f}×."
+    ended = f"at {count(beyond[0][0], 'concurrent request')}, throughput was {beyond[0][1]:.2f}×"
+    if not helped:
+        return f"With the prompts' reading included it gained at no load: {ended}."
+    return f"Under load the gain lasts up to {count(max(helped), 'request')}: {ended}."
+
+
+def _service(run: LoadRun) -> Service:
+    firsts = [one.first for one in run.requests]
+    gaps = [(one.last - one.first) / (one.tokens - 1) for one in run.requests if one.tokens > 1]
+    return Service(
+        tokens_per_second=sum(one.tokens for one in run.requests) / run.seconds,
+        ttft=_percentiles(firsts),
+        tpot=_percentiles(gaps) if gaps else None,
     )
-    return BatchResult(
-        draft=row.draft, batch=batch, draft_length=int(row.draft_length), predicted_speedup=gain
-    )
 
 
-def _widest(timed: Sequence[float]) -> int:
-    return 2 ** (len(timed) - 1)
-
-
-def _seconds(timed: Sequence[float], positions: np.ndarray | int) -> np.ndarray:
-    """Straight lines between the powers of two that were timed, and in proportion beyond them."""
-    rising = np.maximum.accumulate(timed)  # a wider pass is never cheaper
-    return np.interp(positions, 2 ** np.arange(len(timed)), rising) * np.maximum(
-        1, positions / _widest(timed)
-    )
+def _percentiles(seconds: Sequence[float]) -> tuple[float, float]:
+    p50, p95 = np.percentile(seconds, [50, 95]).tolist()
+    return p50, p95

@@ -36,7 +36,7 @@ _WEIGHTS = [("where they pay", ""), ("always", "int8"), ("never", "stored")]
 _NUMBERS = {
     "sample": ("Random sample", "Empty takes every prompt"),
     "checks": ("Prompts run for real", "Empty takes 3 to 8"),
-    "max_batch": ("Concurrent requests", "The most to price, if any"),
+    "max_batch": ("Concurrent requests", "The most to run together, if any"),
 }
 
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from ..engine.misses import Copies, cause_of, kind_of, replay_mended
 from ..engine.protocols import NO_GUESSES
-from ..engine.replay import Opinionated, Replayed, Score, agreed
+from ..engine.replay import GradedGuesser, Guesser, Replayed, agreed
 from .records import FIXED_LENGTHS, LONGEST_SWEPT, TREES
 from .samples import DraftSample, Miss, SampledRounds, SampledTree
 
@@ -57,19 +57,19 @@ def _tree(round_: Replayed) -> SampledTree:
     return SampledTree(ids=[*tree.ids], parents=[*(tree.parents or ())])
 
 
-def grade(text: Text, score: Score) -> Generator[object, None, Graded]:
+def grade(text: Text, guesser: Guesser) -> Generator[object, None, Graded]:
     """A miss is a position where the first guess of a round would be wrong, so it holds for any length."""
     output, copies = text.output, Copies(text.prompt_ids, text.end_ids)
     made, misses, members = [], {}, defaultdict(set)
     for i, token in enumerate(output):
-        guess = score(i, min(LONGEST_SWEPT, len(output) - i), 0).ids
+        guess = guesser(i, min(LONGEST_SWEPT, len(output) - i), 0).ids
         accepted = agreed(guess, output[i : i + len(guess)])
         made.append((len(guess), accepted))
         members[f"kind:{kind_of(''.join(text.pieces[max(0, i - _BEFORE) : i]), text.pieces[i])}"].add(i)
         members[f"place:{PLACES[bisect_right(PLACES, i) - 1]}"].add(i)
         members[f"context:{CONTEXTS[bisect_right(CONTEXTS, len(text.prompt_ids) + i) - 1]}"].add(i)
         if not accepted:
-            opinion = score.opinion(i) if isinstance(score, Opinionated) else None
+            opinion = guesser.opinion(i) if isinstance(guesser, GradedGuesser) else None
             cause = cause_of(
                 token,
                 in_prompt=copies.holds(output[i - 1] if i else text.start_id, token),

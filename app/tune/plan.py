@@ -53,7 +53,13 @@ def resumed(earlier: Report | None, fresh: Report, sweep: Sweep) -> Report:
         for name in ("warnings", "general_warnings")
     }
     skipped = [one for one in earlier.skipped if one.reason != NO_REASON]  # the others are tried again
-    kept = {"skipped": skipped, "timings": earlier.timings, "checks": earlier.checks, "mixed_timings": mixed}
+    kept = {
+        "skipped": skipped,
+        "timings": earlier.timings,
+        "checks": earlier.checks,
+        "loads": earlier.loads,
+        "mixed_timings": mixed,
+    }
     return fresh.model_copy(update={"prompts": prompts, "drafts": drafts, **warnings, **kept})
 
 

@@ -116,11 +116,12 @@ def _speedups(report: Report) -> Figure:
 def _batches(report: Report) -> Figure:
     lines = []
     for name, style in _styles(report):
-        own = [row for row in report.batches if row.draft == name]
+        if not (own := [row for row in report.batches if row.draft == name]):
+            continue
         lines.append(
             go.Scatter(
                 x=[row.batch for row in own],
-                y=[round(row.predicted_speedup, 4) for row in own],
+                y=[round(row.measured_speedup or row.predicted_speedup, 4) for row in own],
                 customdata=[row.draft_length for row in own],
                 hovertemplate="%{y:.2f}× at length %{customdata}<extra></extra>",
                 **style,

@@ -25,7 +25,7 @@ NO_NOTES = "The notes that could quote the prompts were left out with the text"
 _OF_A_REPORT = {
     *("format", "kind", "target", "drafts", "servers", "chat_template", "environment", "date", "prices"),
     *("auto_length", "auto_confidence", "options", "planned", "finished", "resume_key"),
-    *("timings", "mixed_timings", "checks", "batch_costs", "waves"),
+    *("timings", "mixed_timings", "checks", "loads", "batches", "waves"),
 }
 _OF_A_PROMPT = {
     *("index", "logged", "log_refused", "prompt_tokens", "output_tokens"),

@@ -140,12 +140,25 @@ class Check(Record):
     runs: list[RealRun]
 
 
-class BatchCosts(Record):
-    """Seconds for a pass over 1, 2, 4, ... positions."""
+class RequestTimes(Record):
+    """Seconds from its arrival to its first token and to its last."""
 
-    max_batch: Annotated[int, Field(ge=2, le=LARGEST_BATCH)]
-    target: Annotated[list[Elapsed], Field(min_length=1, max_length=20)]
-    drafts: dict[str, Annotated[list[Elapsed], Field(min_length=1, max_length=20)]]
+    tokens: Positive
+    reused_tokens: Count
+    first: Elapsed
+    last: Elapsed
+
+
+class LoadRun(Record):
+    """Requests that were really served `batch` at a time, by the target alone or with a draft."""
+
+    batch: Annotated[int, Field(ge=1, le=LARGEST_BATCH)]
+    draft: str | None = None
+    draft_length: Positive | None = None
+    predicted_speedup: float | None = None  # of decoding, by which that length was chosen
+    requests: Annotated[list[RequestTimes], Field(min_length=1)]
+    seconds: Elapsed
+    prefill_seconds: Elapsed  # the part before each wave's last first token
     contention: Probability | None = None
 
 
@@ -258,11 +271,24 @@ class Diagnosis(Record):
     most_missed: list[MissedToken]
 
 
+class Service(Record):
+    """What the requests of one run got. The times are p50 and p95, in seconds."""
+
+    tokens_per_second: float  # of all of them together, with the prompts' reading included
+    ttft: tuple[float, float]
+    tpot: tuple[float, float] | None
+
+
 class BatchResult(Record):
+    """Files that hold no `loads` have the prediction alone."""
+
     draft: str
     batch: Positive
     draft_length: Positive
     predicted_speedup: float
+    measured_speedup: float | None = None
+    served: Service | None = None
+    alone: Service | None = None
 
 
 class EngineSettings(Record):
@@ -320,7 +346,8 @@ class Report(Document):
     timings: list[Timing] = Field(default_factory=list)
     mixed_timings: str | None = None  # why they are not all of one machine and kernel, as a clause
     checks: list[Check] = Field(default_factory=list)
-    batch_costs: BatchCosts | None = None
+    loads: list[LoadRun] = Field(default_factory=list)
+    batch_costs: JsonValue = None  # what stood in for `loads` in files that have none
     prices: Prices | None = None  # another machine's, which then stand in for all that was timed here
     # The rest follows from the above, and is worked out afresh wherever a report is shown.
     timing: TimingState | None = None
@@ -359,6 +386,8 @@ class Report(Document):
             raise ValueError("the prompts have no timings")
         if not {check.index for check in self.checks} <= {prompt.index for prompt in self.prompts}:
             raise ValueError("a check has no prompt")
+        if not {run.draft for run in self.loads} <= {None, *names}:
+            raise ValueError("a run under load is of none of its drafts")
         if not self.priced_drafts:
             raise ValueError("its prices are for none of its drafts")
         return self

@@ -2,13 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Mapping
+from itertools import groupby
 from typing import NamedTuple
 
 from ..trace.costs import EVEN_UP_TO
 from ..trace.words import gain
 from .advice import finalists
 from .diagnosis import FAMILIES
-from .records import Diagnosis, Length, MissGroup, Report, Result
+from .records import Diagnosis, Length, MissGroup, Report, Result, Service
 
 
 class TextTable(NamedTuple):
@@ -117,18 +118,32 @@ def miss_table(diagnosis: Diagnosis, family: str) -> TextTable:
 
 
 def batch_table(report: Report) -> TextTable:
-    labels = report.draft_labels()
-    cells = {
-        (row.batch, row.draft): f"{gain(row.predicted_speedup)} at length {row.draft_length}"
-        for row in report.batches
-    }
-    return TextTable(
-        ["requests", *labels.values()],
-        [
-            [str(batch), *(cells.get((batch, draft), "–") for draft in labels)]
-            for batch in sorted({batch for batch, _ in cells})
-        ],
+    """For each load, the target alone and then each draft."""
+    labels, rows = report.draft_labels(), []
+    if not report.loads:
+        predicted = (
+            (labels[one.draft], one.batch, one.draft_length, gain(one.predicted_speedup))
+            for one in report.batches
+        )
+        return TextTable(
+            ["draft", "requests", "length", "predicted"], [[*map(str, row)] for row in predicted]
+        )
+    for batch, together in groupby(report.batches, key=lambda one: one.batch):
+        own = list(together)
+        rows.append(["no draft", str(batch), "", *_service_cells(own[0].alone, "")])
+        for one in own:
+            cells = _service_cells(one.served, gain(one.measured_speedup))
+            rows.append([labels[one.draft], str(batch), str(one.draft_length), *cells])
+    times = ["first token, ms: p50 · p95", "each token, ms: p50 · p95"]
+    return TextTable(["draft", "requests", "length", "speed-up", "tokens a second", *times], rows)
+
+
+def _service_cells(service: Service | None, speedup: str) -> list[str]:
+    assert service
+    times = (
+        " · ".join(f"{1000 * one:,.0f}" for one in pair or ()) or "–" for pair in (service.ttft, service.tpot)
     )
+    return [speedup, f"{service.tokens_per_second:,.1f}", *times]
 
 
 def _rounds(row: Result) -> str:

@@ -35,7 +35,7 @@ def print_report(console: Console, report: Report) -> None:
     _print(console, "Every length: rounds · tokens a pass · predicted speed-up", length_table(report))
     _print(console, "By category: tokens a pass · predicted speed-up", category_table(report))
     _print(console, "The best setting for each category", category_advice_table(report))
-    _print(console, "Concurrent requests: predicted speed-up", batch_table(report))
+    _print(console, "Concurrent requests", batch_table(report))
     _print(console, "Varied settings", variant_table(report))
     _print_misses(console, report)
     for engine in report.engines:

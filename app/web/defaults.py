@@ -4,10 +4,11 @@ import platform
 import sys
 from importlib.util import find_spec
 
+from ..engine.policy import PRICED_LENGTH
 from ..loading import catalogue
 from ..runs.requests import RunRequest
 from ..trace.records import Trace
-from ..trace.settings import PRICED_LENGTH, Settings
+from ..trace.settings import Settings
 from .policy import Policy
 from .recordings import Recording, examples
 

@@ -5,11 +5,12 @@ import os
 from dataclasses import dataclass
 
 from ..engine.drafters import keywords
+from ..engine.policy import PRICED_LENGTH, draft_policy
 from ..errors import DraftscopeError
 from ..loading import catalogue
 from ..runs.requests import RunRequest
 from ..servers.address import Address
-from ..trace.settings import LONGEST_DRAFT, PRICED_LENGTH, Settings
+from ..trace.settings import LONGEST_DRAFT, Settings
 
 # field: (variable, default when hosted, default on one's own machine)
 _LIMITS = {
@@ -88,7 +89,7 @@ class Policy:
         _at_most(settings.max_new_tokens, self.new_tokens, "new tokens")
         if settings.tree or settings.draft_length != "auto":
             priced = settings.draft_length == "priced" and not settings.tree  # its prices may be yet to come
-            longest = PRICED_LENGTH if priced else settings.longest_draft
+            longest = PRICED_LENGTH if priced else draft_policy(settings).most_guesses
             _at_most(longest, self.draft_length, "draft tokens a round")
         _at_most(sum(map(len, settings.stop)), self.prompt_characters, "characters of stop strings")
         if self.hosted and {settings.device, settings.dtype, settings.kernel} != {"auto"}:

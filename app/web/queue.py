@@ -17,15 +17,21 @@ from ..runs.jobs import LOCK, Job, events_of, explain
 from ..trace.events import Status
 from ..trace.records import Trace
 
-Runner = Callable[[Job[Any, Any], Any], Generator[Any, None, None]]
+Runner = Callable[[Job[Any, Any], Any, str], Generator[Any, None, None]]  # of a job, request and visit
 _Steps = Callable[[], Generator[Any, None, None]]
 
 API = "api"  # the task of a call to a named route
 _TICK = 0.25  # events go out in batches: drawing each one would take time from the run being measured
-_LEASE = 20.0  # a job whose events nobody has asked for in this long has lost its visitor
-_TO_LISTEN = 10.0  # a caller has this long to open its stream, and holds no place until it does
-_UNHEARD = 3.0  # a job whose stream has been closed for this long is dropped
 _QUIET = "The connection went quiet, so the job was given up. Run it again."
+
+
+@dataclass
+class Patience:
+    """In seconds."""
+
+    lease: float = 20.0  # a job whose events nobody has asked for in this long has lost its visitor
+    to_listen: float = 10.0  # a caller has this long to open its stream, and holds no place until it does
+    unheard: float = 3.0  # a job whose stream has been closed for this long is dropped
 
 
 @dataclass(eq=False)
@@ -34,6 +40,8 @@ class _Ticket:
     job: Job[Any, Any]
     asked: Any
     listening: Callable[[], bool]
+    seconds: float
+    patience: Patience
     context: contextvars.Context = field(default_factory=contextvars.copy_context)  # ZeroGPU's quota reads it
     events: deque[Any] = field(default_factory=deque)
     seen: float = field(default_factory=monotonic)
@@ -47,7 +55,9 @@ class _Ticket:
         now = monotonic()
         if self.listening():
             self.heard = now
-        if not self.stopped and (now - self.seen > _LEASE or now - self.heard > _UNHEARD):
+        if not self.stopped and (
+            now - self.seen > self.patience.lease or now - self.heard > self.patience.unheard
+        ):
             self.fail(_QUIET)
         return not self.stopped
 
@@ -56,8 +66,8 @@ class _Ticket:
 
 
 class JobQueue:
-    def __init__(self, size: int, seconds: float = math.inf, runner: Runner = events_of) -> None:
-        self._size, self._seconds, self._runner = size, seconds, runner
+    def __init__(self, size: int, runner: Runner = events_of) -> None:
+        self._size, self.runner, self.patience = size, runner, Patience()
         self._tickets: list[_Ticket] = []  # the first is being served
         self._changed = threading.Condition()
         self._worker: threading.Thread | None = None
@@ -75,18 +85,20 @@ class JobQueue:
         job: Job[Any, Any],
         asked: Any,
         listening: Callable[[], bool] = lambda: True,
+        seconds: float = math.inf,
     ) -> Iterator[list[Any]]:
         """Queue a job in place of the visitor's last `task`, and yield its events in batches, some empty.
 
-        It ends early after `stop`, and raises a DraftscopeError if the queue is full or the job fails.
+        It ends early after `stop`, and raises a DraftscopeError if the queue is full, or the job fails
+        or outlasts `seconds`.
         """
         self.stop(visitor, task)
         called = monotonic()
         while not listening():
-            if monotonic() - called > _TO_LISTEN:
+            if monotonic() - called > self.patience.to_listen:
                 raise DraftscopeError(_QUIET)
             sleep(_TICK / 5)
-        ticket = _Ticket((visitor, task), job, asked, listening)
+        ticket = _Ticket((visitor, task), job, asked, listening, seconds, self.patience)
         self._join(ticket)
         try:
             place, finished = 0, False
@@ -159,14 +171,14 @@ class JobQueue:
             logging.getLogger("draftscope").info("Warming up failed", exc_info=True)
 
     def _run(self, ticket: _Ticket) -> None:
-        deadline = WARM_CLOCK.now() + self._seconds
+        deadline = WARM_CLOCK.now() + ticket.seconds
         try:
-            with LOCK, closing(self._runner(ticket.job, ticket.asked)) as events:
+            with LOCK, closing(self.runner(ticket.job, ticket.asked, ticket.owner[0])) as events:
                 while ticket.wanted() and (event := next(events, None)) is not None:
                     ticket.events.append(event)
                     if isinstance(event, Trace) and event.baseline:  # it has a verdict
                         ticket.urgent.set()
                     if WARM_CLOCK.now() > deadline:
-                        ticket.fail(f"This server allows a job {self._seconds:g} seconds. Ask for less.")
+                        ticket.fail(f"This server allows a job {ticket.seconds:g} seconds. Ask for less.")
         except Exception as error:  # the queue must outlive any job
             ticket.error = explain(error)

@@ -11,7 +11,6 @@ from ..runs.jobs import Job
 from ..runs.requests import RunRequest, on_server, request_for
 from ..trace.events import Status
 from ..trace.records import Document
-from .listeners import caller_listens
 from .queue import API
 from .site import Site
 
@@ -38,7 +37,7 @@ def answer(site: Site, job: Job[Any, Any], asked: Any) -> Iterator[dict[str, Any
     """Statuses while it waits and runs, then the result. Yielding is how a client's leaving is noticed."""
     status, result = "Starting", None
     try:
-        for batch in site.queue.follow(secrets.token_hex(8), API, job, asked(), caller_listens()):
+        for batch in site.batches(secrets.token_hex(8), API, job, asked()):
             status = next((event.text for event in reversed(batch) if isinstance(event, Status)), status)
             result = next((event for event in reversed(batch) if isinstance(event, Document)), result)
             yield {"status": status}

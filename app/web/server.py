@@ -53,17 +53,16 @@ def build_page(
         or os.environ.get("GRADIO_SERVER_NAME")
         or ("0.0.0.0" if "SPACE_ID" in os.environ else "127.0.0.1")
     )
-    page = _page(tabs, policy_for(host), load, opened)
+    policy = policy_for(host)
+    queue = _job_queue(policy)
+    page = _page(tabs, Site(policy, queue, load, load(opened) if opened else None), opened)
     page.host = host
     # What the owner opened on their own machine is not for visitors.
-    page.for_visitors = lambda: _page(tabs, policy_of(hosted=True), load, None)
+    page.for_visitors = lambda: _page(tabs, Site(policy_of(hosted=True), queue, load), None)
     return page
 
 
-def _page(
-    tabs: Mapping[str, Tab], policy: Policy, load: Callable[[Path], Document], opened: Path | None
-) -> Page:
-    site = Site(policy, _job_queue(policy), load, load(opened) if opened else None)
+def _page(tabs: Mapping[str, Tab], site: Site, opened: Path | None) -> Page:
     kind = getattr(site.opened, "kind", None)
     if kind and not any(kind in tab.opens for tab in tabs.values()):
         raise DraftscopeError(
@@ -73,7 +72,7 @@ def _page(
 
     page = Page(title="Draftscope", analytics_enabled=False, fill_width=True, delete_cache=(3600, 3600))
     page.site, page.warm_up = site, WarmUp(site)
-    page.max_threads = policy.queue + 40  # each visitor in the queue holds a thread
+    page.max_threads = site.policy.queue + 40  # each visitor in the queue holds a thread
     with page:
         gr.HTML('<h1 class="ds-brand">Draftscope</h1>', elem_id="brand", js_on_load=None)
         with gr.Tabs(selected=first, elem_id="tabs"):
@@ -143,11 +142,11 @@ def _options(page: Page, export_shell: Callable[[], str], *outermost: Middleware
 
 def _job_queue(policy: Policy) -> JobQueue:
     if not on_zero_gpu():
-        return JobQueue(policy.queue, policy.seconds)
+        return JobQueue(policy.queue)
     from .zero_gpu import place_models, run_on_gpu
 
     place_models(policy)
-    return JobQueue(policy.queue, policy.seconds, run_on_gpu)
+    return JobQueue(policy.queue, run_on_gpu)
 
 
 def _static_routes(export_shell: Callable[[], str]) -> list[BaseRoute]:

@@ -35,16 +35,18 @@ class Site:
     opened: Document | None = None  # from `draftscope serve --open`
     # By tab: the link and form of a result, for another tab that hands it one.
     describers: dict[str, Callable[[Any], dict[str, Any]]] = field(default_factory=dict)
-    untouched_request: Callable[[], RunRequest] | None = (
-        None  # what Run asks for if Explore's form is left as it is
-    )
+    untouched_request: Callable[[], RunRequest] | None = None  # of Explore's form as it opens
+
+    def batches(self, visitor: str, task: str, job: Job[Any, Any], asked: Any) -> Iterator[list[Any]]:
+        """Call this in a handler. The time limit is this page's, as another page may share the queue."""
+        return self.queue.follow(visitor, task, job, asked, caller_listens(), self.policy.seconds)
 
     def follow(
         self, request: gr.Request, task: str, feed: Feed, job: Job[Any, Any], asked: Any
     ) -> Iterator[list[Any]]:
         """A job's events in batches. Its statuses, and its error if it fails, go into `feed`."""
         try:
-            for batch in self.queue.follow(request.session_hash or "", task, job, asked, caller_listens()):
+            for batch in self.batches(request.session_hash or "", task, job, asked):
                 feed.add_statuses(batch)
                 yield batch
         except DraftscopeError as error:

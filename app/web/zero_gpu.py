@@ -27,7 +27,7 @@ def place_models(policy: Policy) -> None:
             pass
 
 
-def duration(job: Job[Any, Any], asked: Any) -> int:
+def duration(job: Job[Any, Any], asked: Any, visit: str) -> int:
     requests = [
         entry for entry in (asked if isinstance(asked, list) else [asked]) if isinstance(entry, RunRequest)
     ]
@@ -36,16 +36,16 @@ def duration(job: Job[Any, Any], asked: Any) -> int:
 
 
 @spaces.GPU(duration=duration)
-def _on_gpu(job: Job[Any, Any], asked: Any) -> Generator[Any, None, None]:
+def _on_gpu(job: Job[Any, Any], asked: Any, visit: str) -> Generator[Any, None, None]:
     try:
-        yield from events_of(job, asked)
+        yield from events_of(job, asked, visit)
     except DraftscopeError as error:
         yield error  # raised, it would lose its message and cost a warm worker
 
 
-def run_on_gpu(job: Job[Any, Any], asked: Any) -> Generator[Any, None, None]:
+def run_on_gpu(job: Job[Any, Any], asked: Any, visit: str) -> Generator[Any, None, None]:
     try:
-        for event in (_on_gpu if needs_models(asked) else events_of)(job, asked):
+        for event in (_on_gpu if needs_models(asked) else events_of)(job, asked, visit):
             if isinstance(event, DraftscopeError):
                 raise event
             yield event

@@ -102,8 +102,8 @@ export const origin = (isLive, ...words) =>
     h("span", words),
   );
 
-export const runOrigin = ({ draft, target, environment }) =>
+export const runOrigin = ({ draft, target, environment }, aside = "") =>
   origin(
     false,
-    `${shortName(draft.name)} drafting for ${shortName(target.name)}, on ${environment.hardware}`,
+    `${shortName(draft.name)}${aside} drafting for ${shortName(target.name)}, on ${environment.hardware}`,
   );

@@ -80,19 +80,18 @@ export function reportViewer({ view, origin, running }, { actions, resume, repri
         ),
       ),
     tables.variants.rows.length > 0 && card("Varied settings", table(tables.variants, "Figures by setting")),
-    h(
-      ".ds-tune-pair",
-      report.prices ? pricesCard(view, reprice) : stepTimesCard(view, reprice),
-      plots.batches &&
-        plotted(
-          "Predicted speed-up with concurrent requests",
-          plots.batches,
-          hint(
-            "Each draft is at its best length for each batch. A batch is timed as one pass over all its positions, without the requests' separate caches.",
-          ),
-          h("details", h("summary", "Show the numbers"), table(tables.batches, "Figures by batch")),
+    plots.batches &&
+      plotted(
+        report.loads.length ? "Measured with concurrent requests" : "Predicted with concurrent requests",
+        plots.batches,
+        table(tables.batches, "Figures by load"),
+        hint(
+          report.loads.length
+            ? "The requests really ran together, each draft at its best length for that load. Tokens a second are those of all the requests, with the prompts' reading included. Each row is one run, so a difference of a tenth may be noise."
+            : "No requests ran together for this report: one wide pass stood in for each batch. Sweep again to measure them.",
         ),
-    ),
+      ),
+    report.prices ? pricesCard(view, reprice) : stepTimesCard(view, reprice),
     factsCard(
       view.facts,
       h(

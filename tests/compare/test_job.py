@@ -7,8 +7,8 @@ from app.compare.analysis import outcome
 from app.compare.events import ColumnRound, ComparisonCollector
 from app.compare.job import compare_entries, compare_job
 from app.compare.records import NOT_RUN
+from app.engine import generation
 from app.engine.drafters.lookup import LookupDrafter
-from app.engine.generation import Generation
 from app.runs.jobs import running
 
 from ..servers.stand_ins import Llama
@@ -19,8 +19,8 @@ def entries(tiny, *drafts):
 
 
 def test_columns_and_their_baseline_alternate(tiny, monkeypatch):
-    order, play = [], Generation.round
-    monkeypatch.setattr(Generation, "round", lambda run, *more: (order.append(id(run)), play(run, *more))[1])
+    order, play = [], generation.next_rounds
+    monkeypatch.setattr(generation, "next_rounds", lambda batch: (order.append(batch[0]), play(batch))[1])
     with running(compare_job, entries(tiny, tiny(noise=0.1), "lookup")) as events:
         *_, comparison = events
     assert len(set(order[:3])) == len(set(order)) == 3

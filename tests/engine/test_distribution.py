@@ -10,23 +10,27 @@ import pytest
 import torch
 
 from app.engine import acceptance
-from app.engine.drafters.base import DraftModel, Setup, TreeLimits
+from app.engine.drafters.base import Setup
 from app.engine.drafters.lookup import LookupDrafter
 from app.engine.drafters.model import ModelDrafter
 from app.engine.drafters.translated import TranslatedDrafter
-from app.engine.generation import Generation
+from app.engine.generation import rounds as rounds_of
+from app.engine.policy import DraftPolicy
+from app.engine.protocols import EncodedPrompt
+from app.engine.round import play_round
+from app.engine.sequence import Sequence
 from app.kernels.modules import stock_decoder
-from app.loading.pairing import sampler_for
+from app.loading.samplers import sampler_for
 from app.trace.settings import Settings
 
 from ..kernels.test_cpu import VOCABULARY
 from ..kernels.test_cpu import tiny as random_model
-from ..tables import Table, empty_cache, fit, generate, model_drafter, output, with_draft
+from ..tables import Table, draft_model, empty_cache, fit, model_drafter, output, sequence, with_draft
 
 TARGET = [[0.5, 0.3, 0.2], [0.15, 0.25, 0.6], [0.35, 0.4, 0.25]]
 DRAFT = [[0.2, 0.2, 0.6], [0.5, 0.2, 0.3], [0.3, 0.6, 0.1]]
 PROMPT = (0, 1, 2, 0, 0, 1)
-TOKENS, SAMPLES = 3, 1500
+TOKENS, SAMPLES, BATCH = 3, 1500, 5
 PASSES, FAILS = 1e-3, 1e-6
 
 
@@ -60,8 +64,8 @@ DRAFTERS = {
     "narrower head": model_drafter(Table([[0.3, 0.7], [0.6, 0.4]])),
     "wider head": model_drafter(Table([[0.1, 0.2, 0.2, 0.5]] * 4)),
     "lookup": LookupDrafter,
-    "tree": model_drafter(Table(DRAFT), tree=TreeLimits(nodes=5, deepest=3)),
-    "two siblings": model_drafter(Table(DRAFT), tree=TreeLimits(nodes=2, deepest=1)),
+    "tree": model_drafter(Table(DRAFT), nodes=5, depth=3),
+    "two siblings": model_drafter(Table(DRAFT), nodes=2, depth=1),
     "other tokenizer": translated,
 }
 
@@ -85,8 +89,11 @@ def p_value(drafter, *, rows=TARGET, prompt=PROMPT, **options):
     settings = Settings(**{"temperature": 1, "seed": 7} | options)
     sampler, target = sampler_for(settings, start=len(prompt)), Table(rows)
     asked = {"prompt": prompt, "tokens": TOKENS, "sampler": sampler, "stop": settings.stop}
-    runs = [generate(target, drafter, **asked)[0] for _ in range(SAMPLES)]
-    assert any(round_.accepted for rounds in runs for round_ in rounds)
+    runs, accepted = [sequence(target, drafter, **asked) for _ in range(SAMPLES)], 0
+    for first in range(0, SAMPLES, BATCH):
+        while batch := [run for run in runs[first : first + BATCH] if not run.finished]:
+            accepted += sum(len(own.path) for _, _, own in play_round(target, batch))
+    assert accepted
 
     def step(written, token):
         """After a stop string comes only padding, which is one more token."""
@@ -96,10 +103,10 @@ def p_value(drafter, *, rows=TARGET, prompt=PROMPT, **options):
             len(rows) not in (*written, token) and next_probabilities(rows, prompt, written, settings)[token]
         )
 
-    def chance(sequence):
-        return math.prod(step(sequence[:n], token) for n, token in enumerate(sequence))
+    def chance(text):
+        return math.prod(step(text[:n], token) for n, token in enumerate(text))
 
-    padded = [(output(rounds) + [len(rows)] * TOKENS)[:TOKENS] for rounds in runs]
+    padded = [(run.output + [len(rows)] * TOKENS)[:TOKENS] for run in runs]
     return fit(padded, chance, len(rows) + 1, TOKENS)
 
 
@@ -178,10 +185,12 @@ def test_a_broken_rule_for_siblings_is_caught(name, monkeypatch):
 
 
 def test_judging_an_argmax_draft_by_its_softmax_is_caught(monkeypatch):
-    propose = ModelDrafter.propose
-    monkeypatch.setattr(
-        ModelDrafter, "propose", lambda *arguments: replace(propose(*arguments), sampled=True)
-    )
+    drafting = ModelDrafter.drafting
+
+    def as_if_sampled(*arguments):
+        return replace((yield from drafting(*arguments)), sampled=True)
+
+    monkeypatch.setattr(ModelDrafter, "drafting", as_if_sampled)
     assert p_value(DRAFTERS["argmax"]) < FAILS
 
 
@@ -201,10 +210,10 @@ def test_a_hybrid_pair_is_exact():
 
     likeliest = cache(likeliest)
     for _ in range(250):
-        own = DraftModel(draft, draft.new_cache(), None, VOCABULARY, VOCABULARY)
-        setup = Setup([5, 9], [5, 9], 2 + TOKENS, 2, (), VOCABULARY, None, sampler, own)
+        prompt, own = EncodedPrompt([5, 9], [5, 9]), draft_model(draft, VOCABULARY)
+        setup = Setup(prompt, 2 + TOKENS, DraftPolicy(2), (), VOCABULARY, None, sampler, own)
         rounds = list(
-            Generation(target, empty_cache(target, 2 + TOKENS), ModelDrafter(setup), setup).rounds()
+            rounds_of(Sequence(target, empty_cache(target, 2 + TOKENS), ModelDrafter(setup), setup))
         )
         cuts += rounds[0].rejected
         samples.append(output(rounds))

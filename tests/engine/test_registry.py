@@ -20,17 +20,10 @@ class Repeater(Drafter):
         return Proposal(text[-1:] * limit)
 
 
-class Listener(Repeater):
-    hidden_layers = (0, 2)
-
-    def observe(self, path, seen):
-        self.shapes.add(tuple(state.shape[1] for state in seen.hidden.values()))
-
-
 @pytest.fixture(autouse=True)
 def _registered(monkeypatch):
     monkeypatch.setitem(KINDS, "repeat", DrafterKind("repeat", "repetition", Repeater))
-    listener = DrafterKind("listener", "listener", Listener, needs=frozenset({"hidden states"}))
+    listener = DrafterKind("listener", "listener", Repeater, needs=frozenset({"hidden states"}))
     monkeypatch.setitem(KINDS, "listener", listener)
 
 
@@ -44,12 +37,9 @@ def test_a_new_kind_runs_and_is_shown_and_tuned(tiny):
     assert report.engines[1].notes == ["Not repetition: this engine has no drafter of that kind."]
 
 
-def test_what_a_kernel_cannot_give_is_refused_by_name(tiny, monkeypatch):
+def test_what_a_kernel_cannot_give_is_refused_by_name(tiny):
     with pytest.raises(app.DraftscopeError, match=r"listener needs hidden states.*compiled-linear kernel"):
         app.run(PROMPT, target=tiny("t5"), draft="listener", device="cpu")
-    monkeypatch.setattr(Listener, "shapes", set(), raising=False)
-    app.run(PROMPT, target=tiny(), draft="listener", kernel="stock", max_new_tokens=4, baseline=False)
-    assert Listener.shapes == {(32, 32)}
 
 
 def test_a_file_with_a_kind_that_this_release_lacks_is_still_shown(tmp_path):

@@ -15,7 +15,8 @@ from app.engine.acceptance import accept, residual
 from app.engine.drafters.base import Drafter
 from app.engine.drafters.lookup import LookupDrafter, NgramIndex
 from app.engine.drafters.none import NoDrafter
-from app.engine.generation import rounds_in_turns
+from app.engine.generation import next_rounds, read_prompt, rounds_in_turns
+from app.engine.generation import rounds as rounds_of
 from app.engine.protocols import Proposal
 from app.engine.sampling import Sampler
 from app.engine.timing import time_in_turns, trial_pass
@@ -23,7 +24,7 @@ from app.errors import DraftscopeError
 from app.trace.records import token_states
 from benchmarks.steps import finished
 
-from ..tables import Table, counting, empty_cache, generate, generation, model_drafter, output
+from ..tables import Table, counting, empty_cache, generate, model_drafter, output, sequence
 
 
 def test_a_perfect_draft_earns_a_bonus_from_one_pass_a_round():
@@ -113,11 +114,14 @@ def test_overflowing_logits_are_reported(greedy):
 
 @pytest.mark.parametrize("length", range(1, 11))
 def test_a_prompt_read_in_blocks_is_read_once_and_whole(length):
-    table, prompt = counting(20), list(range(length))
-    run = replace(generation(table, counting(20), prompt=prompt, tokens=2), prefill_block=3)
-    assert len(list(run.prefill())) == 2 * max(1, math.ceil((length - 1) / 3))  # the target, then the draft
-    assert run.cache.ids == run.drafter.setup.draft.cache.ids == prompt[:-1]
-    assert output(run.rounds()) == [length, length + 1]
+    table, draft, prompt = counting(20), counting(20), list(range(length))
+    run = replace(sequence(table, draft, prompt=prompt, tokens=2), prefill_block=3)
+    assert len(list(read_prompt(run))) == 2 * max(
+        1, math.ceil((length - 1) / 3)
+    )  # the target, then the draft
+    assert run.cache.ids == prompt[:-1]
+    assert output(rounds_of(run)) == [length, length + 1]
+    assert table.passes[0][0] == prompt[-1] and draft.passes[0] == prompt[-1:]
 
 
 def test_phase_times_add_up_on_a_device_that_works_in_the_background():
@@ -134,9 +138,9 @@ def test_phase_times_add_up_on_a_device_that_works_in_the_background():
         table.run = lambda *arguments: (queued.append(seconds), run(*arguments))[1]
         return table
 
-    run = replace(generation(costing(counting(9), 10.0), costing(counting(9), 1.0), tokens=8), clock=clock)
+    run = replace(sequence(costing(counting(9), 10.0), costing(counting(9), 1.0), tokens=8), clock=clock)
     times = []
-    for round_ in run.rounds():
+    for round_ in rounds_of(run):
         queued.append(100.0)  # whoever reads the rounds may dawdle
         times.append((round_.draft_seconds, round_.verify_seconds, round_.seconds))
     assert times == [(3, 10, 13), (3, 10, 13)]
@@ -175,21 +179,23 @@ def test_lookup_copies_from_where_it_says(prompt, length):
         assert text[start - len(matched) : start + len(round_.draft_ids)] == matched + round_.draft_ids
 
 
-def test_a_drafter_observes_every_pass_with_the_hidden_states_that_it_asked_for():
-    observed = []
-
-    class Observer(Drafter):
-        hidden_layers = (1,)
-
+def test_the_cache_keeps_the_hidden_states_of_the_text_and_of_no_rejected_guess():
+    class HalfRight(Drafter):
         def propose(self, text, limit):
             return Proposal([text[-1] + 1, 0][:limit])
 
-        def observe(self, path, seen):
-            observed.append((list(path), seen.hidden[1].tolist()))
+    run = replace(sequence(counting(9), HalfRight, prompt=(7, 8, 0), tokens=4), hidden_layers=(1,))
+    list(read_prompt(run))
+    assert [one.accepted for one in rounds_of(run)] == [1, 1]
+    assert run.cache.ids == run.cache.states_between(0, 6)[:, 0].tolist() == [7, 8, 0, 1, 2, 3]
 
-    _, run = generate(counting(9), Observer, prompt=(7, 8, 0), tokens=4)
-    assert observed == [([], [7, 8]), ([0], [0, 1, 0]), ([0], [2, 3])]
-    assert run.cache.ids == [7, 8, 0, 1, 2, 3]
+
+def test_a_batch_shares_the_targets_pass_and_each_step_of_the_draft():
+    target, draft = counting(20), counting(20)
+    batch = [sequence(target, draft, prompt=(10 * n,), length=length) for n, length in enumerate((3, 2))]
+    assert [one.emitted_ids for one in next_rounds(batch)] == [[1, 2, 3, 4], [11, 12, 13]]
+    assert target.batches == [[[0, 1, 2, 3], [10, 11, 12]]]
+    assert (draft.batches, draft.passes[-1]) == ([[[0], [10]], [[1], [11]]], [2])
 
 
 class Transfers(TorchFunctionMode):
@@ -206,9 +212,9 @@ class Transfers(TorchFunctionMode):
 @pytest.mark.parametrize(("greedy", "judging"), [(True, 1), (False, 2)])
 @pytest.mark.parametrize("length", [1, 12])
 def test_judging_and_recording_make_as_few_transfers_for_a_long_draft(length, greedy, judging):
-    run = generation(counting(20), counting(20), tokens=20, length=length, sampler=Sampler(greedy=greedy))
+    run = sequence(counting(20), counting(20), tokens=20, length=length, sampler=Sampler(greedy=greedy))
     with Transfers() as transfers:
-        drafted = next(run.rounds()).drafted
+        drafted = next(rounds_of(run)).drafted
     assert (drafted, transfers.count) == (length, length + judging + 1)  # each draft step needs its token
 
 
@@ -226,7 +232,7 @@ def test_each_position_has_one_state(counts, states):
 
 
 def test_runs_in_turns_stay_level_and_write_what_they_would_alone():
-    runs = [generation(counting(20), draft, tokens=12) for draft in (counting(20), NoDrafter)]
+    runs = [sequence(counting(20), draft, tokens=12) for draft in (counting(20), NoDrafter)]
     played = list(rounds_in_turns(runs))
     assert "".join(str(index) for index, _ in played) == "01111" * 3
     for index in (0, 1):

@@ -11,7 +11,7 @@ import app
 from app.engine.drafters.translated import TranslatedDrafter
 from app.engine.stopping import StopStrings
 from app.explore.analysis import what_if
-from app.loading.pairing import sampler_for
+from app.loading.samplers import sampler_for
 from app.loading.tokenizer import Tokenizer
 from app.trace.settings import Settings
 

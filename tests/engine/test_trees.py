@@ -4,13 +4,11 @@ import itertools
 import json
 import math
 import random
-from collections import deque
 
 import pytest
 import torch
 
 import app
-from app.engine.drafters.base import TreeLimits
 from app.engine.sampling import Sampler
 from app.explore.verdict import verdict
 from app.trace.records import ReplayedRound, Round
@@ -18,7 +16,7 @@ from app.trace.steadiness import TimedRound, assess
 from app.trace.tree import ancestors, children, depths, follow
 
 from .. import tiny
-from ..tables import Table, counting, generate, generation, output
+from ..tables import Table, counting, generate, output, sequence
 
 PROMPT = "the cat sat on the mat and then"
 # The draft's first choice is n + 2, and its second the target's n + 1.
@@ -27,9 +25,9 @@ SECOND_BEST = [[{1: 0.35, 2: 0.55}.get((j - i) % 7, 0.02) for j in range(7)] for
 
 def grown(rows, nodes, *, deepest=64, floor=0.0, slots=999, target=None, greedy=False, **options):
     """The rounds, and the draft's passes."""
-    draft, limits = Table(rows), TreeLimits(nodes, deepest, floor, slots)
+    draft, limits = Table(rows), {"nodes": nodes, "min_node_confidence": floor, "slots": slots}
     options = {"tokens": 30, "sampler": Sampler(greedy=greedy)} | options
-    rounds, _ = generate(target or counting(len(rows)), draft, length=nodes, tree=limits, **options)
+    rounds, _ = generate(target or counting(len(rows)), draft, length=deepest, **limits, **options)
     return rounds, draft.passes
 
 
@@ -56,8 +54,7 @@ def test_a_level_takes_one_pass_and_the_last_place_none():
 
 def test_steps_are_the_drafts_passes():
     draft = Table(SECOND_BEST)
-    run = generation(counting(7), draft, tokens=20, length=8, tree=TreeLimits(8, 8))
-    deque(run.prefill(), maxlen=0)
+    run = sequence(counting(7), draft, tokens=20, length=8, nodes=8)
     assert run.drafter.propose([0], 8).steps == len(draft.passes) > 2
 
 
@@ -207,11 +204,11 @@ def test_greedy_text_and_every_nodes_penalised_row_are_those_of_transformers(pai
 
 def test_a_replay_has_the_rounds_of_the_run():
     rounds, _ = grown(SECOND_BEST, 6, greedy=True, tokens=20)
-    run = generation(counting(7), Table(SECOND_BEST), tokens=20, length=6, tree=TreeLimits(6, 6))
-    score, text = run.drafter.score(output(rounds)), output(rounds)
+    run = sequence(counting(7), Table(SECOND_BEST), tokens=20, length=6, nodes=6)
+    guesser, text = run.drafter.guesser(output(rounds)), output(rounds)
     starts = [*itertools.accumulate((len(one.emitted_ids) for one in rounds), initial=0)]
     for one, done in [*zip(rounds, starts, strict=False)][::-1]:
-        tree = score(done, 20 - done - 1, 0)
+        tree = guesser(done, 20 - done - 1, 0)
         assert (tree.ids or [], tree.parents) == (one.draft_ids, one.parents)
         assert follow(tree.ids, tree.parents, text[done:]) == one.path
 

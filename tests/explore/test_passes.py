@@ -31,7 +31,7 @@ def test_the_verdict_is_settled_before_any_pass_is_timed(tiny, monkeypatch):
 
 
 def test_a_trees_passes_are_interpolated_between_the_sizes_that_were_timed(tiny, monkeypatch):
-    def measure(_pairing, sizes):
+    def measure(_pair, _request, sizes):
         yield 1.0
         return {n: float(n * n) for n in sizes}
 

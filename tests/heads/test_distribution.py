@@ -7,10 +7,9 @@ import torch
 
 from app.engine.drafters.base import DraftHead
 from app.engine.drafters.head import HeadDrafter
-from app.engine.states import TargetStates
 
 from ..engine.test_distribution import DRAFT, FAILS, PASSES, p_value
-from ..tables import Table
+from ..tables import Table, changed, empty_cache
 
 REDUCED = [[0.3, 0, 0.7], [0.6, 0, 0.4], [0.5, 0, 0.5]]
 
@@ -35,20 +34,13 @@ class TableHead:
 
 def drafter(rows, block=None, **changes):
     head = TableHead(rows, block)
-    return lambda setup: HeadDrafter(
-        replace(setup, head=DraftHead(head, head, TargetStates(head.reads), None), **changes)
-    )
+    target = Table(rows)  # whose hidden states are the ids themselves
 
+    def build(setup):
+        own = DraftHead(head, head, target, empty_cache(target, setup.max_length))
+        return HeadDrafter(changed(setup, head=own, **changes))
 
-@pytest.fixture(autouse=True)
-def _states_in_columns(monkeypatch):
-    run = Table.run
-
-    def in_columns(*arguments):
-        seen = run(*arguments)
-        return seen._replace(hidden={layer: ids[:, None] for layer, ids in seen.hidden.items()})
-
-    monkeypatch.setattr(Table, "run", in_columns)
+    return build
 
 
 @pytest.mark.parametrize(

@@ -10,6 +10,7 @@ from safetensors.torch import load_file, save_file
 
 import app
 from app.runs.jobs import shared_pool
+from app.runs.pair import load_pair
 from app.runs.requests import RunRequest
 from app.trace.settings import Settings
 from benchmarks.steps import finished
@@ -62,11 +63,10 @@ def test_rounds_guess_what_a_fresh_head_would(kind, tmp_path):
     trace = app.run(**asked, max_new_tokens=6, draft_length=3, baseline=False)
     reference = transformers.AutoModelForCausalLM.from_pretrained(tmp_path)
     assert trace.output_ids == tiny.generated(reference, trace.prompt_ids, 6)
-    pairing, text = (
-        finished(shared_pool().pair(RunRequest(**asked, settings=Settings(draft_length=3)))),
-        trace.start_ids,
-    )
+    pair, request = finished(load_pair(shared_pool(), RunRequest(**asked, settings=Settings(draft_length=3))))
+    text = trace.start_ids
     for round_ in trace.rounds:
-        fresh = pairing.drafter(6).propose(text, round_.drafted)
+        pair.target.forget_texts()
+        fresh = pair.drafter(request, 6).propose(text, round_.drafted)
         assert fresh.confidences == pytest.approx([one.confidence for one in round_.positions[:-1]], abs=1e-4)
         text = text + round_.emitted_ids

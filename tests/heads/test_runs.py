@@ -12,7 +12,9 @@ from app.engine.sampling import Sampler
 from app.explore.misses import cut_causes
 from app.explore.verdict import verdict
 from app.kernels.choice import Kernel
-from app.loading import model, pairing
+from app.kernels.precision import Precision
+from app.loading import model
+from app.runs import pair
 from app.runs.jobs import shared_pool
 
 from .. import tiny
@@ -30,7 +32,7 @@ def hold_to(allowed, monkeypatch):
     def sampler(settings, *_):
         return Sampler(greedy=settings.greedy, penalties=[only_allowed], seed=settings.seed or 0)
 
-    monkeypatch.setattr(pairing, "sampler_for", sampler)
+    monkeypatch.setattr(pair, "sampler_for", sampler)
 
 
 @pytest.fixture
@@ -75,7 +77,10 @@ def test_a_target_in_graphs_gives_its_head_the_same_states(held, name, device, m
     asked |= {"draft": own.draft, "draft_length": 3, "dtype": "float32", "baseline": False}
     expected = app.run(words(own.ids[:14]), device="cpu", kernel="stock", **asked)
     if device == "cpu":
-        taped = lambda module, **_: Kernel("cuda-graphs", "float32", "", recorded(module.float())[0])  # noqa: E731
+
+        def taped(module, **_):
+            return Kernel("cuda-graphs", Precision.of(torch.float32), "", recorded(module.float())[0])
+
         monkeypatch.setattr(model, "choose_kernel", taped)
     trace = app.run(words(own.ids[:14]), device=device, **asked)
     shared_pool().clear()
@@ -93,7 +98,7 @@ def test_tunes_rounds_are_those_of_real_runs(held, name):
         assert (row.rounds, row.drafted) == (len(trace.rounds), sum(one.drafted for one in trace.rounds))
         assert row.draft_steps == sum(len(one.draft_step_seconds) for one in trace.rounds)
     assert report.checks[0].runs[0].tokens == TOKENS
-    assert report.batch_costs.drafts[own.draft]
+    assert [run.batch for run in report.loads if run.draft] == [1, 2]
 
 
 @pytest.mark.parametrize("name", ONE_OF_EACH[:2])

@@ -9,7 +9,7 @@ import app
 from app.trace.tree import ancestors, children
 
 from .conftest import CASES, words
-from .test_references import paired
+from .test_references import paired, replaying
 from .test_runs import ONE_OF_EACH, TOKENS, generated, held  # noqa: F401
 
 ATTENTION_ONLY = [name for name in CASES if "qwen3_5" not in name and "qwen3_next" not in name]
@@ -18,7 +18,7 @@ ATTENTION_ONLY = [name for name in CASES if "qwen3_5" not in name and "qwen3_nex
 @pytest.mark.parametrize("name", ATTENTION_ONLY)
 def test_each_node_has_the_q_of_a_chain_along_its_path(case, name):
     own = case(name)
-    drafter = paired(own, "stock", tree=12, temperature=0.3).drafter(len(own.ids))
+    drafter = replaying(own, len(own.ids), "stock", tree=12, temperature=0.3)
     deque(drafter.read(own.ids[own.lengths[0] :]), maxlen=0)
     for length in own.lengths[:2]:
         text = own.ids[:length]
@@ -39,10 +39,10 @@ def test_a_run_writes_generates_text_from_the_states_of_the_kept_path(held, name
     assert trace.output_ids == generated(own, trace.prompt_ids, allowed)
     assert any(one.path != list(range(one.accepted)) for one in trace.rounds)
     # A replay has the target read the plain text, so its states owe nothing to a tree.
-    drafter = paired(own, "stock", tree=8, max_new_tokens=TOKENS).drafter(TOKENS)
-    score, done = drafter.score(trace.output_ids), 0
+    drafter = replaying(own, TOKENS, "stock", tree=8, max_new_tokens=TOKENS)
+    guesser, done = drafter.guesser(trace.output_ids), 0
     for one in trace.rounds:
-        tree = score(done, TOKENS - done - 1, 0)
+        tree = guesser(done, TOKENS - done - 1, 0)
         assert (list(tree.ids), tree.parents, tree.steps) == (
             one.draft_ids,
             one.parents,

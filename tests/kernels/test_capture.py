@@ -10,11 +10,9 @@ from torch.utils._pytree import tree_leaves
 
 from app.kernels.cuda.capture import CudaCapture
 from app.kernels.cuda.static import StaticPass
-from app.tune.timing import time_wide_passes
-from benchmarks.steps import finished
 
-from .test_cpu import VOCABULARY, tiny
-from .test_graphs import ARCHITECTURES, Tape, needs_cuda, recorded
+from .test_cpu import tiny
+from .test_graphs import ARCHITECTURES, Tape, needs_cuda
 
 
 @pytest.fixture
@@ -71,16 +69,3 @@ def test_a_pass_of_several_positions_makes_no_copy_of_the_cache(kind):
     large = {tensor.data_ptr() for tensor in results if {capacity, 16} <= set(tensor.shape)}
     assert large == cached
     assert model.config._attn_implementation == usual
-
-
-@pytest.mark.parametrize(("widest", "widths", "blocks"), [(256, 9, 9), (1024, 11, 12)])
-def test_tune_times_wide_passes_as_graphs_too(widest, widths, blocks):
-    decoder, recorder = recorded(tiny("llama", num_hidden_layers=1))
-    model = SimpleNamespace(decoder=decoder, context=2048, embedding_size=VOCABULARY, clock=lambda: 0.0)
-    timing = time_wide_passes(model, widest)
-    next(timing)
-    captured, replayed = recorder.captured, recorder.replayed - 1
-    assert len(finished(timing)) == widths
-    # Each is timed three times, and 1,024 positions are two blocks.
-    assert (recorder.captured, recorder.replayed - replayed) == (captured, 3 * blocks)
-    assert decoder.fallback is None

@@ -121,7 +121,7 @@ def test_t5_keeps_float32_activations_over_half_precision_weights():
     model = tiny("t5", torch.bfloat16, d_ff=80, d_kv=16, num_decoder_layers=2, decoder_start_token_id=0)
     reference = stock_decoder(copy.deepcopy(model).float())
     kernel = choose_kernel(model)
-    assert (kernel.name, kernel.precision) == ("compiled-linear", "bfloat16 weights, float32 arithmetic")
+    assert (kernel.name, str(kernel.precision)) == ("compiled-linear", "bfloat16 weights, float32 arithmetic")
     logits = []
     for decoder in (kernel.decoder, reference):
         cache = empty_cache(decoder, 20, some_ids(9))
@@ -198,7 +198,7 @@ def test_bad_input_never_reaches_compiled_code():
 def test_stock_on_request_computes_in_float32():
     model = tiny("llama", torch.bfloat16)
     kernel = choose_kernel(model, stock=True)
-    assert (kernel.name, kernel.precision, kernel.note, model.dtype) == (
+    assert (kernel.name, str(kernel.precision), kernel.note, model.dtype) == (
         "stock",
         "float32",
         "",
@@ -239,7 +239,7 @@ def test_any_failure_leaves_a_working_stock_model(monkeypatch, broken):
     model = tiny("gpt2", torch.bfloat16)
     reference = copy.deepcopy(model).float()
     kernel = choose_kernel(model)
-    assert (kernel.name, kernel.precision) == ("stock", "float32")
+    assert (kernel.name, str(kernel.precision)) == ("stock", "float32")
     assert "could not be used" in kernel.note
     assert_follows(kernel.decoder, reference, [6, 1])
 

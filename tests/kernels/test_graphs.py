@@ -189,7 +189,7 @@ def test_choosing_a_cuda_kernel_runs_nothing(monkeypatch, changes, name):
     with Forbid():
         kernel = choose_kernel(model)
         kernel.decoder.new_cache()
-    assert (kernel.name, kernel.precision, bool(kernel.note)) == (name, "bfloat16", name == "stock")
+    assert (kernel.name, str(kernel.precision), bool(kernel.note)) == (name, "bfloat16", name == "stock")
 
 
 @pytest.mark.cuda

@@ -53,7 +53,7 @@ def test_the_logits_are_those_of_the_rounded_weights(kind, dtype, changes, name)
     rows = sum(layer.nf if type(layer) is Conv1D else layer.out_features for layer in matrices)
     saved = sum(layer.weight.numel() for layer in matrices) * (dtype.itemsize - 1) - 4 * rows
     kernel = choose_kernel(model, int8=True)
-    assert (kernel.name, kernel.precision, kernel.note, kernel.bytes_saved) == (name, INT8, "", saved)
+    assert (kernel.name, str(kernel.precision), kernel.note, kernel.bytes_saved) == (name, INT8, "", saved)
     assert_follows(kernel.decoder, reference, [1, 6, 2, 60, 3], tolerance=3e-3)
 
 
@@ -64,7 +64,7 @@ def test_a_wrong_int8_product_is_caught_and_the_weights_stay_whole(monkeypatch):
     model = built("llama", torch.bfloat16)
     reference = copy.deepcopy(model).float()
     kernel = choose_kernel(model, int8=True)
-    assert (kernel.name, kernel.precision, kernel.bytes_saved) == ("stock", "float32", 0)
+    assert (kernel.name, str(kernel.precision), kernel.bytes_saved) == ("stock", "float32", 0)
     assert "differ from transformers'" in kernel.note
     assert_follows(kernel.decoder, reference, [6, 1])
 
@@ -87,9 +87,10 @@ def test_the_pool_keeps_its_target_and_never_serves_a_rounded_model_as_one(tiny)
     a, b = (tiny(dtype=torch.bfloat16, noise=noise) for noise in (0, 0.1))
     target, [draft] = finished(pool.assemble(a, [b], int8))
     assert pool.loaded() == [a, b] and pool.holds([a, b], int8) and not pool.holds([a, b], Settings())
-    assert draft.held_bytes() == pytest.approx(draft.weight_bytes, rel=0.01)
     same, [stored] = finished(pool.assemble(a, [b], Settings()))
     assert same is target and "bfloat16" in stored.info().precision
+    saved = stored.weight_bytes - draft.weight_bytes
+    assert stored.held_bytes() - draft.held_bytes() == pytest.approx(saved, rel=0.01)
     assert finished(pool.assemble(b, ["lookup"], int8))[0] is stored
     assert finished(pool.assemble(a, [b], int8)) == (target, [draft])
 

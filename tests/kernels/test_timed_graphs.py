@@ -5,6 +5,7 @@ import pytest
 import app
 from app.kernels.choice import Kernel
 from app.kernels.cuda import graphs
+from app.kernels.precision import Precision
 from app.loading import model
 from app.runs.jobs import shared_pool
 
@@ -28,7 +29,10 @@ def passes(tiny, monkeypatch):
 
     def kernel(module, **_):
         return Kernel(
-            "cuda-graphs", "float32", "", graphs.GraphDecoder(module.float(), lambda _: lambda f: f)
+            "cuda-graphs",
+            Precision("float32", "float32"),
+            "",
+            graphs.GraphDecoder(module.float(), lambda _: lambda f: f),
         )
 
     watch("_pass", "chain", 1, "_replays")

@@ -127,13 +127,14 @@ def test_replayed_graphs_take_trees_of_any_shape(kind):
 def test_a_graph_that_fails_in_mid_tree_loses_nothing(monkeypatch):
     model = tiny("mistral", sliding_window=6)
     decoder, recorder = recorded(model)
-    branch = decoder.branch
+    run_tree = decoder.run_tree
 
-    def breaking(*arguments):
-        recorder.broken = True
-        return branch(*arguments)
+    def breaking(cache, ids, rows, layers, branches):
+        if branches and cache.uncommitted > len(ids):  # earlier nodes have been read
+            recorder.broken = True
+        return run_tree(cache, ids, rows, layers, branches)
 
-    monkeypatch.setattr(decoder, "branch", breaking)
+    monkeypatch.setattr(decoder, "run_tree", breaking)
     assert_follows_trees(decoder, model)
     assert "replay failed" in decoder.fallback
 

@@ -4,6 +4,7 @@ import re
 
 import pytest
 
+import app
 from app.explore.analysis import what_if
 from app.learn.analysis import (
     bonus_round,
@@ -24,6 +25,7 @@ from app.learn.facts import facts
 from app.learn.sources import sources
 from app.learn.text import BLANK, read_step, steps
 from app.paths import ASSETS
+from app.web.recordings import recording_path
 
 SOURCES = sources()
 LESSON, SKY, LOSS = SOURCES.lesson, SOURCES.runs["sky"], SOURCES.runs["loss"]
@@ -192,6 +194,15 @@ def test_the_losing_run_yields_as_much_and_costs_far_more():
     assert loss.cost > 2 * win.cost
     assert "poem" in LOSS.prompt
     assert LOSS.settings.draft_length in [option.length for option in what_if(LOSS)]
+
+
+def test_load_uses_up_the_gain_and_the_figures_are_tunes():
+    first, *_, last = loads = SOURCES.loads.loads
+    assert first.speedup > 1.5 and last.speedup < 1 and last.alone > 2.5 * first.alone
+    served = {row.batch: [] for row in loads}
+    for row in app.load(recording_path("tune", "drafts")).batches:
+        served[row.batch].append((row.draft_length, row.measured_speedup))
+    assert all((load.draft_length, pytest.approx(load.speedup)) in served[load.batch] for load in loads)
 
 
 def test_the_sampled_position_shows_a_naive_rule_failing():

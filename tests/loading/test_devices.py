@@ -4,7 +4,9 @@ import subprocess
 
 import pytest
 import torch
+from transformers import AutoConfig
 
+from app.kernels.memory import kv_numbers
 from app.loading import catalogue, devices
 from app.loading.checkpoint import open_checkpoint
 from app.loading.model import Model
@@ -67,4 +69,11 @@ def test_kept_caches_count_and_leave_before_any_weights(tiny, kernel):
     first.read([5] * 201, spare=1)
     assert first.held_bytes() >= weights + 200 * 2 * 2 * 16 * 4  # positions, layers, keys and values, floats
     finished(pool.acquire(names[1:], settings))
-    assert (pool.loaded(), first.held_bytes()) == (names, weights)
+    assert (pool.loaded(), first.caches.reusable([5] * 201)) == (names, 0)
+
+
+def test_a_caches_size_is_known_from_any_config():
+    kinds = ("llama", "gemma4", "mamba", "qwen3_5", "mpt", "xlstm", "t5")
+    sizes = {kind: kv_numbers(AutoConfig.for_model(kind)) for kind in kinds}
+    assert sizes["llama"] == 32 * 2 * 4096  # layers, keys and values, width
+    assert min(sizes.values()) > 1000

@@ -21,6 +21,7 @@ from app.loading.pool import ModelPool
 from app.runs.requests import RunRequest
 from app.trace.events import Status
 from app.trace.settings import Settings
+from benchmarks.steps import finished
 
 from ..browsing import free_port
 from ..hub_mock import COMMIT, point_at
@@ -156,7 +157,8 @@ def test_a_checkpoints_own_sampling_settings_are_ignored(tiny, tmp_path):
 
 def test_the_least_recently_used_model_leaves_first(tiny):
     a, b, c = (tiny(noise=noise) for noise in (0.0, 0.1, 0.2))
-    pool = ModelPool(budget=2.5 * (Path(a) / "model.safetensors").stat().st_size)
+    [one] = finished(ModelPool().acquire([a], Settings()))
+    pool = ModelPool(budget=2.5 * one.held_bytes())
     for name in (a, b, a, c):
         list(job(name, pool=pool))
     assert pool.loaded() == [a, c]

@@ -4,9 +4,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from app.engine.drafters.base import DraftModel, Setup
+from app.engine.drafters.base import Drafter, DraftModel, Setup
 from app.engine.drafters.translated import TranslatedDrafter
-from app.engine.protocols import Proposal
+from app.engine.policy import DraftPolicy
+from app.engine.protocols import EncodedPrompt, Proposal
 from app.engine.sampling import Sampler
 from app.loading.tokenizer import Tokenizer
 from app.prompts.chat import user_says
@@ -46,7 +47,7 @@ def test_one_bos_with_a_template_without_one_and_when_pasted():
         assert words.to_bytes(ids) == (b"hi" if raw else b"user: hi\nreply:")
 
 
-class Knowing:
+class Knowing(Drafter):
     """An inner drafter that knows the whole text, and checks what it is shown."""
 
     def __init__(self, words, text):
@@ -64,7 +65,9 @@ def test_guesses_survive_a_change_of_tokenizer(own, target, text):
     own, target = WORDS[own], WORDS[target]
     truth = target.encode_after("", text)
     draft = DraftModel(None, None, own, 0, 0, encode_prompt=lambda: [0])
-    setup = Setup([0], [0], len(truth) + 1, 5, (), 0, target, Sampler(greedy=True), draft)
+    setup = Setup(
+        EncodedPrompt([0], [0]), len(truth) + 1, DraftPolicy(5), (), 0, target, Sampler(greedy=True), draft
+    )
     drafter = TranslatedDrafter(setup, lambda _: Knowing(own, text))
     guessed = 0
     for done in range(len(truth)):

@@ -5,10 +5,11 @@ from dataclasses import replace
 import pytest
 
 import app
+from app.engine.policy import PRICED_LENGTH, DraftPolicy, draft_policy
 from app.runs.requests import run_request
 from app.trace.pricing import as_asked, with_prices
 from app.trace.records import HeadInfo, ModelInfo
-from app.trace.settings import PRICED_LENGTH, Settings
+from app.trace.settings import Settings
 from app.web import defaults
 from app.web.links import query_of, request_in, request_of
 from app.web.policy import policy_for
@@ -28,9 +29,12 @@ def model(weight_bytes, device="cpu"):
 def test_prices_follow_the_weights_and_the_device_unless_given():
     stored, int8 = (with_prices(PRICED, model(1000), model(size)) for size in (80, 40))
     assert (stored.draft_price, int8.draft_price) == (0.09, 0.05)
-    assert int8.joint_confidence_floor < stored.joint_confidence_floor
+    assert draft_policy(int8).min_joint_confidence < draft_policy(stored).min_joint_confidence
     gpu = with_prices(PRICED, model(1000, "cuda:0"), model(40, "cuda:0"))
-    assert gpu.node_floor < int8.node_floor and gpu.draft_price > int8.draft_price
+    assert (
+        draft_policy(gpu).min_node_confidence < draft_policy(int8).min_node_confidence
+        and gpu.draft_price > int8.draft_price
+    )
     assert with_prices(PRICED, model(1000), model(40), HeadInfo(reads=[1], block=8)).draft_price == 0
     given = with_prices(PRICED.but(draft_price=0), model(1000), model(80))
     assert (given.draft_price, given.position_price) == (0, stored.position_price)
@@ -43,7 +47,7 @@ def test_auto_takes_no_prices_and_lookup_drafts_as_on_auto():
         Settings(draft_price=9, position_price=9),
         with_prices(PRICED.but(draft_price=0), model(9), None),
     ):
-        assert (settings.longest_draft, settings.joint_confidence_floor, settings.node_floor) == (5, 0.5, 0)
+        assert draft_policy(settings) == DraftPolicy(5, min_joint_confidence=0.5)
 
 
 def test_a_priced_run_stops_at_its_floor_and_keeps_the_text(tiny):
@@ -64,9 +68,9 @@ def test_a_priced_run_stops_at_its_floor_and_keeps_the_text(tiny):
     for round_ in stopped:
         joint = 1.0
         for position in round_.positions[: round_.drafted]:
-            assert joint >= some.settings.joint_confidence_floor
+            assert joint >= draft_policy(some.settings).min_joint_confidence
             joint *= position.confidence
-        assert joint < some.settings.joint_confidence_floor
+        assert joint < draft_policy(some.settings).min_joint_confidence
 
 
 def test_a_seeded_run_repeats_from_its_trace_and_from_its_link(tiny):

@@ -68,9 +68,11 @@ def diagnosed(target, draft, prompt):
     rounds = tables.generate(target, draft, prompt=prompt, tokens=TOKENS)[0]
     output = tables.output(rounds)
     top = [max(target.rows[before]) for before in [prompt[-1], *output[:-1]]]
-    score = tables.generation(target, draft, prompt=prompt, tokens=TOKENS).drafter.score(output)
-    graded = finished(grade(Text(prompt, prompt[-1], [], output, [WORDS[n] for n in output], top), score))
-    tallies = {str(n): _tally(replay(output, score, 5 if n == "auto" else n, budget=TOKENS)) for n in LENGTHS}
+    guesser = tables.sequence(target, draft, prompt=prompt, tokens=TOKENS).drafter.guesser(output)
+    graded = finished(grade(Text(prompt, prompt[-1], [], output, [WORDS[n] for n in output], top), guesser))
+    tallies = {
+        str(n): _tally(replay(output, guesser, 5 if n == "auto" else n, budget=TOKENS)) for n in LENGTHS
+    }
     sizes = {"prompt_tokens": len(prompt), "output_tokens": TOKENS}
     result = PromptResult(
         index=0,

@@ -18,7 +18,7 @@ from app.tune.advice import concluded
 from app.tune.analysis import best_fixed, interval, pooled
 from app.tune.engines import engine_settings
 from app.tune.form import TuneForm
-from app.tune.records import BatchCosts, Report, Timing
+from app.tune.records import Report, Timing
 from app.tune.view import report_view
 from app.web.policy import policy_for
 
@@ -93,16 +93,6 @@ def test_slow_real_runs_overrule_a_good_prediction():
     advice = edited(slow).advice
     assert advice.draft is None
     assert "slower than predicted" in advice.detail
-
-
-def test_the_gain_ends_where_passes_stop_being_free():
-    free_to_16 = [max(0.1, 0.1 * 2**power / 16) for power in range(9)]
-    costs = BatchCosts(max_batch=32, target=free_to_16, drafts={DRAFT: [0.001] * 6})
-    report = priced([0.1] * 13, 0.001, batch_costs=costs)
-    gains = {row.batch: row.predicted_speedup for row in report.batches if row.draft == DRAFT}
-    assert gains[1] == pytest.approx(max(row.predicted_speedup for row in report.results))
-    assert gains[8] > 1.3 > 1 > gains[16]
-    assert "up to about 8 concurrent requests" in report.advice.detail
 
 
 @pytest.mark.parametrize("n", [2, 3, 7, 40])
@@ -271,9 +261,8 @@ RISING = [0.1 + 0.005 * size for size in range(13)]
 )
 def test_no_advice_on_speed_rests_on_disturbed_timings(timing, why):
     flawed = Timing(context=40, draft_steps={DRAFT: 0.001}, **timing)
-    batches = BatchCosts(max_batch=2, target=[0.1] * 6, drafts={})
-    report = priced(RISING, 0.01, timings=[flawed], batch_costs=batches)
-    assert (report.timing, report.advice.draft, report.batches) == ("disturbed", None, [])
+    report = priced(RISING, 0.01, timings=[flawed])
+    assert (report.timing, report.advice.draft) == ("disturbed", None)
     assert "tokens a pass" in report.advice.headline
     assert why in report.advice.detail
     assert all("only a starting point" in engine.notes[0] for engine in report.engines)
@@ -288,11 +277,9 @@ def test_a_longer_pass_is_never_priced_below_a_shorter_one():
 
 
 def test_one_setting_has_one_speedup_everywhere():
-    uneven = BatchCosts(max_batch=2, target=[0.3, 0.1, 0.5, 0.2, 0.9, 0.9], drafts={DRAFT: [0.02, 0.01]})
-    report = priced(RISING, 0.001, batch_costs=uneven)
+    report = priced(RISING, 0.001)
     row, view = best_fixed(report.results, DRAFT), report_view(report, plots=False)
     assert (report.advice.draft, report.advice.draft_length) == (DRAFT, row.draft_length)
-    assert report.batches[0].predicted_speedup == row.predicted_speedup
     for text in (report.advice.headline, *(engine.notes[0] for engine in report.engines)):
         assert f"{row.predicted_speedup:.2f}×" in text
     for result, work, costs in zip(report.results, view["work"], view["costs"], strict=True):

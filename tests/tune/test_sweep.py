@@ -12,16 +12,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import app
-from app.engine.contention import ContentionMeter
 from app.engine.drafters.lookup import LookupDrafter
 from app.engine.replay import replay
 from app.kernels.base import BaseDecoder
-from app.loading import devices
 from app.tune.analysis import interval
 from app.tune.records import LENGTHS
 
 from .. import tables
 from ..browsing import ROOT, free_port
+from .sweeps import charge_passes
 
 PROMPTS = ["the cat sat on the mat and the cat", "def f(x):", "then the other", "你好 there"]
 
@@ -46,15 +45,7 @@ def assert_replay_is_exact(report, target, prompts, **settings):
 @pytest.fixture
 def steady_clock(monkeypatch):
     """Time passes only in the target's and the draft's passes, a little more for each position."""
-    now, read = [0.0], BaseDecoder._read
-
-    def costing(decoder, cache, ids, *more):
-        now[0] += 0.001 * (10 + len(ids))
-        return read(decoder, cache, ids, *more)
-
-    monkeypatch.setattr(BaseDecoder, "_read", costing)
-    monkeypatch.setattr(devices, "perf_counter", lambda: now[0])
-    monkeypatch.setattr(ContentionMeter, "share", lambda _: 0.0)
+    charge_passes(monkeypatch, lambda positions: 0.001 * (10 + positions))
 
 
 @pytest.fixture
@@ -77,8 +68,8 @@ def test_replay_gives_the_real_rounds_for_any_pair_of_tables(p, noise, tokens, e
     output = tables.output(real(tables.Table(q), 1))
 
     def assert_same(draft, length, floor=0.0):
-        score = tables.generation(tables.Table(p), draft, **settings).drafter.score(output)
-        replayed = replay(output, score, length, budget=tokens, floor=floor)
+        guesser = tables.sequence(tables.Table(p), draft, **settings).drafter.guesser(output)
+        replayed = replay(output, guesser, length, budget=tokens, floor=floor)
         rounds = real(draft, length, min_joint_confidence=floor)
         assert [(r.accepted, r.emitted) for r in replayed] == [
             (r.accepted, len(r.emitted_ids)) for r in rounds
@@ -151,7 +142,7 @@ def test_sampled_replay_is_right_on_average_and_labelled(tiny, argmax):
 
 
 def test_the_best_length_auto_and_priced_are_run_for_real(pair, steady_clock):
-    report = app.tune(PROMPTS, **pair, max_new_tokens=12, checks=2, max_batch=6)
+    report = app.tune(PROMPTS, **pair, max_new_tokens=12, checks=2)
     for draft in pair["drafts"]:
         own = [row for row in report.results if row.draft == draft]
         best = max(own[:12], key=lambda row: row.predicted_speedup)
@@ -167,7 +158,6 @@ def test_the_best_length_auto_and_priced_are_run_for_real(pair, steady_clock):
         (alone, drafted), (other_alone, other_drafted) = times
         assert best.measured_speedup == pytest.approx((alone + other_alone) / (drafted + other_drafted))
         assert best.measured_interval == pytest.approx(interval(times))
-        assert [row.batch for row in report.batches if row.draft == draft] == [1, 2, 4, 6]
 
 
 def test_history_system_message_and_template_options_reach_the_template(tiny, tmp_path):
@@ -297,7 +287,7 @@ def test_a_fallback_after_the_last_prompt_is_reported(tiny, monkeypatch):
     def failing(decoder, *_):
         monkeypatch.setattr(decoder, "fallback", "CUDA graphs could not be used.")
 
-    monkeypatch.setattr(BaseDecoder, "prepare_passes", failing)
+    monkeypatch.setattr(BaseDecoder, "batch_obstacle", failing)
     report = app.tune(PROMPTS[:1], target=tiny(), drafts="lookup", max_new_tokens=4, checks=0, max_batch=2)
     assert report.target.kernel == "stock"
     assert "could not be used" in " ".join(report.general_warnings)

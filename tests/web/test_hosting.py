@@ -150,19 +150,16 @@ def test_a_crowd_is_served_in_turn_or_told_busy_and_those_who_leave_give_up_thei
 def test_a_caller_who_never_listens_or_goes_away_is_dropped(tiny_pair, monkeypatch):
     for name, value in tiny_pair.items():
         monkeypatch.setenv(name, value)
-    monkeypatch.setattr(queue, "_TO_LISTEN", 1.0)
-    monkeypatch.setattr(queue, "_UNHEARD", 0.5)
-    monkeypatch.setattr(queue, "_LEASE", math.inf)
     page = build(host="127.0.0.1")
     url, line, ran = launch(page, port=free_port(), block=False), page.site.queue, []
 
-    def endless(_job, asked):
+    def endless(_job, asked, _visit):
         ran.append(asked.prompt)
         while True:
             time.sleep(0.01)
             yield Status("working")
 
-    monkeypatch.setattr(line, "_runner", endless)
+    line.runner, line.patience = endless, queue.Patience(lease=math.inf, to_listen=1.0, unheard=0.5)
     try:
         with httpx2.Client(base_url=f"{url}gradio_api/call/", trust_env=False, timeout=30) as web:
 

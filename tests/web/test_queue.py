@@ -69,10 +69,10 @@ def test_stop_reaches_only_its_own_visitor_and_task():
     assert closed.wait(10)
 
 
-def test_a_visitor_who_vanishes_loses_the_models(monkeypatch):
+def test_a_visitor_who_vanishes_loses_the_models():
     line = JobQueue(2)
     _batches, closed = started(line, "a")
-    monkeypatch.setattr(queue, "_LEASE", 0.1)
+    line.patience.lease = 0.1
     assert closed.wait(10)
     with pytest.raises(DraftscopeError, match="given up"):
         events(_batches)
@@ -80,7 +80,7 @@ def test_a_visitor_who_vanishes_loses_the_models(monkeypatch):
 
 def test_a_job_that_runs_too_long_is_ended():
     with pytest.raises(DraftscopeError, match=r"allows a job 0\.1 seconds"):
-        events(JobQueue(2, seconds=0.1).follow("a", "task", endless, threading.Event()))
+        events(JobQueue(2).follow("a", "task", endless, threading.Event(), seconds=0.1))
 
 
 def test_a_cold_start_does_not_count_against_the_limit(monkeypatch, tiny):
@@ -95,10 +95,10 @@ def test_a_cold_start_does_not_count_against_the_limit(monkeypatch, tiny):
         now[0] += seconds
         yield "ran"
 
-    line = JobQueue(2, seconds=60)
-    assert events(line.follow("a", "task", job, 59)) == [Status(f"Loading {tiny()}"), "ran"]
+    line = JobQueue(2)
+    assert events(line.follow("a", "task", job, 59, seconds=60)) == [Status(f"Loading {tiny()}"), "ran"]
     with pytest.raises(DraftscopeError, match="allows a job 60 seconds"):
-        events(line.follow("a", "task", job, 61))
+        events(line.follow("a", "task", job, 61, seconds=60))
 
 
 def test_scripts_leave_places_for_people():

@@ -2,20 +2,30 @@
 
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Generator, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from math import prod
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, cast
 
 from ...trace.records import ModelDetails, Trace
 from ...trace.settings import NGRAM_SIZE, Settings
-from ..protocols import AcceptedPath, Cache, Capability, Codec, Decoder, Head, HeadRun, PassOutput, Proposal
-from ..replay import Score, confident_length
+from ..policy import DraftPolicy
+from ..protocols import (
+    Cache,
+    Capability,
+    Codec,
+    Decoder,
+    EncodedPrompt,
+    Head,
+    HeadRun,
+    PassInput,
+    PassOutput,
+    Proposal,
+)
+from ..replay import Guesser, confident_length
 from ..stopping import StopStrings
 
 if TYPE_CHECKING:
     from ..sampling import Sampler
-    from ..states import StateReader, TargetStates
 
 
 EngineName = Literal["transformers", "vLLM", "llama.cpp"]
@@ -24,7 +34,7 @@ EngineName = Literal["transformers", "vLLM", "llama.cpp"]
 @dataclass(frozen=True)
 class DraftModel:
     decoder: Decoder
-    cache: Cache
+    open_cache: Callable[[list[int], int], Cache]  # for a prompt in its own tokens, and a greatest length
     tokenizer: Codec
     embedding_size: int
     vocabulary_size: int  # rows of its head, padding included
@@ -36,47 +46,37 @@ class DraftModel:
 class DraftHead(NamedTuple):
     head: Head
     run: HeadRun
-    states: "TargetStates"  # empty, for the drafter to fill
-    reader: Callable[[], "StateReader"]
-
-
-class TreeLimits(NamedTuple):
-    nodes: int
-    deepest: int
-    node_floor: float = 0.0  # the least product of confidences for which a node is sent
-    slots: int = sys.maxsize  # in the target's cache, which holds the text and then all the nodes
+    target: Decoder
+    cache: Cache  # the target's, which keeps the states that the head reads
+    prefill_block: int | None = None
+    reused: int = 0  # positions that `run` has from an earlier request
 
 
 @dataclass(frozen=True)
 class Setup:
-    """One run, as its drafter sees it. Ids, sizes and the tokenizer are the target's."""
+    """One request, as its drafter sees it. Ids, sizes and the tokenizer are the target's."""
 
-    prompt_ids: list[int]
-    start_ids: list[int]  # what the output continues: the prompt, or an encoder-decoder's start token
+    prompt: EncodedPrompt
     max_length: int
-    max_draft: int
+    policy: DraftPolicy
     end_ids: Collection[int]
     vocabulary_size: int
     tokenizer: Codec
     sampler: "Sampler"
     draft: DraftModel | None = None
     head: DraftHead | None = None
-    min_confidence: float = 0.0
-    min_joint_confidence: float = 0.0
     argmax: bool = False
     ngram_size: int = NGRAM_SIZE
-    tree: TreeLimits | None = None
+    slots: int = sys.maxsize  # in the target's cache, which holds the text and then all of a tree's nodes
     stop_strings: StopStrings = field(default_factory=StopStrings)
 
-    def is_unsure(self, confidences: Sequence[float]) -> bool:
-        """Whether to stop after guesses with these confidences."""
-        return confidences[-1] < self.min_confidence or prod(confidences) < self.min_joint_confidence
+
+# A drafter at work: it yields each pass that it needs of its draft model, and is sent the output.
+Drafting = Generator[PassInput, PassOutput, Proposal]
 
 
 class Drafter(ABC):
-    """Guesses the target's next tokens. One is built for each run, and only `propose` is required."""
-
-    hidden_layers: Sequence[int] = ()  # the target's hidden states that `observe` is to be shown
+    """Guesses the target's next tokens. One is built for each request, and only `propose` is required."""
 
     def __init__(self, setup: Setup) -> None:
         self.setup = setup
@@ -92,25 +92,43 @@ class Drafter(ABC):
         For a tree, `limit` bounds the depth.
         """
 
-    def observe(self, path: AcceptedPath, seen: PassOutput) -> None:  # noqa: B027
-        """Called after every pass of the target, those of the prefill included."""
+    def drafting(self, text: list[int], limit: int) -> Drafting:
+        """The same, but with passes that a batch can share. Only a draft model has any."""
+        yield from ()
+        return self.propose(text, limit)
 
     def can_guess(self, token: int) -> bool:
         """False for a token that its vocabulary lacks."""
         return True
 
     def read(self, output: list[int]) -> Iterator[float]:
-        """Any slow work that `score` needs for a known output, yielding the share done."""
+        """Any slow work that `guesser` needs for a known output, yielding the share done."""
         return iter(())
 
-    def score(self, output: list[int]) -> Score:
+    def guesser(self, output: list[int]) -> Guesser:
         """Its guesses along a known output, for replay. Override this if there is a quicker way."""
 
         def guess(done: int, limit: int, floor: float) -> Proposal:
-            proposal = self.propose(self.setup.start_ids + output[:done], limit)
+            proposal = self.propose(self.setup.prompt.start_ids + output[:done], limit)
             return replace(proposal, ids=proposal.ids[: confident_length(proposal.confidences, limit, floor)])
 
         return guess
+
+
+def propose_together(asked: Sequence[tuple[Drafter, list[int], int]]) -> list[Proposal]:
+    """For drafters of one draft, each with its text and limit. Each step is one pass for all that go on."""
+    going = {n: drafter.drafting(text, limit) for n, (drafter, text, limit) in enumerate(asked)}
+    draft, outputs, proposals = asked[0][0].setup.draft, dict.fromkeys(going), {}
+    while True:
+        inputs = {}
+        for n, output in outputs.items():
+            try:
+                inputs[n] = going[n].send(cast(PassOutput, output))
+            except StopIteration as end:
+                proposals[n] = end.value
+        if not (inputs and draft):
+            return [proposals[n] for n in going]
+        outputs = dict(zip(inputs, draft.decoder.forward_batch([*inputs.values()]), strict=True))
 
 
 class Deployment(NamedTuple):
@@ -168,8 +186,8 @@ class DrafterKind:
     trees: bool = False  # whether it grows a tree when the setup asks for one
     needs: frozenset[Capability] = frozenset()  # of the target's decoder
     wording: Wording = Wording()  # noqa: RUF009
-    # Its `Score` from a saved greedy trace alone, with no model, for Explore's what-if.
-    rescore: Callable[[Trace], Score | None] = lambda _: None
+    # Its `Guesser` from a saved greedy trace alone, with no model, for Explore's what-if.
+    trace_guesser: Callable[[Trace], Guesser | None] = lambda _: None
     # The settings for another engine, or why that engine cannot run it.
     deploy: Callable[[Deployment], EngineOptions | str] = lambda _: "this engine has no drafter of that kind"
 

@@ -10,20 +10,20 @@ from ...errors import DraftscopeError
 from ..protocols import Proposal
 from .base import Drafter, DrafterKind, Setup
 
-Guesser = Callable[[list[int], int], Iterable[int]]
+DraftFunction = Callable[[list[int], int], Iterable[int]]
 
 
 class CustomDrafter(Drafter):
     """Its guesses count as certain (q = 1), so the output is exact whatever they are."""
 
-    def __init__(self, guess: Guesser, setup: Setup) -> None:
+    def __init__(self, guess: DraftFunction, setup: Setup) -> None:
         super().__init__(setup)
         self._guess = guess
 
     def propose(self, text: list[int], limit: int) -> Proposal:
         if not limit:
             return Proposal()
-        guesses = self._guess(self.setup.prompt_ids + text[len(self.setup.start_ids) :], limit)
+        guesses = self._guess(self.setup.prompt.ids + text[len(self.setup.prompt.start_ids) :], limit)
         guesses = (
             [*islice(guesses, limit)] if isinstance(guesses, Iterable) else guesses
         )  # its errors are its own
@@ -38,7 +38,7 @@ class CustomDrafter(Drafter):
         return Proposal(ids)
 
 
-def kind_of(guess: Guesser) -> DrafterKind:
+def kind_of(guess: DraftFunction) -> DrafterKind:
     return replace(KIND, build=partial(CustomDrafter, guess))
 
 

@@ -5,14 +5,14 @@ import random
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cache, partial
 from typing import TYPE_CHECKING
 
 from ...trace.records import DraftStop
-from ..protocols import AcceptedPath, PassOutput, Proposal
-from ..replay import Opinion, Score, TeacherForced, confident_length
+from ..prefill import prefill, unread
+from ..protocols import Proposal
+from ..replay import Guesser, Opinion, TeacherForced, confident_length
 from .base import Drafter, Setup
-from .tree import asked_again, grow
+from .tree import GrowingTree, regrown
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -24,36 +24,34 @@ class HeadDrafter(Drafter):
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
         assert setup.head
-        self.head, self._run, self._states, self._reader = setup.head
-        self.hidden_layers = self.head.reads
+        self.head, self._run, self._target, self._cache, self._block, reused = setup.head
         self._sampled = not (setup.argmax or setup.sampler.greedy)
-        self._true = 0  # the head's cache holds this many of the target's states; beyond lie its own guesses
+        self._true = reused  # the head's cache holds this many of the target's states; then its own guesses
 
     def can_guess(self, token: int) -> bool:
         return self.head.vocabulary is None or token in self.head.vocabulary
 
-    def observe(self, path: AcceptedPath, seen: PassOutput) -> None:
-        self._states.add(seen, path)
-
     def prefill(self, block: int | None) -> Iterator[float]:
-        text = self.setup.start_ids
+        text = self.setup.prompt.start_ids
         yield from self._catch_up(text)
         end = len(text) - 2  # the last state is for the first round to read
         while self._true < end:
             start, self._true = self._true, min(end, self._true + (block or end))
-            self._run.prefill(
-                start, self._states.between(start, self._true), text[start + 1 : self._true + 1]
-            )
+            self._run.prefill(start, self._states(start), text[start + 1 : self._true + 1])
             yield self._true / end
 
     def propose(self, text: list[int], limit: int) -> Proposal:
-        return self._grow(text, limit) if self.setup.tree else self.draft(text, limit, self.setup.is_unsure)
+        return (
+            self._grow(text, limit)
+            if self.setup.policy.nodes
+            else self.draft(text, limit, self.setup.policy.is_unsure)
+        )
 
     def read(self, output: list[int]) -> Iterator[float]:
-        return self._catch_up(self.setup.start_ids + output)
+        return self._catch_up(self.setup.prompt.start_ids + output)
 
-    def score(self, output: list[int]) -> Score:
-        return asked_again(self, output) if self.setup.tree else _AskedAgain(self, output, self._sampled)
+    def guesser(self, output: list[int]) -> Guesser:
+        return regrown(self, output) if self.setup.policy.nodes else _HeadGuesser(self, output, self._sampled)
 
     def draft(self, text: list[int], limit: int, is_unsure: Callable[[list[float]], bool]) -> Proposal:
         ids: list[int] = []
@@ -92,29 +90,34 @@ class HeadDrafter(Drafter):
         deque(self._catch_up(text), maxlen=0)
         # What the head guessed in the last round gives way to the target's true states.
         start, self._true = min(self._true, len(text) - 2), len(text) - 1
-        return self._run.first(start, self._states.between(start, self._true), text[start + 1 :], limit)
+        return self._run.first(start, self._states(start), text[start + 1 :], limit)
 
     def _grow(self, text: list[int], limit: int) -> Proposal:
-        assert self.setup.tree
-        depth = self.most(text, min(limit, self.setup.tree.deepest))
-        first = cache(partial(self._first, text, depth))
+        depth = self.most(text, min(limit, self.setup.policy.depth))
+        tree = GrowingTree(self.setup, text, depth, math.inf)
+        if tree.level:
+            first = self._first(text, depth)
+            tree.add(first[:1])
+        while tree.level:
+            ids, parents = tree.to_read()
+            # A block has one row for each depth, whatever path leads there.
+            block = self.head.block
+            tree.add(first[tree.steps].expand(len(ids), -1) if block else self._run.branch(ids, parents))
+        return replace(tree.proposal(), steps=self.steps(tree.steps))
 
-        def expand(ids: Sequence[int], parents: Sequence[int], level: int) -> "Tensor":
-            """A block has one row for each depth, whatever path leads there."""
-            return first()[level].expand(len(ids), -1) if self.head.block else self._run.branch(ids, parents)
-
-        proposal = grow(self.setup, text, depth, lambda: first()[:1], expand, math.inf)
-        return replace(proposal, steps=self.steps(proposal.steps))
+    def _states(self, start: int) -> "Tensor":
+        return self._cache.states_between(start, self._true)
 
     def _catch_up(self, text: list[int]) -> Iterator[float]:
-        """In a run the states come from `observe`. A replay has no run, and asks the target for them."""
-        if len(self._states.rows) < len(text) - 1:
-            self._states.rows = yield from self._reader().read(text)
+        """A run's passes leave their states in the cache. A replay has no run, so the target reads here."""
+        if len(self._cache.states) < len(text) - 1:
+            unread(self._cache, text)
+            yield from prefill(self._target, self._cache, text, self._block, self.head.reads)
 
 
 @dataclass(frozen=True)
-class _AskedAgain:
-    """A `Score`. A head's later guesses depend on where the round began, so each round asks it again."""
+class _HeadGuesser:
+    """A `Guesser`. A head's later guesses depend on where the round began, so each round asks it again."""
 
     drafter: HeadDrafter
     output: list[int]
@@ -123,7 +126,7 @@ class _AskedAgain:
     _asked: dict[tuple[int, int], tuple[int, Proposal]] = field(default_factory=dict)
 
     def __call__(self, done: int, limit: int, floor: float) -> Proposal:
-        text = self.drafter.setup.start_ids + self.output[:done]
+        text = self.drafter.setup.prompt.start_ids + self.output[:done]
         limit = self.drafter.most(text, limit)
         # A chain's first guesses are those of any longer one, but a block's rows all see each other.
         key = done, limit if self.drafter.head.block else 0
@@ -135,13 +138,13 @@ class _AskedAgain:
         return Proposal(ids, steps=self.drafter.steps(len(ids)))
 
     def opinion(self, done: int) -> Opinion | None:
-        text = self.drafter.setup.start_ids + self.output[:done]
+        text = self.drafter.setup.prompt.start_ids + self.output[:done]
         for row in self.drafter.rows(text, [], 1):
             [first], [second], [confidence], _ = self.drafter.setup.sampler.grade(row, text, [0])
             return Opinion(confidence, (int(first), int(second)), self.drafter.can_guess(self.output[done]))
         return None
 
-    def under_sampling(self, p: Sequence[float], draws: random.Random) -> "_AskedAgain":
+    def under_sampling(self, p: Sequence[float], draws: random.Random) -> "_HeadGuesser":
         """Given the text, each token was an accepted guess with probability min(1, q/p), as for a model."""
         return replace(self, bars=[draws.random() * own for own in p], _asked={})
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from ...trace.records import Source
 from ...trace.settings import NGRAM_SIZE
 from ..protocols import Proposal
-from ..replay import Score
+from ..replay import Guesser
 from .base import Deployment, Drafter, DrafterKind, EngineOptions, Setup, Wording
 
 LOOKUP = "lookup"
@@ -61,28 +61,30 @@ class LookupDrafter(Drafter):
         yield 1.0
 
     def propose(self, text: list[int], limit: int) -> Proposal:
-        self._catch_up(text[len(self.setup.start_ids) :])
+        self._catch_up(text[len(self.setup.prompt.start_ids) :])
         index, match = self._index, self._index.match()
         if match is None or not limit:
             return Proposal(stop="no_match" if limit else "length")
         ids, matched_from = index.copy(match.start, match.start + limit), match.start - match.length
         source = Source(
             start=match.start,
-            in_prompt=match.start < len(self.setup.prompt_ids),
+            in_prompt=match.start < len(self.setup.prompt.ids),
             before_ids=index.text[max(0, matched_from - _SOURCE_CONTEXT) : matched_from],
             matched_ids=index.text[matched_from : match.start],
         )
         return Proposal(ids, "length" if len(ids) == limit else "no_match", source=source)
 
-    def score(self, output: list[int]) -> Score:
-        return _score(self.setup.prompt_ids, output, self.setup.end_ids, self.setup.ngram_size)
+    def guesser(self, output: list[int]) -> Guesser:
+        return _guesser(self.setup.prompt.ids, output, self.setup.end_ids, self.setup.ngram_size)
 
     def _catch_up(self, output: list[int]) -> None:
         # An encoder-decoder's own text lacks the prompt, which is the best place to copy from.
-        self._index.extend((self.setup.prompt_ids + output)[len(self._index.text) :])
+        self._index.extend((self.setup.prompt.ids + output)[len(self._index.text) :])
 
 
-def _score(prompt_ids: Sequence[int], output: Sequence[int], end_ids: Collection[int], longest: int) -> Score:
+def _guesser(
+    prompt_ids: Sequence[int], output: Sequence[int], end_ids: Collection[int], longest: int
+) -> Guesser:
     index, matches = NgramIndex(prompt_ids, end_ids, longest), []
     for token in output:
         matches.append(index.match())
@@ -123,7 +125,7 @@ KIND = DrafterKind(
     "prompt lookup",
     LookupDrafter,
     wording=Wording("lookup", "lookup", "copied", "Lookup found nothing more to copy."),
-    rescore=lambda trace: _score(
+    trace_guesser=lambda trace: _guesser(
         trace.prompt_ids, trace.output_ids, trace.end_ids, trace.settings.ngram_size
     ),
     deploy=_deploy,

@@ -9,10 +9,20 @@ from ...trace.records import DraftStop, ModelDetails, Trace
 from ...trace.settings import Settings
 from ...trace.words import short_name
 from ..prefill import prefill, unread
-from ..protocols import NO_GUESSES, PassInput, Proposal
-from ..replay import Score, TeacherForced
-from .base import SAMPLED_SINCE, Deployment, Drafter, DrafterKind, EngineOptions, Setup, auto_class
-from .tree import asked_again, grow, most_read
+from ..protocols import PassInput, PassOutput, Proposal
+from ..replay import Guesser, TeacherForced
+from .base import (
+    SAMPLED_SINCE,
+    Deployment,
+    Drafter,
+    DrafterKind,
+    Drafting,
+    EngineOptions,
+    Setup,
+    auto_class,
+    propose_together,
+)
+from .tree import GrowingTree, most_read, regrown
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -26,29 +36,31 @@ class ModelDrafter(Drafter):
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
         assert setup.draft
-        self._model, self._cache = setup.draft, setup.draft.cache
+        self._model = setup.draft
         self._sampled = not (setup.argmax or setup.sampler.greedy)
-        prompt = self._readable(setup.prompt_ids)
+        prompt = self._readable(setup.prompt.ids)
         # Its start differs from the target's when only one of them is an encoder-decoder.
         self._start = setup.draft.decoder.start_ids(prompt)
-        longest = setup.max_length + max(0, len(self._start) - len(setup.start_ids))
+        longest = setup.max_length + max(0, len(self._start) - len(setup.prompt.start_ids))
         self._context = setup.draft.context or longest
         self._fits = len(prompt) <= (setup.draft.context or len(prompt))
-        slots = longest + (most_read(setup.tree.nodes) if setup.tree else 0)
-        # It reads at most two ids of the text at a time, however long its draft.
-        self._cache.reset(prompt, max_length=min(slots, setup.draft.context or slots), max_draft=1)
+        slots = longest + most_read(setup.policy.nodes)
+        self._cache = setup.draft.open_cache(prompt, min(slots, setup.draft.context or slots))
 
     def prefill(self, block: int | None) -> Iterator[float]:
         if self._fits:
-            yield from (share for share, _ in prefill(self._model.decoder, self._cache, self._start, block))
+            yield from prefill(self._model.decoder, self._cache, self._start, block)
             self._cache.mark()
 
     def propose(self, text: list[int], limit: int) -> Proposal:
+        return propose_together([(self, text, limit)])[0]
+
+    def drafting(self, text: list[int], limit: int) -> Drafting:
         if not self._fits:
-            return Proposal(stop="context", steps=0, parents=[] if self.setup.tree else None)
-        own = self._start + self._readable(text[len(self.setup.start_ids) :])
-        if self.setup.tree:
-            return self._grow(text, own, limit)
+            return Proposal(stop="context", steps=0, parents=[] if self.setup.policy.nodes else None)
+        own = self._start + self._readable(text[len(self.setup.prompt.start_ids) :])
+        if self.setup.policy.nodes:
+            return (yield from self._grow(text, own, limit))
         ids: list[int] = []
         probabilities, confidences = [], []
         stop: DraftStop = "length"
@@ -56,21 +68,21 @@ class ModelDrafter(Drafter):
             if len(own) + len(ids) > self._context:
                 stop = "context"
                 break
-            logits = self._logits(unread(self._cache, own + ids))
-            self._cache.mark(keep=self.setup.max_draft + 2)
+            logits = self._logits((yield PassInput(self._cache, unread(self._cache, own + ids))))
+            self._cache.mark(keep=self.setup.policy.most_guesses + 2)
             token, q, confidence = self.setup.sampler.guess(logits, text + ids, sample=self._sampled)
             ids.append(token)
             probabilities.append(q)
             confidences.append(confidence)
             if token in self.setup.end_ids:
                 stop = "end"
-            elif len(ids) < limit and self.setup.is_unsure(confidences):
+            elif len(ids) < limit and self.setup.policy.is_unsure(confidences):
                 stop = "confidence"  # the unsure token stays: dropping it would bias the samples
         return Proposal(ids, stop, probabilities, self._sampled, confidences, steps=len(ids))
 
-    def score(self, output: list[int]) -> Score:
-        if self.setup.tree:
-            return asked_again(self, output)
+    def guesser(self, output: list[int]) -> Guesser:
+        if self.setup.policy.nodes:
+            return regrown(self, output)
         known = output[: self._context - len(self._start) + 1] if self._fits else []
         choices: list[int] = []
         favourites: list[tuple[int, int]] = []
@@ -78,10 +90,12 @@ class ModelDrafter(Drafter):
         for done in range(0, len(known), _ROWS_AT_ONCE):
             truth = known[done : done + _ROWS_AT_ONCE]
             ids = unread(self._cache, self._start + self._readable(known[:done]))
-            logits = self._logits(ids, Proposal(self._readable(truth[:-1])))
+            logits = self._logits(
+                self._model.decoder.forward(self._cache, ids, Proposal(self._readable(truth[:-1])))
+            )
             self._cache.commit(range(len(truth) - 1))
             first, second, sure, true = self.setup.sampler.grade(
-                logits, self.setup.start_ids + known[:done] + truth[:-1], truth
+                logits, self.setup.prompt.start_ids + known[:done] + truth[:-1], truth
             )
             choices += map(int, first)
             favourites += zip(map(int, first), map(int, second), strict=True)
@@ -91,30 +105,26 @@ class ModelDrafter(Drafter):
             output, self.setup.end_ids, choices, confidences, probabilities, self._sampled, favourites
         )
 
-    def _grow(self, text: list[int], own: list[int], limit: int) -> Proposal:
+    def _grow(self, text: list[int], own: list[int], limit: int) -> Drafting:
         """Its nodes stay in its cache until the next round shows which branch the text took."""
         if (room := self._cache.max_length - len(own)) < 0:
             return Proposal(stop="context", steps=0, parents=[])
-
-        def expand(ids: Sequence[int], parents: Sequence[int], _: int) -> "Tensor":
-            return self._fitted(
-                self._model.decoder.forward_batch(
-                    [PassInput(self._cache, [], Proposal(self._readable(ids), parents=parents), grows=True)]
-                )[0].logits
-            )
-
-        return grow(self.setup, text, limit, lambda: self._logits(unread(self._cache, own)), expand, room)
+        tree = GrowingTree(self.setup, text, limit, room)
+        if tree.level:
+            tree.add(self._logits((yield PassInput(self._cache, unread(self._cache, own)))))
+        while tree.level:
+            ids, parents = tree.to_read()
+            level = Proposal(self._readable(ids), parents=parents)
+            tree.add(self._logits((yield PassInput(self._cache, [], level, grows=True))))
+        return tree.proposal()
 
     def _readable(self, ids: Sequence[int]) -> list[int]:
         """An id beyond the draft's embedding is read as 0. That can only cost acceptance."""
         return [token if token < self._model.embedding_size else 0 for token in ids]
 
-    def _logits(self, ids: Sequence[int], known: Proposal = NO_GUESSES) -> "Tensor":
-        return self._fitted(self._model.decoder.forward(self._cache, ids, known).logits)
-
-    def _fitted(self, logits: "Tensor") -> "Tensor":
+    def _logits(self, output: PassOutput) -> "Tensor":
         """Cut or padded to the target's width, so that it never guesses an id out of range."""
-        width = self.setup.vocabulary_size
+        logits, width = output.logits, self.setup.vocabulary_size
         if logits.shape[1] >= width:
             return logits[:, :width]
         padded = logits.new_full((len(logits), width), -math.inf)
@@ -167,7 +177,7 @@ def _for_transformers(asked: Deployment, draft: ModelDetails) -> EngineOptions |
     return EngineOptions(options, "4.46.1" if asked.vocabulary_gap else "4.45.0", notes, preamble)
 
 
-def _rescore(trace: Trace) -> Score | None:
+def _trace_guesser(trace: Trace) -> Guesser | None:
     if trace.draft_choices is None:
         return None
     return TeacherForced(trace.output_ids, trace.end_ids, trace.draft_choices)
@@ -183,7 +193,7 @@ KIND = DrafterKind(
     ModelDrafter,
     claims=lambda settings, same_tokenizer: same_tokenizer and not _samples_target_only(settings),
     trees=True,
-    rescore=_rescore,
+    trace_guesser=_trace_guesser,
     deploy=deploy,
 )
 ARGMAX = replace(KIND, name="argmax", claims=lambda settings, same: same and _samples_target_only(settings))

@@ -24,6 +24,9 @@ def aligned_zeros(*shape: int) -> Tensor:
 class PagedCache(AttentionCache):
     """`reserve` tells the step how many positions it must be able to rotate and attend over."""
 
+    _plain: int  # below this slot, a slot is known to be its position
+    _addresses: tuple[int, ...]
+
     def __init__(self, layers: int, kv_heads: int, width: int, reserve: Callable[[int], None]) -> None:
         super().__init__()
         self._layers, self._page, self._reserve = layers, (kv_heads, -(-width // SPAN), SPAN, SPAN), reserve
@@ -65,6 +68,6 @@ class PagedCache(AttentionCache):
     def _allocate(self, pages: int) -> None:
         self._pages = aligned_zeros(self._layers, 2, pages, *self._page)
         self._positions, self._parents = np.zeros((2, pages * SPAN), np.int32)
-        self._plain = 0  # below this slot, a slot is known to be its position
+        self._plain = 0
         tables = self._positions.ctypes.data, self._parents.ctypes.data
         self._addresses = self._pages.data_ptr(), self._pages[0, 0].nbytes, *tables

@@ -1,0 +1,51 @@
+"""What a result must say of how a pair ran a request."""
+
+import math
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from ..errors import DraftscopeError
+from ..prompts.chat import Chat
+from .requests import Request
+
+if TYPE_CHECKING:
+    from .pair import Pair
+
+
+def warnings_for(pair: "Pair", request: Request) -> list[str]:
+    target, draft, settings, ids = pair.target, pair.model, request.settings, pair.encode(request).ids
+    notes = [*request.notes, *target.warnings(), *(pair.weights.warnings() if pair.weights else [])]
+    if draft and len(ids) > (draft.context or math.inf):
+        notes.append(f"A prompt is longer than {draft.spec.source} can hold, so it drafts nothing.")
+    if draft and draft.spec.kernel != target.spec.kernel:
+        notes.append(
+            f"The draft runs on the {draft.spec.kernel} kernel and the target on {target.spec.kernel}, "
+            "so their costs are not like for like."
+        )
+    if settings.system and (settings.raw or not target.tokenizer.has_chat_template):
+        notes.append("No chat template is in use, so the system message stands before the prompt as text.")
+    return list(dict.fromkeys([*notes, *_left_out(pair, request, ids)]))
+
+
+def _left_out(pair: "Pair", request: Request, ids: list[int]) -> Iterator[str]:
+    """What the chat holds and the target never sees."""
+    tokenizer, settings, (messages, options) = pair.target.tokenizer, request.settings, request.whole_chat
+
+    def reads_the_same(chat: Chat) -> bool:
+        try:
+            return tokenizer.encode_prompt(chat, raw=settings.raw) == ids
+        except DraftscopeError:  # the template needs what was taken away
+            return False
+
+    templated = tokenizer.has_chat_template and not settings.raw
+    others = {name: value for name, value in options.items() if name != "tools"}
+    if "tools" in options and reads_the_same(Chat(messages, others)):
+        yield "A prompt has tools, but the target's template leaves them out."
+    spoken = [{name: value for name, value in one.items() if name != "tool_calls"} for one in messages]
+    if spoken != list(messages) and reads_the_same(Chat(spoken, options)):
+        yield "A prompt's history has tool calls, but the target's template leaves them out."
+    if len(messages) > 1 + bool(settings.system) and not templated:
+        yield "No chat template is in use, so a chat's messages are joined as plain text."
+    for name in others:
+        if not (templated and tokenizer.template_reads(name)):
+            yield f"The template option {name[:40]} has no effect: no template in use reads it."

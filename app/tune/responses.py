@@ -1,0 +1,64 @@
+"""A logged response in the target's tokens, and what the target makes of them."""
+
+from collections.abc import Generator
+from typing import NamedTuple
+
+from ..engine.generation import read_prompt
+from ..engine.reading import Position, read_text
+from ..engine.stopping import StopStrings
+from ..prompts.rows import Prompt
+from ..runs.pair import Pair
+from ..runs.requests import Request
+from ..runs.writer import Written
+from ..trace.settings import Settings
+from .logs import SHORT, evidence
+
+_LEAD_IN = 16  # tokens of the prompt that decide how a logged response's first word is split
+
+
+class Reading(NamedTuple):
+    written: Written  # with the probabilities under the prompt's own settings
+    evidence: float  # that another writer wrote it
+
+
+def tool_call_ids(alone: Pair, request: Request, prompt: Prompt) -> list[int]:
+    """A logged answer that calls tools, as the target's template writes it. Empty if it cannot."""
+    if not prompt.tool_calls or request.settings.raw:
+        return []
+    ids = alone.target.tokenizer.encode_tool_calls(
+        request.whole_chat, prompt.response or "", prompt.tool_calls
+    )
+    ends = alone.target.ends_of_text(raw=False)
+    return ids[: next((n for n, token in enumerate(ids, start=1) if token in ends), None)]
+
+
+def logged_ids(alone: Pair, request: Request, prompt: Prompt) -> list[int]:
+    """The prompt's logged answer, if it has one, up to where a run would have ended."""
+    target, tokenizer, ids = alone.target, alone.target.tokenizer, tool_call_ids(alone, request, prompt)
+    if prompt.response and not ids:
+        before = tokenizer.to_bytes(alone.encode(request).start_ids[-_LEAD_IN:]).decode(errors="ignore")
+        ids = tokenizer.encode_after(before, " " * target.encoder_decoder + prompt.response)
+    ids = [token for token in ids if token < target.vocabulary_size][: alone.room(request)]
+    return StopStrings(request.settings.stop, tokenizer.spelling).cut(ids)
+
+
+def read_logged(alone: Pair, request: Request, ids: list[int]) -> Generator[object, None, Reading]:
+    """One pass of the target over a logged output. Its cache keeps the prompt, in case it then generates."""
+    run, settings = alone.start(request), request.settings
+    yield from read_prompt(run)
+    # A log seldom says how it was sampled, or with which penalties, so the widest of the rules stands in.
+    widest = Settings(temperature=max(1, settings.temperature))
+    penalised = widest.but(**settings.model_dump(include={"repetition_penalty", "presence_penalty"}))
+    samplers = [
+        alone.sampler(rule, run.setup.prompt) for rule in (settings, *dict.fromkeys([widest, penalised]))
+    ]
+    ends, turn = [*run.setup.end_ids], alone.target.tokenizer.end_id
+    ended = len(ids) < min(SHORT, alone.room(request)) and not settings.stop and ids[-1] not in ends
+    end = ([turn] if turn in ends else ends[-1:]) if ended else []  # the one that its template writes
+    found: list[list[Position]] = [[] for _ in samplers]
+    for block in read_text(run.target, run.cache, run.text, ids + end, samplers):
+        found = [before + more for before, more in zip(found, block, strict=True)]
+        yield None
+    own, *wider = found
+    written = Written(ids, [one.p for one in own[: len(ids)]], [one.top for one in own[: len(ids)]])
+    return Reading(written, min(map(evidence, wider)))

@@ -1,0 +1,113 @@
+"""The outputs that a sweep replays: logged responses that the target could have written, and else its own."""
+
+import random
+from collections import deque
+from collections.abc import Callable, Generator, Hashable, Sequence
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from ..errors import DraftscopeError
+from ..prompts.rows import Prompt
+from ..runs.pair import Pair
+from ..runs.requests import Request
+from ..runs.writer import Writer, Written
+from ..trace.settings import DRAFT_SETTINGS
+from .logs import SURVEYED, foreign_share, is_foreign
+from .responses import Reading, logged_ids, read_logged
+
+_MOST_AHEAD = 64  # finished texts that wait for an earlier, longer one
+
+
+class Output(NamedTuple):
+    written: Written
+    logged: bool = False
+    refused: bool = False  # it had a logged response, which the target would hardly have written
+
+
+class Texts:
+    """Works ahead of the prompt that is asked for, so that the target writes several texts at a time."""
+
+    def __init__(
+        self,
+        pair: Pair,
+        prompts: Sequence[Prompt],
+        variants: Sequence[dict[str, Any]],
+        request: Callable[[int, dict[str, Any]], Request],
+        indices: Sequence[int],
+        spare_bytes: float,
+    ) -> None:
+        """`indices` are the prompts that will be asked for, in that order. `request` may refuse one."""
+        self._alone, self._prompts, self._request = pair.alone(), prompts, request
+        self._variants = [{}, *variants]
+        self._waiting = deque((index, n) for index in indices for n in range(len(self._variants)))
+        self.writer = Writer(pair, len(self._waiting), spare_bytes)
+        self._ready: dict[Hashable, Written | None] = {}  # None for a variant that changes only the drafting
+        self._logged: dict[int, bool] = {}  # for prompts with a response, whether that is replayed
+        self._readings: dict[int, Reading] = {}
+        self._foreign_share = foreign_share([])
+
+    @property
+    def ahead(self) -> float:
+        """How many prompts have their texts and have not been asked for."""
+        return len(self._ready) / len(self._variants)
+
+    def survey(self) -> Generator[object, None, None]:
+        """Every process, and a resumed sweep, reads the same responses, so that all judge alike."""
+        logs = [index for index, one in enumerate(self._prompts) if one.response or one.tool_calls]
+        if {*logs}.isdisjoint(index for index, _ in self._waiting):
+            return
+        for index in random.Random(0).sample(logs, min(SURVEYED, len(logs))):
+            if (request := self._unless_refused(index, 0)) and (
+                reading := (yield from self._read(index, request))
+            ):
+                self._readings[index] = reading
+        self._foreign_share = foreign_share([one.evidence for one in self._readings.values()])
+
+    def of(self, index: int) -> Generator[object, None, list[Output]]:
+        """The prompt's output under the sweep's own settings, and then under each variant."""
+        keys = [(index, n) for n in range(len(self._variants))]
+        while not all(key in self._ready for key in keys):
+            if not (yield from self._start_next(index)):
+                self._ready |= self.writer.step()
+                yield None
+        first, *others = (self._ready.pop(key) for key in keys)
+        assert first
+        logged = self._logged.pop(index, None)
+        return [Output(one or first, logged is True, logged is False) for one in (first, *others)]
+
+    def _start_next(self, wanted: int) -> Generator[object, None, bool]:
+        """False if the next text must wait for room."""
+        if not self._waiting or (len(self._ready) >= _MOST_AHEAD and self._waiting[0][0] != wanted):
+            return False
+        index, variant = key = self._waiting[0]
+        if request := self._unless_refused(index, variant):
+            if not self.writer.takes(request):
+                return False
+            yield from self._start(key, request)
+        self._waiting.popleft()
+        return True
+
+    def _start(self, key: tuple[int, int], request: Request) -> Generator[object, None, None]:
+        index, variant = key
+        if variant:
+            own, changed = self._request(index, {}).settings, self._variants[variant].keys() - DRAFT_SETTINGS
+            if all(getattr(request.settings, name) == getattr(own, name) for name in changed):
+                self._ready[key] = None
+                return
+            reading = (yield from self._read(index, request)) if self._logged.get(index) else None
+        elif reading := self._readings.pop(index, None) or (yield from self._read(index, request)):
+            self._logged[index] = not is_foreign(reading.evidence, self._foreign_share)
+        if reading and self._logged[index]:
+            self._ready[key] = reading.written
+        else:
+            yield from self.writer.add(key, request)
+
+    def _read(self, index: int, request: Request) -> Generator[object, None, Reading | None]:
+        ids = logged_ids(self._alone, request, self._prompts[index])
+        return (yield from read_logged(self._alone, request, ids)) if ids else None
+
+    def _unless_refused(self, index: int, variant: int) -> Request | None:
+        """A prompt that is refused is skipped, with the reason, when its turn comes."""
+        with suppress(DraftscopeError):
+            return self._request(index, self._variants[variant])
+        return None
