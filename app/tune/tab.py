@@ -34,7 +34,7 @@ _OFF = (
     "Live sweeps are off on this server: they hold the models for minutes, and the answer would be for its "
     "hardware. Run draftscope tune on your own machine, then open the report here."
 )
-_GROWING = ("prompts", "skipped", "timings", "checks", "warnings", "general_warnings")
+_GROWING = ("prompts", "skipped", "timings", "checks", "loads", "warnings", "general_warnings")
 _GROWTH = 1.3  # a partial report is drawn whole, and so ever more rarely. In between, only its additions go
 
 
