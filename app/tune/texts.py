@@ -4,6 +4,7 @@ import random
 from collections import deque
 from collections.abc import Callable, Generator, Hashable, Sequence
 from contextlib import suppress
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from ..errors import DraftscopeError
@@ -37,7 +38,9 @@ class Texts:
         spare_bytes: float,
     ) -> None:
         """`indices` are the prompts that will be asked for, in that order. `request` may refuse one."""
-        self._alone, self._prompts, self._request = pair.alone(), prompts, request
+        self._alone, self._prompts = pair.alone(), prompts
+        # The next request is asked about at every round that it waits for, and encoding it is slow.
+        self._request = lru_cache(maxsize=1)(lambda index, variant: request(index, self._variants[variant]))
         self._variants = [{}, *variants]
         self._waiting = deque((index, n) for index in indices for n in range(len(self._variants)))
         self.writer = Writer(pair, len(self._waiting), spare_bytes)
@@ -90,7 +93,7 @@ class Texts:
     def _start(self, key: tuple[int, int], request: Request) -> Generator[object, None, None]:
         index, variant = key
         if variant:
-            own, changed = self._request(index, {}).settings, self._variants[variant].keys() - DRAFT_SETTINGS
+            own, changed = self._request(index, 0).settings, self._variants[variant].keys() - DRAFT_SETTINGS
             if all(getattr(request.settings, name) == getattr(own, name) for name in changed):
                 self._ready[key] = None
                 return
@@ -109,5 +112,5 @@ class Texts:
     def _unless_refused(self, index: int, variant: int) -> Request | None:
         """A prompt that is refused is skipped, with the reason, when its turn comes."""
         with suppress(DraftscopeError):
-            return self._request(index, self._variants[variant])
+            return self._request(index, variant)
         return None
