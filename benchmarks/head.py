@@ -12,7 +12,7 @@ from pathlib import Path
 from statistics import fmean, geometric_mean
 
 import app
-from app.engine.replay import agreed
+from app.engine.prefill import shared_length
 from app.explore.analysis import draft_cost
 from app.explore.job import run_together
 from app.loading import catalogue
@@ -41,7 +41,7 @@ def right_guesses(head: str, target: str, sequences: list[dict], steps: int) -> 
         deque(drafter.read(ids[start:]), maxlen=0)
         for n in range(start, len(ids)):
             guesses = drafter.propose(ids[:n], steps).ids
-            for step in range(agreed(guesses, ids[n : n + len(guesses)])):
+            for step in range(shared_length(guesses, ids[n : n + len(guesses)])):
                 right[step] += 1
     return right
 

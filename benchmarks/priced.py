@@ -15,8 +15,9 @@ from typing import cast
 
 import app
 from app.engine.policy import AUTO_CONFIDENCE, AUTO_LENGTH, PRICED_LENGTH, DraftPolicy
+from app.engine.prefill import shared_length
 from app.engine.protocols import Proposal
-from app.engine.replay import Guesser, TeacherForced, agreed, confident_length, replay
+from app.engine.replay import Guesser, TeacherForced, confident_length, replay
 from app.runs.jobs import shared_pool
 from app.runs.pair import Pair, load_pair
 from app.runs.requests import Request, RunRequest
@@ -39,7 +40,7 @@ def guesses(pair: Pair, request: Request, sample: Sample) -> Guesser:
         astray[place] = drafter.propose(sample.prompt_ids + output[:place], PRICED_LENGTH)
 
     def guesser(done: int, limit: int, floor: float) -> Proposal:
-        cut = done + agreed(forced.choices[done:], output[done:])
+        cut = done + shared_length(forced.choices[done:], output[done:])
         rest = astray.get(cut, Proposal())
         confidences = [*forced.confidences[done:cut], *rest.confidences]
         ids = [*output[done:cut], *rest.ids][: confident_length(confidences, limit, floor)]

@@ -3,7 +3,9 @@
 from collections.abc import Iterator, Sequence
 
 from ..trace.tree import follow
-from .protocols import Cache, Decoder
+from .protocols import Cache, Decoder, PassOutput, Proposal
+
+_ROWS_AT_ONCE = 256  # bounds the logits held in memory
 
 
 def shared_length(first: Sequence[int], second: Sequence[int]) -> int:
@@ -39,3 +41,15 @@ def prefill(
         if stop in pinned:
             cache.pin()
         yield len(cache.ids) / len(text)
+
+
+def teacher_force(
+    decoder: Decoder, cache: Cache, start_ids: list[int], output: list[int]
+) -> Iterator[tuple[slice, PassOutput]]:
+    """Read a known output. Yields each pass with the part of `output` that its rows predict."""
+    for done in range(0, len(output), _ROWS_AT_ONCE):
+        part = slice(done, done + _ROWS_AT_ONCE)
+        fed = output[part][:-1]
+        read = decoder.forward(cache, unread(cache, start_ids + output[:done]), Proposal(fed))
+        cache.commit(range(len(fed)))
+        yield part, read

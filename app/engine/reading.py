@@ -5,11 +5,9 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-from .prefill import unread
-from .protocols import Cache, Decoder, Proposal
+from .prefill import teacher_force
+from .protocols import Cache, Decoder
 from .sampling import Sampler, to_host
-
-_ROWS_AT_ONCE = 256  # bounds the logits held in memory
 
 
 class Position(NamedTuple):
@@ -25,11 +23,9 @@ def read_text(
     target: Decoder, cache: Cache, start_ids: list[int], output: list[int], rules: Sequence[Sampler]
 ) -> Iterator[list[list[Position]]]:
     """Yields each pass's positions, by rule. `cache` holds the prompt less its last id."""
-    for done in range(0, len(output), _ROWS_AT_ONCE):
-        truth, text = output[done : done + _ROWS_AT_ONCE], start_ids + output[:done]
-        logits = target.forward(cache, unread(cache, text), Proposal(truth[:-1])).logits
-        cache.commit(range(len(truth) - 1))
-        yield [_positions(rule.distributions(logits, text + truth[:-1]), truth) for rule in rules]
+    for part, read in teacher_force(target, cache, start_ids, output):
+        text = start_ids + output[: part.stop][:-1]
+        yield [_positions(rule.distributions(read.logits, text), output[part]) for rule in rules]
 
 
 def _positions(p: Tensor, truth: list[int]) -> list[Position]:

@@ -11,6 +11,7 @@ from operator import mul
 from typing import NamedTuple, Protocol, runtime_checkable
 
 from ..trace.tree import follow
+from .prefill import shared_length
 from .protocols import Proposal
 
 # What a drafter would guess along a known text. It takes the output tokens so far, the most that may be
@@ -72,7 +73,7 @@ def replayed_rounds(
         guess = guesser(done, min(length, budget - done - 1), floor)
         truth, drafted = output[done : done + len(guess.ids)], len(guess.ids)
         if guess.parents is None:
-            accepted, tree = agreed(guess.ids, truth), None
+            accepted, tree = shared_length(guess.ids, truth), None
             goes_on = accepted < drafted
         else:
             path, tree = follow(guess.ids, guess.parents, truth), Proposal(guess.ids, parents=guess.parents)
@@ -115,7 +116,7 @@ class TeacherForced:
             limit = max(0, min(limit, len(self.choices) - done))
         limit = confident_length(self.confidences[done : done + limit], limit, floor)
         ids = [*self.choices[done : done + limit], *[-1] * limit][:limit]
-        judged = ids[: agreed(ids, self.output[done : done + limit]) + 1]
+        judged = ids[: shared_length(ids, self.output[done : done + limit]) + 1]
         # A draft stops at its own end token, be that right or wrong.
         drafted = next((i + 1 for i, token in enumerate(judged) if token in self.end_ids), limit)
         return Proposal(ids[:drafted], steps=drafted)
@@ -127,7 +128,3 @@ class TeacherForced:
         """
         tokens = zip(self.output, p, self.probabilities, strict=False)
         return replace(self, choices=[token if draws.random() * p < q else -1 for token, p, q in tokens])
-
-
-def agreed(guesses: Sequence[int], truth: Sequence[int]) -> int:
-    return next((i for i, token in enumerate(truth) if token != guesses[i]), len(truth))

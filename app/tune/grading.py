@@ -7,8 +7,9 @@ from itertools import chain
 from typing import NamedTuple
 
 from ..engine.misses import Copies, cause_of, kind_of, replay_mended
+from ..engine.prefill import shared_length
 from ..engine.protocols import NO_GUESSES
-from ..engine.replay import GradedGuesser, Guesser, Replayed, agreed
+from ..engine.replay import GradedGuesser, Guesser, Replayed
 from .records import FIXED_LENGTHS, LONGEST_SWEPT, TREES
 from .samples import DraftSample, Miss, SampledRounds, SampledTree
 
@@ -63,7 +64,7 @@ def grade(text: Text, guesser: Guesser) -> Generator[object, None, Graded]:
     made, misses, members = [], {}, defaultdict(set)
     for i, token in enumerate(output):
         guess = guesser(i, min(LONGEST_SWEPT, len(output) - i), 0).ids
-        accepted = agreed(guess, output[i : i + len(guess)])
+        accepted = shared_length(guess, output[i : i + len(guess)])
         made.append((len(guess), accepted))
         members[f"kind:{kind_of(''.join(text.pieces[max(0, i - _BEFORE) : i]), text.pieces[i])}"].add(i)
         members[f"place:{PLACES[bisect_right(PLACES, i) - 1]}"].add(i)

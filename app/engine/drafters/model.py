@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from ...trace.records import DraftStop, ModelDetails, Trace
 from ...trace.settings import Settings
 from ...trace.words import short_name
-from ..prefill import prefill, unread
+from ..prefill import prefill, teacher_force, unread
 from ..protocols import PassInput, PassOutput, Proposal
 from ..replay import Guesser, TeacherForced
 from .base import (
@@ -27,7 +27,6 @@ from .tree import GrowingTree, most_read, regrown
 if TYPE_CHECKING:
     from torch import Tensor
 
-_ROWS_AT_ONCE = 256  # bounds the logits held in memory
 _SINCE = {"vLLM": "0.16.0", "llama.cpp": "9134"}
 _VOCABULARY_GAPS = {"vLLM": 0, "llama.cpp": 128}
 
@@ -87,16 +86,9 @@ class ModelDrafter(Drafter):
         choices: list[int] = []
         favourites: list[tuple[int, int]] = []
         confidences, probabilities = [], []
-        for done in range(0, len(known), _ROWS_AT_ONCE):
-            truth = known[done : done + _ROWS_AT_ONCE]
-            ids = unread(self._cache, self._start + self._readable(known[:done]))
-            logits = self._logits(
-                self._model.decoder.forward(self._cache, ids, Proposal(self._readable(truth[:-1])))
-            )
-            self._cache.commit(range(len(truth) - 1))
-            first, second, sure, true = self.setup.sampler.grade(
-                logits, self.setup.prompt.start_ids + known[:done] + truth[:-1], truth
-            )
+        for part, read in teacher_force(self._model.decoder, self._cache, self._start, self._readable(known)):
+            text = self.setup.prompt.start_ids + known[: part.stop][:-1]
+            first, second, sure, true = self.setup.sampler.grade(self._logits(read), text, known[part])
             choices += map(int, first)
             favourites += zip(map(int, first), map(int, second), strict=True)
             confidences += sure
